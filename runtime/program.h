@@ -1,0 +1,96 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace samebits {
+
+/// Raised by any release that changes the bits of a deterministic result.
+inline constexpr int numericsVersion = 1;
+
+/// An index into Plan::values.
+using PlanValueId = int;
+
+/// A tensor of the graph, or its gradient, as the caller passes it.
+struct PlanTensor {
+  int tensor = 0; ///< An index into Graph::tensors: an input or an output.
+  bool isGradient = false;
+};
+
+/// One step of the 64-bit arithmetic that turns the caller's tensors into grids and kernel arguments.
+struct PlanValue {
+  enum class Op : uint8_t {
+    Constant,  ///< a
+    Size,      ///< The value bound to Graph::sizes[a].
+    Address,   ///< Of Plan::tensors[a].
+    Stride,    ///< Of axis b of Plan::tensors[a], in elements.
+    Workspace, ///< The workspace's address.
+    Saved,     ///< The address of what the forward pass keeps for the backward pass.
+    // From here on a, b and c are earlier values. Overflow is an error, and division by zero gives 0.
+    Add,
+    Sub,
+    Mul,
+    Div,
+    Rem,
+    Min,
+    Max,
+    And,
+    Or,
+    Equal,  ///< 1 or 0.
+    Less,   ///< 1 or 0.
+    Select, ///< a ? b : c
+  };
+  Op op = Op::Constant;
+  int64_t a = 0;
+  int64_t b = 0;
+  int64_t c = 0;
+};
+
+/// A launch with an empty grid is skipped.
+struct Launch {
+  int kernel = 0;                     ///< An index into Program::kernels.
+  std::array<PlanValueId, 3> grid{};  ///< In workgroups.
+  std::vector<PlanValueId> arguments; ///< Each takes 8 bytes.
+};
+
+/// A limit of the kernels. A zero `condition` is bad input, and nothing is launched.
+struct Requirement {
+  PlanValueId condition = 0;
+  std::string message;
+};
+
+/// The launches of one direction, in stream order. It writes every element of its results, and reads
+/// nothing of them, or of the workspace, that it did not write first.
+///
+/// The workspace and the saved block are aligned to 256 bytes. Their sizes do not depend on their own
+/// addresses; the workspace's may depend on the tensors' strides and alignment.
+struct Plan {
+  std::vector<PlanTensor> tensors;
+  std::vector<PlanValue> values;
+  std::vector<Requirement> requirements;
+  std::vector<Launch> launches;
+  PlanValueId workspaceBytes = 0;
+  PlanValueId savedBytes = 0;
+};
+
+struct Kernel {
+  std::string symbol;
+  int module = 0; ///< Which source, and so which code object, holds it.
+  int threads = 0;
+  int dynamicSharedBytes = 0;
+};
+
+/// All that the compiler says about running a graph, apart from the code itself.
+struct Program {
+  std::string target;
+  bool deterministic = true;
+  bool hasBackward = false;
+  std::vector<Kernel> kernels;
+  Plan forward;
+  /// Reads the inputs, the outputs, the gradient of each float output, and the saved block.
+  Plan backward;
+};
+
+} // namespace samebits

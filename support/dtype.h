@@ -1,0 +1,53 @@
+#pragma once
+
+#include <bit>
+#include <cstdint>
+#include <string_view>
+
+namespace samebits {
+
+enum class DType : uint8_t { BF16, F16, F32, I32, I64, Bool };
+
+/// The name in a graph file: "bf16", "i32", ...
+std::string_view nameOf(DType type);
+/// A bool takes one byte.
+int bytesOf(DType type);
+inline bool isFloat(DType type) {
+  return type == DType::BF16 || type == DType::F16 || type == DType::F32;
+}
+
+inline float bf16ToFloat(uint16_t bits) {
+  return std::bit_cast<float>(uint32_t{bits} << 16);
+}
+
+/// Rounds to nearest, ties to even. A NaN stays a NaN.
+inline uint16_t floatToBf16(float value) {
+  const auto bits = std::bit_cast<uint32_t>(value);
+  if ((bits & 0x7fffffff) > 0x7f800000)
+    return (bits >> 16) | 0x40;
+  return (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
+}
+
+inline float f16ToFloat(uint16_t bits) {
+  const uint32_t sign = uint32_t{bits & 0x8000U} << 16;
+  const uint32_t magnitude = uint32_t{bits & 0x7fffU} << 13;
+  // The product rebiases the exponent, and normalises a denormal.
+  const uint32_t finite = std::bit_cast<uint32_t>(std::bit_cast<float>(magnitude) * 0x1p112F);
+  return std::bit_cast<float>(sign | (magnitude >= 0x0f800000 ? magnitude | 0x7f800000 : finite));
+}
+
+/// Rounds to nearest, ties to even. A NaN stays a NaN.
+inline uint16_t floatToF16(float value) {
+  const uint32_t sign = (std::bit_cast<uint32_t>(value) >> 16) & 0x8000;
+  const uint32_t magnitude = std::bit_cast<uint32_t>(value) & 0x7fffffff;
+  if (magnitude > 0x7f800000)
+    return sign | 0x7e00 | ((magnitude >> 13) & 0x3ff);
+  if (magnitude >= 0x477ff000)
+    return sign | 0x7c00;
+  // Floats next to 0.5 are spaced as f16's denormals are, so the addition does the rounding.
+  if (magnitude < 0x38800000)
+    return sign | (std::bit_cast<uint32_t>(std::bit_cast<float>(magnitude) + 0.5F) - 0x3f000000);
+  return sign | ((magnitude - 0x38000000 + 0xfff + ((magnitude >> 13) & 1)) >> 13);
+}
+
+} // namespace samebits
