@@ -1,0 +1,1 @@
+samebits_library(frontend SOURCES graph.cpp PUBLIC samebits_support)

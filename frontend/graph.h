@@ -74,6 +74,26 @@ struct MapNode {
 
 using Node = std::variant<AttentionNode, LinearNode, MapNode>;
 
+/// What a node needs of two axes, where named sizes leave it open until launch.
+struct ShapeRule {
+  enum class Kind : uint8_t {
+    Equal,      ///< first == second
+    EqualOrOne, ///< first == second, or first == 1
+    Divides,    ///< second is a multiple of first
+    OneMore,    ///< first == second + 1
+    NotEmpty,   ///< first > 0
+  };
+  struct Axis {
+    TensorId tensor = 0;
+    int axis = 0;
+  };
+  Kind kind = Kind::Equal;
+  Axis first;
+  Axis second;
+  std::string_view subject; ///< "batch size", "number of heads", ...
+  SourceLocation where;
+};
+
 /// A checked graph. Each node reads only inputs and the results of nodes before it.
 struct Graph {
   std::string file; ///< Names the graph in messages.
@@ -82,6 +102,29 @@ struct Graph {
   std::vector<TensorDecl> tensors; ///< Inputs first.
   std::vector<Node> nodes;
   std::vector<TensorId> outputs; ///< Distinct results of nodes.
+  std::vector<ShapeRule> shapeRules;
 };
+
+std::optional<TensorId> findTensor(const Graph& graph, std::string_view name);
+
+/// "grad_" and the tensor's name.
+std::string gradientName(const TensorDecl& tensor);
+
+/// As in `[B, 8, S, 128]`.
+std::string describeShape(const Graph& graph, const std::vector<Dim>& shape);
+
+/// The tensors that a node or an expression reads, each once.
+std::vector<TensorId> operandsOf(const Node& node);
+std::vector<TensorId> operandsOf(const Expr& expr);
+std::vector<TensorId> resultsOf(const Node& node);
+
+/// For each tensor: whether it is a float that lies between an input with `wantsGrad` and an output.
+std::vector<bool> tensorsWithGradients(const Graph& graph);
+
+/// Bad input if a gradient would have to pass through a paged node.
+void requireDifferentiable(const Graph& graph);
+
+/// Bad input, naming both axes, unless the extents `first` and `second` obey the rule.
+void checkShapeRule(const Graph& graph, const ShapeRule& rule, int64_t first, int64_t second);
 
 } // namespace samebits

@@ -1,0 +1,3 @@
+# Host tensors: their files, and binding them to a graph.
+samebits_library(tensors SOURCES tensor.cpp PUBLIC samebits_frontend)
+add_subdirectory(eager)

@@ -49,4 +49,18 @@ using ViewMap = std::map<std::string, TensorView, std::less<>>;
 
 ViewMap viewsOf(const TensorMap& tensors);
 
+std::vector<int64_t> contiguousStrides(const std::vector<int64_t>& shape);
+
+/// As in `[2, 8, 300]`; also for the index of an element.
+std::string describeShape(const std::vector<int64_t>& shape);
+
+/// The index on each axis of element `index` in row-major order.
+std::vector<int64_t> unravel(int64_t index, const std::vector<int64_t>& shape);
+
+/// The bytes of a contiguous array. Refuses, naming `name`, what cannot fit in this machine's memory.
+int64_t bytesThatFit(const std::vector<int64_t>& shape, int bytesPerElement, std::string_view name);
+
+/// Copies between host views of one type and shape.
+void copyElements(const TensorView& from, const TensorView& to);
+
 } // namespace samebits

@@ -1,1 +1,1 @@
-samebits_library(support SOURCES dtype.cpp error.cpp files.cpp PUBLIC fmt::fmt Threads::Threads)
+samebits_library(support SOURCES dtype.cpp error.cpp files.cpp spelling.cpp PUBLIC fmt::fmt Threads::Threads)

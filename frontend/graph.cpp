@@ -1,0 +1,132 @@
+#include "frontend/graph.h"
+
+#include <algorithm>
+
+namespace samebits {
+namespace {
+
+void append(std::vector<TensorId>& list, std::initializer_list<std::optional<TensorId>> tensors) {
+  for (const auto& tensor : tensors)
+    if (tensor)
+      list.push_back(*tensor);
+}
+
+void appendLoads(std::vector<TensorId>& list, const Expr& expr) {
+  for (const ExprNode& node : expr.nodes)
+    if (node.op == ExprOp::Load)
+      list.push_back(static_cast<TensorId>(node.integer));
+}
+
+std::vector<TensorId> distinct(std::vector<TensorId> list) {
+  std::ranges::sort(list);
+  list.erase(std::unique(list.begin(), list.end()), list.end());
+  return list;
+}
+
+/// Sets `marks` on the floats among `to`, if any of `from` is marked.
+void spread(const Graph& graph, std::vector<bool>& marks, const std::vector<TensorId>& from,
+            const std::vector<TensorId>& to) {
+  if (std::ranges::any_of(from, [&](TensorId id) { return marks[id]; }))
+    for (const TensorId id : to)
+      marks[id] = isFloat(graph.tensors[id].dtype);
+}
+
+} // namespace
+
+std::optional<TensorId> findTensor(const Graph& graph, std::string_view name) {
+  const auto found = std::ranges::find(graph.tensors, name, &TensorDecl::name);
+  if (found == graph.tensors.end())
+    return std::nullopt;
+  return static_cast<TensorId>(found - graph.tensors.begin());
+}
+
+std::string gradientName(const TensorDecl& tensor) {
+  return "grad_" + tensor.name;
+}
+
+std::string describeShape(const Graph& graph, const std::vector<Dim>& shape) {
+  std::string text;
+  for (const Dim& dim : shape)
+    text += (text.empty() ? "" : ", ") +
+            (dim.isLiteral() ? std::to_string(dim.literal) : graph.sizes[dim.size].name);
+  return "[" + text + "]";
+}
+
+std::vector<TensorId> operandsOf(const Expr& expr) {
+  std::vector<TensorId> list;
+  appendLoads(list, expr);
+  return distinct(std::move(list));
+}
+
+std::vector<TensorId> operandsOf(const Node& node) {
+  std::vector<TensorId> list;
+  if (const auto* attention = std::get_if<AttentionNode>(&node)) {
+    append(list, {attention->query, attention->key, attention->value, attention->sinks, attention->cuSeqlensQ,
+                  attention->cuSeqlensKv, attention->pageTable, attention->kvLens});
+    for (const auto* mod : {&attention->scoreMod, &attention->maskMod})
+      if (*mod)
+        appendLoads(list, **mod);
+  } else if (const auto* linear = std::get_if<LinearNode>(&node)) {
+    append(list, {linear->input, linear->weight, linear->bias});
+  } else {
+    appendLoads(list, std::get<MapNode>(node).expr);
+  }
+  return distinct(std::move(list));
+}
+
+std::vector<TensorId> resultsOf(const Node& node) {
+  std::vector<TensorId> list{std::visit([](const auto& each) { return each.out; }, node)};
+  if (const auto* attention = std::get_if<AttentionNode>(&node))
+    append(list, {attention->lse});
+  return list;
+}
+
+std::vector<bool> tensorsWithGradients(const Graph& graph) {
+  std::vector<bool> varies(graph.tensors.size());
+  std::vector<bool> matters(graph.tensors.size());
+  for (size_t id = 0; id < graph.tensors.size(); ++id)
+    varies[id] = graph.tensors[id].wantsGrad;
+  for (const Node& node : graph.nodes)
+    spread(graph, varies, operandsOf(node), resultsOf(node));
+  for (const TensorId id : graph.outputs)
+    matters[id] = isFloat(graph.tensors[id].dtype);
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node)
+    spread(graph, matters, resultsOf(*node), operandsOf(*node));
+  for (size_t id = 0; id < varies.size(); ++id)
+    varies[id] = varies[id] && matters[id];
+  return varies;
+}
+
+void requireDifferentiable(const Graph& graph) {
+  const std::vector<bool> hasGradient = tensorsWithGradients(graph);
+  for (const Node& node : graph.nodes) {
+    const auto* attention = std::get_if<AttentionNode>(&node);
+    if (attention && attention->pageTable &&
+        std::ranges::any_of(resultsOf(node), [&](TensorId id) { return hasGradient[id]; }))
+      failAt(attention->where,
+             "paged attention is forward only, but a gradient would pass through '{}'; run it without "
+             "gradients, or take \"grad\" off the inputs that it reads",
+             graph.tensors[attention->out].name);
+  }
+}
+
+void checkShapeRule(const Graph& graph, const ShapeRule& rule, int64_t first, int64_t second) {
+  const auto require = [&](bool holds, std::string_view relation) {
+    if (!holds)
+      failAt(rule.where, "the {} of '{}' (axis {}) is {}, but must {} that of '{}' (axis {}), which is {}",
+             rule.subject, graph.tensors[rule.first.tensor].name, rule.first.axis, first, relation,
+             graph.tensors[rule.second.tensor].name, rule.second.axis, second);
+  };
+  switch (rule.kind) {
+  case ShapeRule::Kind::Equal: return require(first == second, "equal");
+  case ShapeRule::Kind::EqualOrOne: return require(first == second || first == 1, "be 1 or equal");
+  case ShapeRule::Kind::Divides: return require(first == 0 ? second == 0 : second % first == 0, "divide");
+  case ShapeRule::Kind::OneMore: return require(first - 1 == second, "be one more than");
+  case ShapeRule::Kind::NotEmpty:
+    if (first == 0)
+      failAt(rule.where, "the {} of '{}' (axis {}) must be at least 1", rule.subject,
+             graph.tensors[rule.first.tensor].name, rule.first.axis);
+  }
+}
+
+} // namespace samebits

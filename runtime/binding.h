@@ -1,0 +1,38 @@
+#pragma once
+
+#include "frontend/graph.h"
+#include "runtime/tensor.h"
+
+#include <span>
+
+namespace samebits {
+
+/// A value for each of Graph::sizes.
+using Sizes = std::vector<int64_t>;
+
+/// Binds the named sizes, and checks types, ranks, extents and Graph::shapeRules. Allocates only to fail.
+/// `tensors` is in the order of Graph::tensors. Every input must be there; a result may be null, or
+/// past the end, and is checked if it is given. `sizes` has room for each of Graph::sizes.
+void bindSizes(const Graph& graph, std::span<const TensorView* const> tensors, std::span<int64_t> sizes);
+
+/// The same by name. Outputs and `grad_X` are checked where present; other names are ignored.
+Sizes bindSizes(const Graph& graph, const ViewMap& tensors);
+
+/// Checks the view of a tensor's gradient against bound sizes. Allocates only to fail.
+void checkGradient(const Graph& graph, TensorId tensor, const TensorView& view,
+                   std::span<const int64_t> sizes);
+
+inline int64_t extentOf(const Dim& dim, std::span<const int64_t> sizes) {
+  return dim.isLiteral() ? dim.literal : sizes[dim.size];
+}
+
+std::vector<int64_t> shapeOf(const TensorDecl& tensor, std::span<const int64_t> sizes);
+
+/// Zeroed tensors for the outputs and, with `grad`, for `grad_X` of each input that wants one.
+TensorMap allocateResults(const Graph& graph, std::span<const int64_t> sizes, bool grad);
+
+/// Checks the contents of each cu_seqlens, kv_lens and page table that `tensors` holds, in host memory,
+/// with shapes that bindSizes has accepted. cu_seqlens must rise from 0 to at most the packed length.
+void checkSequenceTables(const Graph& graph, const ViewMap& tensors);
+
+} // namespace samebits

@@ -1,0 +1,2 @@
+add_library(samebits_eager INTERFACE)
+target_link_libraries(samebits_eager INTERFACE samebits_tensors)

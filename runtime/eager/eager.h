@@ -1,0 +1,42 @@
+#pragma once
+
+#include "frontend/graph.h"
+#include "runtime/tensor.h"
+
+#include <functional>
+
+namespace samebits {
+
+enum class Precision : uint8_t {
+  F32,   ///< The fallback: f32 arithmetic, with each node's results rounded to their type.
+  F64,   ///< The reference: f64 arithmetic, with nothing rounded between nodes.
+  Plain, ///< The yardstick for errors: F32, also rounding scores and weights as unfused attention does.
+};
+
+struct EagerOptions {
+  Precision precision = Precision::F32;
+  int threads = 0; ///< 0 takes every core that the process may use. The bits do not depend on it.
+  /// Called on the caller's thread with the fraction done. An exception from it stops the run.
+  std::function<void(double)> progress;
+  /// Called once for each place in the graph where a load out of range, or a zero divisor, reached a
+  /// kept position. Looking for them takes time, so leave it empty unless they are wanted.
+  std::function<void(const std::string&)> warn;
+};
+
+/// Reads the inputs and writes the outputs, all strided views of host memory, found by name.
+/// Like all that follow, it first checks shapes and sequence tables.
+void runEagerForward(const Graph& graph, const ViewMap& tensors, const EagerOptions& options = {});
+
+/// Reads the inputs and `grad_X` of outputs (an absent one is zero), and writes `grad_X` of each input
+/// that wants one. It repeats the forward pass, so it needs neither outputs nor saved state.
+void runEagerBackward(const Graph& graph, const ViewMap& tensors, const EagerOptions& options = {});
+
+/// The outputs and, with `grad`, the gradients of the inputs.
+TensorMap runEager(const Graph& graph, const TensorMap& inputs, bool grad, const EagerOptions& options = {});
+
+/// Results in row-major order, by the same names, before the last rounding to their types.
+using UnroundedResults = std::map<std::string, std::vector<double>, std::less<>>;
+UnroundedResults runEagerUnrounded(const Graph& graph, const TensorMap& inputs, bool grad,
+                                   const EagerOptions& options);
+
+} // namespace samebits
