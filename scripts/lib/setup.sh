@@ -1,0 +1,111 @@
+# Sourced by build and test: finds or installs what they need. Messages go to stderr.
+
+root=$(cd "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/../.." && pwd)
+build=$root/build
+deps=$root/.deps
+conda_env=$deps/conda
+
+apt_build=(cmake ninja-build ccache clang-22 lld-22 llvm-22-dev llvm-22-tools libmlir-22-dev mlir-22-tools
+  libfmt-dev nlohmann-json3-dev libcli11-dev libdlpack-dev libxxhash-dev libgtest-dev libgmock-dev
+  zlib1g-dev libzstd-dev)
+apt_test=(clang-format-22 clang-tidy-22 libclang-rt-22-dev python3-dev python3-venv)
+conda_all=(cmake ninja ccache clangxx=22.1 clang-tools=22.1 compiler-rt=22.1 lld=22.1 llvmdev=22.1 mlir=22.1
+  lit fmt nlohmann_json cli11 dlpack xxhash gtest gmock zlib zstd python=3.12)
+
+say() { printf 'samebits: %s\n' "$*" >&2; }
+have() { command -v "$1" >/dev/null; }
+
+# Runs a command, and shows its output only if it fails.
+quietly() {
+  local output
+  output=$("$@" 2>&1) || { printf '%s\n' "$output" >&2; return 1; }
+}
+
+as_root() {
+  if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+apt_has_llvm() { [[ $(apt-cache policy libmlir-22-dev 2>/dev/null) == *'Candidate: '[0-9]* ]]; }
+
+install_with_apt() {
+  have apt-get || return 1
+  local installed
+  installed=$(dpkg-query -W -f='${db:Status-Status}\n' "$@" 2>/dev/null | grep -cx installed || true)
+  ((installed >= $#)) && return
+  ((EUID == 0)) || have sudo || return 1
+  say "installing with apt: $*"
+  # One broken source makes the update fail though the others are fine.
+  quietly as_root apt-get update || true
+  apt_has_llvm && quietly as_root env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y --no-install-recommends -o DPkg::Lock::Timeout=300 "$@"
+}
+
+install_with_conda() {
+  local tool
+  if [[ $(cat "$conda_env/.packages" 2>/dev/null) != "${conda_all[*]}" ]]; then
+    tool=$(type -P micromamba mamba conda | head -1) || true
+    [[ $tool ]] || return 1
+    say "installing LLVM 22 and the libraries from conda-forge into $conda_env"
+    quietly "$tool" create -y -p "$conda_env" --override-channels -c conda-forge "${conda_all[@]}" || return 1
+    echo "${conda_all[*]}" >"$conda_env/.packages"
+  fi
+  export PATH=$conda_env/bin:$PATH CMAKE_PREFIX_PATH=$conda_env
+}
+
+# install_packages APT_PACKAGE...
+install_packages() {
+  if [[ ! -e $conda_env/.packages && ${SAMEBITS_INSTALLER:-apt} == apt ]] && install_with_apt "$@"; then
+    return
+  fi
+  install_with_conda && return
+  say "cannot install the dependencies. Either install these packages:"
+  say "  $*"
+  say "or put micromamba, mamba or conda on PATH, and run this again."
+  exit 3
+}
+
+# Prints the path of one of LLVM 22's programs.
+llvm_tool() { type -P "$1-22" || type -P "$1"; }
+
+configure() {
+  [[ -f $build/build.ninja ]] && return
+  quietly cmake -S "$root" -B "$build" -G Ninja -DCMAKE_C_COMPILER="$(llvm_tool clang)" \
+    -DCMAKE_CXX_COMPILER="$(llvm_tool clang++)" -DCMAKE_CXX_COMPILER_LAUNCHER=ccache \
+    -DCMAKE_{EXE,SHARED,MODULE}_LINKER_FLAGS=-fuse-ld=lld
+}
+
+# The link lets the build find hiprtc whatever HOME is when it runs.
+provide_hiprtc() {
+  local link=$build/lib/samebits/hiprtc tree
+  [[ -d $link ]] && return
+  compgen -G "${ROCM_PATH:-/opt/rocm}/lib/libhiprtc.so*" >/dev/null && return
+  if tree=$("$root/scripts/samebits-get-hiprtc"); then
+    mkdir -p "${link%/*}"
+    ln -sfn "$tree" "$link"
+  else
+    say "going on without hiprtc: clang will compile the kernels"
+  fi
+}
+
+# build_targets TARGET...
+build_targets() {
+  mkdir -p "$build"
+  (
+    flock 9
+    provide_hiprtc
+    configure
+    ninja -C "$build" "$@" | sed -u '/^ninja: \(Entering directory\|no work to do\)/d;/Re-checking globbed/d' >&2
+  ) 9>"$build/.lock"
+}
+
+# Makes the tests' Python environment, and puts it first on PATH.
+provide_python() {
+  local venv=$deps/venv requirements=$root/tests/requirements.txt
+  if ! cmp -s "$requirements" "$venv/requirements.txt"; then
+    say "installing the tests' Python packages into $venv"
+    [[ -x $venv/bin/pip ]] || quietly python3 -m venv "$venv"
+    quietly "$venv/bin/python" -m pip install --no-compile -r "$requirements"
+    cp "$requirements" "$venv/requirements.txt"
+  fi
+  export PATH=$venv/bin:$PATH
+}
