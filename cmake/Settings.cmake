@@ -19,7 +19,7 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 # Eager and the emulator state each rounding themselves, so the host compiler must not fuse any.
 add_compile_options(-Wall -Wextra -Wno-unused-parameter -Wno-missing-field-initializers -ffp-contract=off
                     -ffunction-sections -fdata-sections)
-add_link_options(-Wl,--gc-sections)
+add_link_options(-Wl,--gc-sections -Wl,--as-needed)
 
 # samebits_library(NAME SOURCES a.cpp ... [PUBLIC lib ...] [PRIVATE lib ...]) declares samebits_NAME.
 function(samebits_library name)

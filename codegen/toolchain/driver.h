@@ -1,0 +1,32 @@
+#pragma once
+
+#include "codegen/toolchain/toolchain.h"
+
+#include <memory>
+
+namespace samebits {
+
+class Process;
+
+/// Runs one toolchain, a compile at a time. A worker process is kept between compiles.
+class ToolchainDriver {
+public:
+  explicit ToolchainDriver(Toolchain toolchain);
+  ~ToolchainDriver();
+
+  /// The code object. A rejected source, a crash and an exit are each Error(Unavailable).
+  std::string compile(const std::string& source, const std::vector<std::string>& options);
+
+  /// As hiprtc or NVRTC gave it in the last compile.
+  const std::string& libraryVersion() const { return version; }
+
+private:
+  std::string compileInWorker(const std::string& source, const std::vector<std::string>& options);
+  std::string compileWithClang(const std::string& source, const std::vector<std::string>& options) const;
+
+  Toolchain toolchain;
+  std::unique_ptr<Process> worker;
+  std::string version;
+};
+
+} // namespace samebits

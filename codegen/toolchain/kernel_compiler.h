@@ -1,0 +1,35 @@
+#pragma once
+
+#include "codegen/toolchain/driver.h"
+
+namespace samebits {
+
+/// Turns header-free kernel source into code objects, with the first toolchain that works for the target.
+class KernelCompiler {
+public:
+  /// Tries each candidate on a small kernel. If none works, Error(Unavailable) says why for each.
+  KernelCompiler(std::string_view target, const std::vector<Toolchain>& candidates);
+
+  /// Compiles in parallel, starting in the order given. Equal sources give equal bytes.
+  std::vector<std::string> compile(const std::vector<std::string>& sources);
+
+  /// As in "hiprtc 6.4 (LLVM 21.1.8)".
+  const std::string& description() const { return summary; }
+  /// The major version of its LLVM, or of NVRTC.
+  int compilerVersion() const { return majorVersion; }
+  /// Why each candidate before the chosen one was passed over.
+  const std::vector<std::string>& rejections() const { return passedOver; }
+
+private:
+  void probe(const Toolchain& candidate);
+
+  std::string target;
+  Toolchain toolchain;
+  std::vector<std::string> options;
+  std::string summary;
+  int majorVersion = 0;
+  std::vector<std::string> passedOver;
+  std::vector<std::unique_ptr<ToolchainDriver>> drivers;
+};
+
+} // namespace samebits

@@ -1,0 +1,91 @@
+#include "codegen/toolchain/toolchain.h"
+
+#include "support/system.h"
+#include "support/targets.h"
+
+#include <sys/stat.h>
+
+namespace samebits {
+namespace {
+
+namespace fs = std::filesystem;
+
+void add(std::vector<Toolchain>& found, Toolchain toolchain) {
+  std::error_code ignored;
+  const auto isSame = [&](const Toolchain& other) {
+    return fs::equivalent(other.path, toolchain.path, ignored);
+  };
+  if (std::ranges::none_of(found, isSame))
+    found.push_back(std::move(toolchain));
+}
+
+void addLibraries(std::vector<Toolchain>& found, const std::string& name,
+                  const std::vector<fs::path>& folders) {
+  for (const fs::path& folder : folders)
+    if (const auto library = findLibrary(folder, "lib" + name))
+      add(found, {.name = name, .path = *library});
+}
+
+/// A tree that samebits-get-hiprtc made, from Debian's packages or from conda's.
+void addPrivateHiprtc(std::vector<Toolchain>& found, const fs::path& tree) {
+  std::error_code ignored;
+  const fs::path debian = fs::weakly_canonical(tree, ignored) / "usr/lib/x86_64-linux-gnu";
+  if (const auto library = findLibrary(debian, "libhiprtc"))
+    add(found, {.name = "hiprtc", .path = *library, .loader = debian / "ld-linux-x86-64.so.2"});
+  addLibraries(found, "hiprtc", {tree / "usr/lib"});
+}
+
+void addClang(std::vector<Toolchain>& found) {
+  std::vector<fs::path> folders = searchPath("PATH");
+  folders.emplace_back(SAMEBITS_LLVM_TOOLS);
+  std::error_code ignored;
+  for (const fs::path& folder : folders)
+    if (fs::exists(folder / "clang-22", ignored))
+      return add(found, {.name = "clang", .path = folder / "clang-22"});
+}
+
+std::string describeFile(const fs::path& path) {
+  struct stat status{};
+  stat(path.c_str(), &status);
+  return fmt::format("{} {} {};", path.string(), status.st_size, status.st_mtime);
+}
+
+} // namespace
+
+std::vector<Toolchain> findToolchains(std::string_view target, std::string_view name) {
+  requireKnownTarget(target);
+  const bool fits = isAmdTarget(target) ? name == "hiprtc" || name == "clang" : name == "nvrtc";
+  if (!name.empty() && !fits)
+    fail(ErrorKind::BadInput, "the toolchain for {} is {}, not {}", target,
+         isAmdTarget(target) ? "hiprtc or clang" : "nvrtc", quote(name));
+  std::vector<Toolchain> found;
+  if (isAmdTarget(target)) {
+    addLibraries(found, "hiprtc", rocmLibraryFolders());
+    addPrivateHiprtc(found, ownFolder() / "../lib/samebits/hiprtc");
+    if (const auto cache = userCacheFolder())
+      addPrivateHiprtc(found, *cache / "hiprtc");
+    addClang(found);
+  } else {
+    addLibraries(found, "nvrtc", cudaLibraryFolders());
+  }
+  std::erase_if(found, [&](const Toolchain& each) { return !name.empty() && each.name != name; });
+  return found;
+}
+
+std::string fingerprintOf(const Toolchain& toolchain) {
+  std::string text = describeFile(toolchain.path);
+  // hiprtc only drives the compiler, which is in comgr and can be upgraded apart.
+  if (toolchain.name == "hiprtc")
+    if (const auto comgr = findLibrary(toolchain.path.parent_path(), "libamd_comgr"))
+      text += describeFile(*comgr);
+  return text;
+}
+
+std::string_view installAdvice(std::string_view target) {
+  if (isAmdTarget(target))
+    return "install ROCm 6.4 or later and set ROCM_PATH, or run samebits-get-hiprtc, which unpacks hiprtc "
+           "into your cache folder";
+  return "install the CUDA toolkit, 12 or later, and set CUDA_HOME";
+}
+
+} // namespace samebits

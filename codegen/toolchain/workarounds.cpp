@@ -1,0 +1,54 @@
+#include "codegen/toolchain/workarounds.h"
+
+#include <algorithm>
+#include <limits>
+
+namespace samebits {
+namespace {
+
+constexpr int unfixed = std::numeric_limits<int>::max();
+
+std::vector<Workaround> allWorkarounds() {
+  return {
+      {.name = "no-packed-f32",
+       .targets = {"gfx950"},
+       .lastVersion = unfixed,
+       .options = {"-Xclang", "-target-feature", "-Xclang", "-packed-fp32-ops"},
+       .remedy = "packed f32 arithmetic can read stale registers beside an MFMA, so none is selected",
+       .source = "github.com/llvm/llvm-project/issues/206825"},
+      {.name = "no-mixed-precision-fma",
+       .targets = {"gfx942", "gfx950"},
+       .lastVersion = unfixed,
+       .options = {"-Xclang", "-target-feature", "-Xclang", "-fma-mix-insts"},
+       .remedy = "a product cast to f16 would become v_fma_mixlo_f16, which adds +0 and so loses -0",
+       .source = "the output of LLVM 21 and 22"},
+      {.name = "one-mfma-opcode-per-accumulator",
+       .targets = {"gfx942", "gfx950"},
+       .lastVersion = unfixed,
+       .remedy = "LLVM omits the wait states between different MFMAs on one accumulator, so none are chained",
+       .source = "github.com/llvm/llvm-project/issues/218363"},
+      {.name = "constant-store-offset",
+       .targets = {"gfx942", "gfx950"},
+       .lastVersion = 22,
+       .remedy = "LLVM omits the wait state after a wide buffer store with a scalar offset, so none has one",
+       .source = "github.com/llvm/llvm-project/issues/197267"},
+      {.name = "wait-for-loads-to-lds",
+       .targets = {"gfx942", "gfx950"},
+       .lastVersion = 21,
+       .remedy = "a fenced barrier does not await direct loads to LDS, so the source waits for them itself",
+       .source = "github.com/llvm/llvm-project/issues/150887"},
+  };
+}
+
+} // namespace
+
+std::vector<Workaround> workaroundsFor(std::string_view target, int compilerVersion) {
+  std::vector<Workaround> table = allWorkarounds();
+  std::erase_if(table, [&](const Workaround& each) {
+    return std::ranges::count(each.targets, target) == 0 || compilerVersion < each.firstVersion ||
+           compilerVersion > each.lastVersion;
+  });
+  return table;
+}
+
+} // namespace samebits

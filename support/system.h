@@ -1,0 +1,52 @@
+// What samebits asks of the operating system: its environment, its own location and shared libraries.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace samebits {
+
+/// An empty variable counts as unset.
+std::optional<std::string> environmentValue(const char* name);
+
+/// The folders of a variable such as PATH.
+std::vector<std::filesystem::path> searchPath(const char* name);
+
+/// `$XDG_CACHE_HOME/samebits` or `~/.cache/samebits`.
+std::optional<std::filesystem::path> userCacheFolder();
+
+/// The folder of the program or shared library that this code is linked into.
+const std::filesystem::path& ownFolder();
+
+/// Where the user's ROCm or CUDA keeps its libraries, the most specific first, then the system's folders.
+std::vector<std::filesystem::path> rocmLibraryFolders();
+std::vector<std::filesystem::path> cudaLibraryFolders();
+
+/// The newest `STEM.so.N` in the folder, or else `STEM.so`.
+std::optional<std::filesystem::path> findLibrary(const std::filesystem::path& folder, std::string_view stem);
+
+/// A library that stays loaded for good, as GPU runtimes cannot be unloaded safely.
+class SharedLibrary {
+public:
+  /// Takes the first that the process has loaded already, or else the first that loads. A failure is
+  /// Error(Unavailable), and lists each path tried.
+  SharedLibrary(std::string_view description, std::span<const std::string> candidates);
+
+  const std::string& path() const { return loadedPath; }
+
+  template <typename Function> void resolve(Function*& function, const char* symbol) const {
+    function = reinterpret_cast<Function*>(addressOf(symbol));
+  }
+
+private:
+  void* addressOf(const char* symbol) const;
+
+  void* handle = nullptr;
+  std::string loadedPath;
+};
+
+} // namespace samebits

@@ -1,0 +1,64 @@
+// A hiprtc that refuses the options that skip its header, and crashes or exits when the source says so.
+// Its "code object" is a version mark followed by the options that it was given.
+
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+#include <string>
+
+namespace {
+std::string source;
+std::string code;
+} // namespace
+
+#pragma GCC visibility push(default)
+extern "C" {
+
+int hiprtcVersion(int* major, int* minor) {
+  *major = 9;
+  *minor = 0;
+  return 0;
+}
+
+int hiprtcCreateProgram(void**, const char* text, const char*, int, const char**, const char**) {
+  source = text;
+  return 0;
+}
+
+int hiprtcCompileProgram(void*, int count, const char** options) {
+  std::puts("noise on stdout");
+  std::fflush(stdout);
+  if (source == "crash")
+    std::raise(SIGSEGV);
+  if (source == "exit")
+    std::exit(7);
+  code = "samebits_version_23_0_1";
+  for (int i = 0; i < count; ++i)
+    code += std::string(" ") + options[i];
+  return code.find("--hiprtc-no-builtin-header") != std::string::npos;
+}
+
+int hiprtcGetProgramLogSize(void*, size_t* size) {
+  *size = 0;
+  return 0;
+}
+
+int hiprtcGetProgramLog(void*, char*) {
+  return 0;
+}
+
+int hiprtcGetCodeSize(void*, size_t* size) {
+  *size = code.size();
+  return 0;
+}
+
+int hiprtcGetCode(void*, char* bytes) {
+  code.copy(bytes, code.size());
+  return 0;
+}
+
+int hiprtcDestroyProgram(void**) {
+  return 0;
+}
+}
+#pragma GCC visibility pop
