@@ -31,6 +31,22 @@ void spread(const Graph& graph, std::vector<bool>& marks, const std::vector<Tens
       marks[id] = isFloat(graph.tensors[id].dtype);
 }
 
+enum class Visit : uint8_t { NotYet, Open, Done };
+
+void visitFill(const Graph& graph, TensorId id, std::vector<Visit>& visits, std::vector<TensorId>& order) {
+  const TensorDecl& tensor = graph.tensors[id];
+  if (visits[id] == Visit::Open)
+    failAt(tensor.where, "the fill of '{}' depends on itself, which is a cycle", tensor.name);
+  if (visits[id] == Visit::Done)
+    return;
+  visits[id] = Visit::Open;
+  if (tensor.fill)
+    for (const TensorId operand : operandsOf(*tensor.fill))
+      visitFill(graph, operand, visits, order);
+  visits[id] = Visit::Done;
+  order.push_back(id);
+}
+
 } // namespace
 
 std::optional<TensorId> findTensor(const Graph& graph, std::string_view name) {
@@ -95,6 +111,14 @@ std::vector<bool> tensorsWithGradients(const Graph& graph) {
   for (size_t id = 0; id < varies.size(); ++id)
     varies[id] = varies[id] && matters[id];
   return varies;
+}
+
+std::vector<TensorId> inputsInFillOrder(const Graph& graph) {
+  std::vector<Visit> visits(graph.tensors.size());
+  std::vector<TensorId> order;
+  for (TensorId id = 0; id < std::ssize(graph.tensors) && graph.tensors[id].isInput; ++id)
+    visitFill(graph, id, visits, order);
+  return order;
 }
 
 void requireDifferentiable(const Graph& graph) {

@@ -105,6 +105,11 @@ struct Graph {
   std::vector<ShapeRule> shapeRules;
 };
 
+/// The type in which expressions see a tensor's elements.
+inline ScalarType widen(DType type) {
+  return isFloat(type) ? ScalarType::Float : type == DType::Bool ? ScalarType::Bool : ScalarType::Int;
+}
+
 std::optional<TensorId> findTensor(const Graph& graph, std::string_view name);
 
 /// "grad_" and the tensor's name.
@@ -120,6 +125,9 @@ std::vector<TensorId> resultsOf(const Node& node);
 
 /// For each tensor: whether it is a float that lies between an input with `wantsGrad` and an output.
 std::vector<bool> tensorsWithGradients(const Graph& graph);
+
+/// The inputs, each after those that its `fill` reads. A cycle of fills is bad input.
+std::vector<TensorId> inputsInFillOrder(const Graph& graph);
 
 /// Bad input if a gradient would have to pass through a paged node.
 void requireDifferentiable(const Graph& graph);

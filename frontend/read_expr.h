@@ -1,0 +1,25 @@
+#pragma once
+
+#include "frontend/graph_scope.h"
+
+namespace samebits {
+
+/// Where an expression stands, which decides the names that it sees and the type that it gives.
+struct ExprContext {
+  enum class Kind : uint8_t { ScoreMod, MaskMod, Elements };
+
+  Kind kind = Kind::Elements;
+  ScalarType result = ScalarType::Float;
+  int rank = 0; ///< For Elements: how many of i0, i1, ... there are.
+
+  static ExprContext scoreMod() { return {Kind::ScoreMod, ScalarType::Float}; }
+  static ExprContext maskMod() { return {Kind::MaskMod, ScalarType::Bool}; }
+  static ExprContext elementsOf(const TensorDecl& tensor) {
+    return {Kind::Elements, widen(tensor.dtype), static_cast<int>(tensor.shape.size())};
+  }
+};
+
+/// Parses an expression, resolves its names and types it.
+Expr readExpr(const Json& source, const ExprContext& context, GraphScope& scope);
+
+} // namespace samebits

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "frontend/graph_scope.h"
+
+namespace samebits {
+
+/// Checks one entry of `nodes`, and defines its results and shape rules.
+Node readNode(const Json& object, GraphScope& scope);
+
+} // namespace samebits
