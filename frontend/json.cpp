@@ -226,4 +226,14 @@ Json parseJson(std::string_view bytes, const std::string& fileName) {
   return JsonReader(text, fileName).readDocument();
 }
 
+std::string toJsonString(std::string_view text) {
+  std::string result = "\"";
+  for (const char c : text) {
+    if (c == '"' || c == '\\')
+      result += '\\';
+    result += static_cast<uint8_t>(c) < 0x20 ? fmt::format("\\u{:04x}", int{c}) : std::string(1, c);
+  }
+  return result + '"';
+}
+
 } // namespace samebits

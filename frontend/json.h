@@ -30,4 +30,7 @@ struct Json {
 /// Also reads byte order marks, UTF-16, comments and trailing commas. A repeated key is bad input.
 Json parseJson(std::string_view bytes, const std::string& fileName);
 
+/// In double quotes, with escapes.
+std::string toJsonString(std::string_view text);
+
 } // namespace samebits

@@ -1,3 +1,3 @@
 # Host tensors: their files, and binding them to a graph.
-samebits_library(tensors SOURCES tensor.cpp PUBLIC samebits_frontend)
+samebits_library(tensors SOURCES binding.cpp safetensors.cpp sequence_tables.cpp tensor.cpp PUBLIC samebits_frontend)
 add_subdirectory(eager)

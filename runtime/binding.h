@@ -26,13 +26,22 @@ inline int64_t extentOf(const Dim& dim, std::span<const int64_t> sizes) {
   return dim.isLiteral() ? dim.literal : sizes[dim.size];
 }
 
+/// Binds what one tensor tells of the sizes that are still negative, and checks it against the others.
+/// `tensors` is searched only to name the source of a size in a message.
+void bindTensor(const Graph& graph, TensorId tensor, std::span<const TensorView* const> tensors,
+                std::span<int64_t> sizes);
+
+void checkShapeRules(const Graph& graph, std::span<const int64_t> sizes);
+
 std::vector<int64_t> shapeOf(const TensorDecl& tensor, std::span<const int64_t> sizes);
 
 /// Zeroed tensors for the outputs and, with `grad`, for `grad_X` of each input that wants one.
 TensorMap allocateResults(const Graph& graph, std::span<const int64_t> sizes, bool grad);
 
 /// Checks the contents of each cu_seqlens, kv_lens and page table that `tensors` holds, in host memory,
-/// with shapes that bindSizes has accepted. cu_seqlens must rise from 0 to at most the packed length.
+/// with shapes that bindSizes has accepted. cu_seqlens must rise from 0 to the packed length.
 void checkSequenceTables(const Graph& graph, const ViewMap& tensors);
+void checkSequenceTables(const Graph& graph, const AttentionNode& node, const ViewMap& tensors,
+                         std::span<const int64_t> sizes);
 
 } // namespace samebits

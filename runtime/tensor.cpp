@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstdlib>
 #include <cstring>
+#include <fstream>
 #include <limits>
 #include <unistd.h>
 
@@ -23,6 +24,17 @@ template <typename T> T saturate(double value) {
   if (value >= -static_cast<double>(Limits::min()))
     return Limits::max();
   return static_cast<T>(std::max(value, static_cast<double>(Limits::min())));
+}
+
+/// In bytes: the machine's, or the limit of the container if that is less.
+double machineMemory() {
+  static const double memory = [] {
+    const double physical =
+        static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE));
+    double limit = 0;
+    return std::ifstream("/sys/fs/cgroup/memory.max") >> limit ? std::min(physical, limit) : physical;
+  }();
+  return memory;
 }
 
 void copyAxis(const TensorView& from, const TensorView& to, size_t axis, const std::byte* source,
@@ -118,16 +130,18 @@ int64_t bytesThatFit(const std::vector<int64_t>& shape, int bytesPerElement, std
     fail(ErrorKind::BadInput, "{} has a negative extent in its shape {}", name, describeShape(shape));
   if (std::ranges::count(shape, 0) > 0)
     return 0;
-  static const double memory =
-      static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE));
   double bytes = bytesPerElement;
   for (const int64_t extent : shape)
     bytes *= static_cast<double>(extent);
-  if (bytes > memory)
-    fail(ErrorKind::BadInput,
-         "{} with shape {} would take {:.4g} GiB, and this machine has {:.4g} GiB of memory", name,
-         describeShape(shape), bytes * 0x1p-30, memory * 0x1p-30);
+  if (bytes > machineMemory())
+    requireMemory(bytes, fmt::format("{} with shape {}", name, describeShape(shape)));
   return static_cast<int64_t>(bytes);
+}
+
+void requireMemory(double bytes, std::string_view name) {
+  if (bytes > machineMemory())
+    fail(ErrorKind::BadInput, "{} would take {:.4g} GiB, and this machine has {:.4g} GiB of memory", name,
+         bytes * 0x1p-30, machineMemory() * 0x1p-30);
 }
 
 void copyElements(const TensorView& from, const TensorView& to) {

@@ -59,6 +59,7 @@ std::vector<int64_t> unravel(int64_t index, const std::vector<int64_t>& shape);
 
 /// The bytes of a contiguous array. Refuses, naming `name`, what cannot fit in this machine's memory.
 int64_t bytesThatFit(const std::vector<int64_t>& shape, int bytesPerElement, std::string_view name);
+void requireMemory(double bytes, std::string_view name);
 
 /// Copies between host views of one type and shape.
 void copyElements(const TensorView& from, const TensorView& to);

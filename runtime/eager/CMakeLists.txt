@@ -1,2 +1,6 @@
-add_library(samebits_eager INTERFACE)
-target_link_libraries(samebits_eager INTERFACE samebits_tensors)
+# The interpreter, and what is built on it: made-up inputs and the comparison with the reference.
+samebits_library(eager
+  SOURCES array.cpp attention_backward.cpp attention_forward.cpp compare.cpp eager.cpp evaluator.cpp lane_ops.cpp
+          linear.cpp map.cpp matrix.cpp score_tile.cpp sequences.cpp workers.cpp ../made_up.cpp ../noise.cpp
+  PUBLIC samebits_tensors)
+target_compile_options(samebits_eager PRIVATE -fno-math-errno -fno-trapping-math)

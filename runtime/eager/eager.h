@@ -34,9 +34,9 @@ void runEagerBackward(const Graph& graph, const ViewMap& tensors, const EagerOpt
 /// The outputs and, with `grad`, the gradients of the inputs.
 TensorMap runEager(const Graph& graph, const TensorMap& inputs, bool grad, const EagerOptions& options = {});
 
-/// Results in row-major order, by the same names, before the last rounding to their types.
+/// The same in Precision::F64, in row-major order, without the last rounding to the results' types.
 using UnroundedResults = std::map<std::string, std::vector<double>, std::less<>>;
 UnroundedResults runEagerUnrounded(const Graph& graph, const TensorMap& inputs, bool grad,
-                                   const EagerOptions& options);
+                                   const EagerOptions& options = {});
 
 } // namespace samebits

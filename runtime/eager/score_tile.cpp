@@ -1,0 +1,124 @@
+#include "runtime/eager/score_tile.h"
+
+#include "runtime/eager/softmax_rows.h"
+
+#include <algorithm>
+
+namespace samebits::eager {
+namespace {
+
+/// Returns whether any is kept.
+SAMEBITS_KERNEL bool narrowMask(const int64_t* __restrict mask, bool* __restrict kept, int count) {
+  int64_t any = 0;
+  for (int i = 0; i < count; ++i)
+    any |= mask[i];
+  if (any == 0) {
+    std::fill_n(kept, laneCount, false);
+    return false;
+  }
+  for (int i = 0; i < count; ++i)
+    kept[i] = mask[i] != 0;
+  return true;
+}
+
+template <typename From, typename To>
+SAMEBITS_KERNEL void scaleRow(const From* from, From scale, To* to, int count) {
+  for (int i = 0; i < count; ++i)
+    to[i] = static_cast<To>(from[i] * scale);
+}
+
+template <typename Real>
+SAMEBITS_KERNEL void maskRow(const bool* __restrict kept, Real* __restrict scores, int count) {
+  for (int i = 0; i < count; ++i) {
+    const Real score = scores[i];
+    scores[i] = kept[i] ? score : minusInfinity<Real>;
+  }
+}
+
+} // namespace
+
+template <typename Real>
+ScoreTile<Real>::ScoreTile(const AttentionNode& node, const Frame& frame, const Sequences& sequences,
+                           int rows, bool warns)
+    : scores(rows, laneCount), node(node), frame(frame), sequences(sequences), warns(warns) {
+  constexpr int laneVariable = static_cast<int>(ModVariable::KeyIndex);
+  if (node.maskMod) {
+    maskMod.emplace(*node.maskMod, frame, laneVariable);
+    kept.resize(rows);
+  }
+  if (node.scoreMod)
+    scoreMod.emplace(*node.scoreMod, frame, laneVariable);
+}
+
+template <typename Real> bool ScoreTile<Real>::select(const Block& queries, const Block& keys) {
+  firstQuery = queries.first;
+  keyCount = keys.count;
+  for (auto* mod : {&maskMod, &scoreMod})
+    if (*mod) {
+      (*mod)->set(ModVariable::Batch, queries.batch);
+      (*mod)->set(ModVariable::Head, queries.head);
+      (*mod)->set(ModVariable::KeyIndex, keys.first);
+      (*mod)->set(ModVariable::QueryLength, sequences.queryLength(queries.batch));
+      (*mod)->set(ModVariable::KeyLength, sequences.keyLength(queries.batch));
+    }
+  begin = maskMod ? queries.count : 0;
+  end = maskMod ? 0 : queries.count;
+  for (int row = 0; maskMod && row < queries.count; ++row) {
+    maskMod->set(ModVariable::QueryIndex, firstQuery + row);
+    if (!vectorised<narrowMask>(maskMod->evaluate(keyCount).integers, kept[row].data(), keyCount))
+      continue;
+    begin = std::min(begin, row);
+    end = row + 1;
+    if (warns)
+      maskMod->reportFaults(kept[row].data());
+  }
+  return begin < end;
+}
+
+template <typename Real> void ScoreTile<Real>::multiply(Rows<Real> queries, Rows<Real> keysTransposed) {
+  eager::multiply(Factor<Real>{queries[begin], queries.stride}, keysTransposed, scores.from(begin),
+                  {end - begin, keyCount, sequences.keyWidth});
+}
+
+template <typename Real> void ScoreTile<Real>::modify(int row) {
+  Real* const values = scores[row];
+  const auto scale = static_cast<Real>(node.scale);
+  roundIfPlain(values);
+  if (scoreMod) {
+    vectorised<scaleRow<Real, double>>(values, scale, scoreMod->scores(), keyCount);
+    scoreMod->set(ModVariable::QueryIndex, firstQuery + row);
+    vectorised<scaleRow<double, Real>>(scoreMod->evaluate(keyCount).reals, 1.0, values, keyCount);
+    if (warns)
+      scoreMod->reportFaults(maskMod ? kept[row].data() : nullptr);
+  } else {
+    vectorised<scaleRow<Real, Real>>(values, scale, values, keyCount);
+  }
+  if (maskMod)
+    vectorised<maskRow<Real>>(kept[row].data(), values, keyCount);
+  std::fill(values + keyCount, values + padded(keyCount), minusInfinity<Real>);
+}
+
+template <typename Real> void ScoreTile<Real>::backpropagate(Real* gradients, ScatteredSums* sums) {
+  if (scoreMod) {
+    std::array<double, laneCount> seed{};
+    std::copy_n(gradients, keyCount, seed.data());
+    vectorised<scaleRow<double, Real>>(scoreMod->backpropagate(seed.data(), sums), node.scale, gradients,
+                                       keyCount);
+  } else {
+    vectorised<scaleRow<Real, Real>>(gradients, static_cast<Real>(node.scale), gradients, keyCount);
+  }
+  roundIfPlain(gradients);
+}
+
+template <typename Real> void ScoreTile<Real>::roundIfPlain(Real* values) const {
+  if (frame.precision != Precision::Plain)
+    return;
+  const DType type = frame.values[node.query].dtype();
+  for (int i = 0; i < keyCount; ++i)
+    values[i] = roundTo(type, static_cast<float>(values[i]));
+}
+
+template class ScoreTile<float>;
+template class ScoreTile<double>;
+
+} // namespace samebits::eager

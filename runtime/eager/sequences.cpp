@@ -1,0 +1,108 @@
+#include "runtime/eager/sequences.h"
+
+#include "runtime/eager/lane_ops.h"
+
+namespace samebits::eager {
+namespace {
+
+/// Enough rows to pay for converting a tile of keys. Only the sums of dK and dV depend on it.
+constexpr int queriesPerBlock = 192;
+
+void appendBlocks(std::vector<Block>& blocks, int64_t batch, int64_t head, int64_t length, int size) {
+  for (int64_t first = 0; first < length; first += size)
+    blocks.push_back({batch, head, first, static_cast<int>(std::min<int64_t>(size, length - first))});
+}
+
+Line rowAt(const Array& tensor, std::initializer_list<int64_t> indices) {
+  int64_t offset = 0;
+  const int64_t* stride = tensor.strides().data();
+  for (const int64_t index : indices)
+    offset += index * *stride++;
+  return {offset, *stride, tensor.rowLength()};
+}
+
+} // namespace
+
+Sequences::Sequences(const AttentionNode& node, const Frame& frame) : node(node), frame(frame) {
+  const std::vector<int64_t>& query = frame.values[node.query].shape();
+  const std::vector<int64_t>& value = frame.values[node.value].shape();
+  batchSize = node.cuSeqlensQ ? frame.values[*node.cuSeqlensQ].rowLength() - 1 : query[0];
+  headCount = query[1];
+  keyHeadCount = value[node.pageTable ? 2 : 1];
+  groupSize = keyHeadCount == 0 ? 0 : headCount / keyHeadCount;
+  sharesKeys = !node.pageTable && !node.cuSeqlensKv && value[0] == 1;
+  keyWidth = static_cast<int>(query.back());
+  valueWidth = static_cast<int>(value.back());
+}
+
+int64_t Sequences::entry(TensorId table, int64_t index) const {
+  return frame.values[table].at<int64_t>(index * frame.values[table].strides()[0]);
+}
+
+int64_t Sequences::queryLength(int64_t batch) const {
+  if (node.cuSeqlensQ)
+    return entry(*node.cuSeqlensQ, batch + 1) - entry(*node.cuSeqlensQ, batch);
+  return frame.values[node.query].shape()[2];
+}
+
+int64_t Sequences::keyLength(int64_t batch) const {
+  if (node.cuSeqlensKv)
+    return entry(*node.cuSeqlensKv, batch + 1) - entry(*node.cuSeqlensKv, batch);
+  return node.kvLens ? entry(*node.kvLens, batch) : frame.values[node.key].shape()[2];
+}
+
+Line Sequences::queryRow(const Array& tensor, const Block& block, int i) const {
+  if (node.cuSeqlensQ)
+    return rowAt(tensor, {entry(*node.cuSeqlensQ, block.batch) + block.first + i, block.head});
+  return rowAt(tensor, {block.batch, block.head, block.first + i});
+}
+
+Line Sequences::keyRow(const Array& tensor, const Block& block, int i) const {
+  const int64_t position = block.first + i;
+  if (node.cuSeqlensKv)
+    return rowAt(tensor, {entry(*node.cuSeqlensKv, block.batch) + position, block.head});
+  if (!node.pageTable)
+    return rowAt(tensor, {sharesKeys ? 0 : block.batch, block.head, position});
+  const Array& table = frame.values[*node.pageTable];
+  const int64_t pageSize = tensor.shape()[1];
+  const auto page = table.at<int64_t>(table.row(block.batch, position / pageSize, 1).offset);
+  return rowAt(tensor, {page, position % pageSize, block.head});
+}
+
+Line Sequences::statistics(const Array& tensor, const Block& block) const {
+  if (node.cuSeqlensQ)
+    return tensor.row(block.head, entry(*node.cuSeqlensQ, block.batch) + block.first, block.count);
+  return tensor.row(block.batch * headCount + block.head, block.first, block.count);
+}
+
+std::vector<Block> Sequences::queryBlocks(int64_t batch, int64_t head) const {
+  std::vector<Block> blocks;
+  appendBlocks(blocks, batch, head, queryLength(batch), queriesPerBlock);
+  return blocks;
+}
+
+std::vector<Block> Sequences::keyTiles(int64_t batch, int64_t keyHead) const {
+  std::vector<Block> blocks;
+  appendBlocks(blocks, batch, keyHead, keyLength(batch), laneCount);
+  return blocks;
+}
+
+std::vector<Block> Sequences::allQueryBlocks() const {
+  std::vector<Block> blocks;
+  if (frame.values[node.query].rowCount() > 0)
+    for (int64_t batch = 0; batch < batchSize; ++batch)
+      for (int64_t head = 0; head < headCount; ++head)
+        appendBlocks(blocks, batch, head, queryLength(batch), queriesPerBlock);
+  return blocks;
+}
+
+std::vector<Block> Sequences::allKeyTiles() const {
+  std::vector<Block> blocks;
+  if (frame.values[node.key].rowCount() > 0)
+    for (int64_t batch = 0; batch < (sharesKeys ? 1 : batchSize); ++batch)
+      for (int64_t head = 0; head < keyHeadCount; ++head)
+        appendBlocks(blocks, batch, head, keyLength(batch), laneCount);
+  return blocks;
+}
+
+} // namespace samebits::eager
