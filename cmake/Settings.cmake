@@ -19,7 +19,8 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 # Eager and the emulator state each rounding themselves, so the host compiler must not fuse any.
 add_compile_options(-Wall -Wextra -Wno-unused-parameter -Wno-missing-field-initializers -ffp-contract=off
                     -ffunction-sections -fdata-sections)
-add_link_options(-Wl,--gc-sections -Wl,--as-needed)
+# The build ID is part of the kernel cache's key.
+add_link_options(-Wl,--gc-sections -Wl,--as-needed -Wl,--build-id)
 
 # samebits_library(NAME SOURCES a.cpp ... [PUBLIC lib ...] [PRIVATE lib ...]) declares samebits_NAME.
 function(samebits_library name)

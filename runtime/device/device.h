@@ -1,0 +1,57 @@
+#pragma once
+
+#include "runtime/program.h"
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string_view>
+
+namespace samebits {
+
+/// Kernel arguments may take 4 KiB on every target.
+inline constexpr size_t maxKernelArguments = 512;
+
+struct KernelLaunch {
+  int kernel = 0;                 ///< An index into Program::kernels.
+  std::array<uint32_t, 3> grid{}; ///< In workgroups, and not empty.
+  std::span<const int64_t> arguments;
+  void* stream = nullptr;
+};
+
+/// A program's code on one device, which must outlive it.
+class LoadedKernels {
+public:
+  virtual ~LoadedKernels() = default;
+  /// Thread-safe. On a GPU it neither allocates nor waits.
+  virtual void launch(const KernelLaunch& launch) const = 0;
+};
+
+struct DeviceInfo {
+  std::string name;
+  std::string target;
+  int computeUnits = 0;
+};
+
+/// Frees itself. Its device must outlive it.
+using DeviceBuffer = std::shared_ptr<std::byte>;
+
+/// Something that runs kernels: a GPU or the emulator.
+class Device {
+public:
+  virtual ~Device() = default;
+
+  virtual const DeviceInfo& info() const = 0;
+  /// `objects` holds a code object for each Kernel::module.
+  virtual std::unique_ptr<LoadedKernels> load(std::span<const Kernel> kernels,
+                                              std::span<const std::string> objects) = 0;
+
+  /// Aligned to 256 bytes, with every byte set to `poison`. In the emulator, a kernel that reads a byte
+  /// before anything has written it faults.
+  virtual DeviceBuffer allocate(std::string_view name, size_t bytes, uint8_t poison) = 0;
+  /// Both wait for earlier launches on the default stream, and for the copy.
+  virtual void upload(void* device, const void* host, size_t bytes) = 0;
+  virtual void download(void* host, const void* device, size_t bytes) = 0;
+};
+
+} // namespace samebits

@@ -1,0 +1,46 @@
+#pragma once
+
+#include "emulator/emulator.h"
+#include "runtime/device/device.h"
+
+namespace samebits {
+
+struct EmulatorSettings {
+  /// Its `progress` is replaced by the one below.
+  emulator::Options options;
+  std::function<void(std::string_view kernel, double fraction)> progress;
+  /// Runs each launch in place of emulator::run, which it may call: for counting, or for the timing model.
+  std::function<void(const emulator::CodeObject&, const emulator::Launch&, emulator::Memory&,
+                     const emulator::Options&)>
+      execute;
+};
+
+/// The emulator as a device. A launch has ended when it returns, and ignores its stream.
+class EmulatedDevice final : public Device {
+public:
+  explicit EmulatedDevice(std::string_view target, EmulatorSettings settings = {});
+
+  const DeviceInfo& info() const override { return description; }
+  std::unique_ptr<LoadedKernels> load(std::span<const Kernel> kernels,
+                                      std::span<const std::string> objects) override;
+  DeviceBuffer allocate(std::string_view name, size_t bytes, uint8_t poison) override;
+  void upload(void* device, const void* host, size_t bytes) override;
+  void download(void* host, const void* device, size_t bytes) override;
+
+  /// Lets kernels reach the caller's own memory for as long as the result lives.
+  DeviceBuffer map(std::string_view name, void* host, size_t bytes, emulator::Memory::Access access);
+
+  /// For callers that allocate for themselves, such as a huge buffer that is used sparsely.
+  emulator::Memory& memory() { return buffers; }
+
+private:
+  class Kernels;
+
+  DeviceBuffer own(void* address);
+
+  DeviceInfo description;
+  EmulatorSettings settings;
+  emulator::Memory buffers;
+};
+
+} // namespace samebits

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "runtime/device/device.h"
+
+namespace samebits {
+
+enum class Vendor : uint8_t { Amd, Nvidia };
+
+class Gpu : public Device {
+public:
+  /// The seconds that the GPU spends on what `work` launches on the default stream.
+  virtual double time(const std::function<void()>& work) = 0;
+};
+
+/// These load the vendor's runtime when first called. A missing runtime or device is Error(Unavailable).
+int countGpus(Vendor vendor);
+std::shared_ptr<Gpu> openGpu(Vendor vendor, int index);
+
+} // namespace samebits

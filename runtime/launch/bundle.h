@@ -1,0 +1,35 @@
+#pragma once
+
+#include "runtime/launch/compiled_program.h"
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+
+namespace samebits {
+
+/// Raised when older bundles can no longer be read.
+inline constexpr int bundleVersion = 1;
+
+/// A compiled graph in a folder: manifest.json and the code objects.
+struct Bundle {
+  std::string graphText;
+  std::shared_ptr<const CompiledProgram> compiled;
+};
+
+/// The name of the file that holds a code object. It includes the object's checksum.
+std::string objectFileName(const CompiledProgram& compiled, size_t module);
+
+/// Equal bundles give equal text.
+std::string printManifest(const Bundle& bundle);
+
+/// Checks the version and the checksums; validateProgram is left for when the graph has been parsed.
+/// `readObject` is given each module's number and file name. Any damage is bad input.
+Bundle parseManifest(std::string_view text, std::string_view fileName,
+                     const std::function<std::string(size_t, const std::string&)>& readObject);
+
+/// Replaces a bundle that is already there, which stays usable if this fails. Leaves other files alone.
+void writeBundle(const std::filesystem::path& folder, const Bundle& bundle);
+Bundle readBundle(const std::filesystem::path& folder);
+
+} // namespace samebits

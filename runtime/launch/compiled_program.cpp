@@ -1,0 +1,65 @@
+#include "runtime/launch/compiled_program.h"
+
+#include "runtime/device/device.h"
+#include "support/targets.h"
+
+namespace samebits {
+namespace {
+
+void require(bool holds, std::string_view subject) {
+  if (!holds)
+    fail(ErrorKind::BadInput, "the program has {} out of range", subject);
+}
+
+bool within(int64_t index, size_t count) {
+  return index >= 0 && static_cast<size_t>(index) < count;
+}
+
+bool isValid(const Graph& graph, const Plan& plan, size_t position) {
+  using enum PlanValue::Op;
+  const auto [op, a, b, c] = plan.values[position];
+  switch (op) {
+  case Constant:
+  case Workspace:
+  case Saved: return true;
+  case Size: return within(a, graph.sizes.size());
+  case Address: return within(a, plan.tensors.size());
+  case Stride:
+    return within(a, plan.tensors.size()) && within(b, graph.tensors[plan.tensors[a].tensor].shape.size());
+  case Select: return within(a, position) && within(b, position) && within(c, position);
+  default: return op < Select && within(a, position) && within(b, position);
+  }
+}
+
+void validatePlan(const Graph& graph, const Program& program, const Plan& plan) {
+  const auto isValue = [&](PlanValueId id) { return within(id, plan.values.size()); };
+  for (const PlanTensor& tensor : plan.tensors)
+    require(within(tensor.tensor, graph.tensors.size()), "a tensor");
+  for (size_t position = 0; position < plan.values.size(); ++position)
+    require(isValid(graph, plan, position), "an operand");
+  for (const Requirement& requirement : plan.requirements)
+    require(isValue(requirement.condition), "a condition");
+  for (const Launch& launch : plan.launches) {
+    require(within(launch.kernel, program.kernels.size()), "a kernel");
+    require(std::ranges::all_of(launch.grid, isValue), "a grid");
+    require(launch.arguments.size() <= maxKernelArguments, "a kernel's number of arguments");
+    require(std::ranges::all_of(launch.arguments, isValue), "a kernel argument");
+  }
+  require(isValue(plan.workspaceBytes) && isValue(plan.savedBytes), "a size");
+}
+
+} // namespace
+
+void validateProgram(const Graph& graph, const CompiledProgram& compiled) {
+  const Program& program = compiled.program;
+  requireKnownTarget(program.target);
+  for (const Kernel& kernel : program.kernels) {
+    require(within(kernel.module, compiled.objects.size()), "a code object");
+    require(kernel.threads > 0 && kernel.threads <= 1024 && kernel.dynamicSharedBytes >= 0, "a workgroup");
+  }
+  validatePlan(graph, program, program.forward);
+  if (program.hasBackward)
+    validatePlan(graph, program, program.backward);
+}
+
+} // namespace samebits

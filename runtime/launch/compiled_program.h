@@ -1,0 +1,17 @@
+#pragma once
+
+#include "frontend/graph.h"
+#include "runtime/program.h"
+
+namespace samebits {
+
+struct CompiledProgram {
+  Program program;
+  std::vector<std::string> objects; ///< One for each Kernel::module.
+  std::string toolchain;            ///< As in "hiprtc 6.4 (LLVM 21.1.8)".
+};
+
+/// Bad input unless every index in the program lies within the program and the graph.
+void validateProgram(const Graph& graph, const CompiledProgram& compiled);
+
+} // namespace samebits

@@ -1,0 +1,57 @@
+#pragma once
+
+#include "runtime/device/device.h"
+#include "runtime/launch/compiled_program.h"
+#include "runtime/tensor.h"
+
+namespace samebits {
+
+enum class Direction : uint8_t { Forward, Backward };
+
+inline constexpr size_t scratchAlignment = 256;
+
+/// The caller's tensors in device memory. Both lists are in the order of Graph::tensors, with null for
+/// what is not given. Forward needs the inputs and outputs. Backward needs those, and the gradient of each
+/// input that wants one; an output's absent gradient counts as zero.
+struct Operands {
+  std::span<const TensorView* const> tensors;
+  std::span<const TensorView* const> gradients;
+};
+
+struct ScratchSizes {
+  int64_t workspaceBytes = 0;
+  int64_t savedBytes = 0;
+};
+
+/// Device memory, aligned to `scratchAlignment`. Backward needs `saved` as forward left it.
+struct Scratch {
+  std::span<std::byte> workspace;
+  std::span<std::byte> saved;
+};
+
+/// A compiled graph, loaded on a device. Its methods are thread-safe; on a GPU they neither allocate nor
+/// wait.
+class Executable {
+public:
+  Executable(Graph graph, std::shared_ptr<const CompiledProgram> compiled, std::shared_ptr<Device> device);
+
+  ScratchSizes scratchSizes(Direction direction, const Operands& operands) const;
+  /// Checks everything first, so that bad input launches nothing.
+  void launch(Direction direction, const Operands& operands, const Scratch& scratch,
+              void* stream = nullptr) const;
+
+  const Graph& graph() const { return source; }
+  const Program& program() const { return compiled->program; }
+  Device& device() const { return *owner; }
+
+private:
+  class Evaluation;
+
+  Graph source;
+  std::shared_ptr<const CompiledProgram> compiled;
+  std::shared_ptr<Device> owner;
+  std::unique_ptr<LoadedKernels> kernels;
+  DeviceBuffer zeros; ///< With strides of 0, it stands for an absent gradient.
+};
+
+} // namespace samebits
