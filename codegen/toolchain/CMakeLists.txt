@@ -1,5 +1,5 @@
 samebits_library(toolchain
-  SOURCES driver.cpp kernel_compiler.cpp process.cpp toolchain.cpp workarounds.cpp
+  SOURCES cubin.cpp driver.cpp kernel_compiler.cpp process.cpp toolchain.cpp workarounds.cpp
   PUBLIC samebits_support)
 set_source_files_properties(toolchain.cpp PROPERTIES
   COMPILE_DEFINITIONS SAMEBITS_LLVM_TOOLS="${LLVM_TOOLS_BINARY_DIR}")

@@ -1,0 +1,42 @@
+// Mods may read b, h, q_idx and the lengths, so a slice of an attention problem is a different problem
+// unless its mods are told where the slice came from. A probe graph is one attention node whose mods read
+// that from a table. One compile then serves every way of batching, sharding and cutting.
+#pragma once
+
+#include "frontend/graph.h"
+
+#include <array>
+
+namespace samebits {
+
+enum class Storage : uint8_t { Dense, Packed, Paged };
+
+Storage storageOf(const AttentionNode& node);
+std::string_view nameOf(Storage storage);
+
+/// The columns of the probe's input `place`, which has a row for each sequence.
+enum PlaceColumn : uint8_t {
+  PlaceBatch,
+  PlaceFirstHead,
+  PlaceFirstQuery,
+  PlaceQueryLength,
+  PlaceKeyLength, ///< Keys from here on are masked.
+  PlaceOpenRows,  ///< If 1, every `openRowPeriod`th query sees all keys, so that no tile can be skipped.
+  PlaceColumnCount,
+};
+inline constexpr int openRowPeriod = 16;
+
+/// The node of `graph` by itself. Its tensors are query, key, value, sinks, out and lse, as far as the node
+/// has them; place; sizes, with the values of the graph's named sizes; `capturedName` of each tensor that
+/// the mods load; and cu_seqlens_q and cu_seqlens_kv, or page_table and kv_lens.
+/// `wantsGrad` is for query, key and value.
+Graph probeGraph(const Graph& graph, const AttentionNode& node, Storage storage,
+                 const std::array<bool, 3>& wantsGrad);
+
+std::vector<TensorId> capturedBy(const AttentionNode& node);
+std::string capturedName(TensorId tensor);
+
+/// The node by itself, from the tensors input [M,K], weight and bias to out.
+Graph probeGraph(const Graph& graph, const LinearNode& node);
+
+} // namespace samebits

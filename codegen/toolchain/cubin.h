@@ -1,0 +1,10 @@
+#pragma once
+
+#include <string>
+
+namespace samebits {
+
+/// Through the CUDA toolkit's nvdisasm. Without that, Error(Unavailable).
+std::string disassembleCubin(const std::string& cubin);
+
+} // namespace samebits
