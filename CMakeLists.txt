@@ -17,6 +17,25 @@ add_subdirectory(passes)
 add_subdirectory(api)
 add_subdirectory(tools)
 
+# Temporary: the pipeline links once the emulator and the audit exist, and says so while the compiler does not.
+if(NOT TARGET samebits_lower)
+  file(CONFIGURE OUTPUT no_lower.cpp CONTENT [[
+#include "api/lower.h"
+namespace samebits {
+LoweredProgram lower(const Graph&, const LowerOptions&) { fail(ErrorKind::Unavailable, "no compiler in this build"); }
+std::vector<std::string> stageNames() { return {"attn"}; }
+std::string printStage(const Graph& graph, const LowerOptions& options, std::string_view) { return lower(graph, options).sources[0]; }
+}]])
+  samebits_library(lower SOURCES ${PROJECT_BINARY_DIR}/no_lower.cpp PUBLIC samebits_frontend)
+endif()
+add_subdirectory(api/pipeline)
+add_subdirectory(api/check)
+if(TARGET samebits_emulator AND TARGET samebits_audit)
+  add_subdirectory(tools/cli)
+else()
+  add_subdirectory(tools/cli EXCLUDE_FROM_ALL)
+endif()
+
 if(SAMEBITS_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -1,0 +1,156 @@
+#include "runtime/eager/eager.h"
+#include "support/stopwatch.h"
+#include "tools/cli/job.h"
+
+#include <algorithm>
+
+namespace samebits::cli {
+namespace {
+
+std::vector<Direction> directionsOf(const Options& options) {
+  if (options.grad)
+    return {Direction::Forward, Direction::Backward};
+  return {Direction::Forward};
+}
+
+std::string_view nameOf(Direction direction) {
+  return direction == Direction::Forward ? "forward" : "backward";
+}
+
+/// `timeOf(n)` gives the seconds of n repetitions. Each sample repeats enough to outweigh its own cost.
+double medianSeconds(const std::function<double(int)>& timeOf) {
+  constexpr double sampleSeconds = 0.02;
+  constexpr double totalSeconds = 0.5;
+  const double first = timeOf(1);
+  const int repetitions =
+      static_cast<int>(std::clamp(sampleSeconds / std::max(timeOf(1), 1e-9), 1.0, 1000.0));
+  std::vector<double> samples(
+      static_cast<size_t>(std::clamp(totalSeconds / std::max(first, 1e-9), 3.0, 25.0)));
+  for (double& sample : samples)
+    sample = timeOf(repetitions) / repetitions;
+  std::ranges::sort(samples);
+  return samples[samples.size() / 2];
+}
+
+void reportTime(std::string_view name, double seconds, Report& report) {
+  report.line("{}: {:.4g} ms, measured", name, seconds * 1e3);
+  report.set(name, Json::object({{"measured_seconds", seconds}}));
+}
+
+void reportScratch(const StagedRun& run, Report& report) {
+  const ScratchSizes sizes = run.scratchSizes();
+  report.line("workspace: {} bytes; saved for backward: {} bytes", sizes.workspaceBytes, sizes.savedBytes);
+  report.set("workspace_bytes", sizes.workspaceBytes);
+  report.set("saved_bytes", sizes.savedBytes);
+}
+
+void benchEager(const Job& job, const Options& options, Report& report) {
+  const double seconds = medianSeconds([&](int repetitions) {
+    const Stopwatch stopwatch;
+    for (int i = 0; i < repetitions; ++i)
+      job.engine->run(job.graph(), job.inputs, options.grad);
+    return stopwatch.seconds();
+  });
+  reportTime(options.grad ? "forward_and_backward" : "forward", seconds, report);
+}
+
+void benchGpu(const Job& job, const Options& options, Report& report) {
+  const std::shared_ptr<Gpu>& gpu = job.engine->options().backend.gpu;
+  const Executable executable(job.graph(), job.engine->compile(job.graph(), options.grad).compiled, gpu);
+  const StagedRun run(executable, job.inputs, options.grad);
+  for (const Direction direction : directionsOf(options)) {
+    const double seconds = medianSeconds([&](int repetitions) {
+      return gpu->time([&] {
+        for (int i = 0; i < repetitions; ++i)
+          run.launch(direction);
+      });
+    });
+    reportTime(nameOf(direction), seconds, report);
+  }
+  reportScratch(run, report);
+}
+
+Json reportKernel(const emulator::KernelInfo& kernel, const emulator::Launch& launch,
+                  const emulator::Statistics& counts, Report& report) {
+  const uint32_t ldsBytes = kernel.ldsBytes + launch.dynamicLdsBytes;
+  report.line("  {}: {} workgroups of {} threads; {} vector registers, {} spilled; {} bytes of LDS",
+              kernel.name, counts.workgroups, launch.block[0], kernel.vectorRegisters, kernel.vectorSpills,
+              ldsBytes);
+  report.line("    executed {} instructions: {} MFMA, {} vector, {} transcendental, {} LDS, {} memory",
+              counts.instructions, counts.mfma, counts.vectorAlu, counts.transcendental, counts.lds,
+              counts.vectorMemory);
+  report.line("    {} LDS conflict cycles; {} bytes read, {} written", counts.ldsConflictCycles,
+              counts.globalBytesRead, counts.globalBytesWritten);
+  return Json::object({{"name", kernel.name},
+                       {"workgroups", counts.workgroups},
+                       {"threads", launch.block[0]},
+                       {"vector_registers", kernel.vectorRegisters},
+                       {"vector_spills", kernel.vectorSpills},
+                       {"scalar_spills", kernel.scalarSpills},
+                       {"lds_bytes", ldsBytes},
+                       {"instructions", counts.instructions},
+                       {"mfma", counts.mfma},
+                       {"mfma_flop", counts.mfmaFlop},
+                       {"vector_alu", counts.vectorAlu},
+                       {"transcendental", counts.transcendental},
+                       {"lds", counts.lds},
+                       {"vector_memory", counts.vectorMemory},
+                       {"float_atomics", counts.floatAtomics},
+                       {"lds_conflict_cycles", counts.ldsConflictCycles},
+                       {"bytes_read", counts.globalBytesRead},
+                       {"bytes_written", counts.globalBytesWritten}});
+}
+
+void benchEmulator(const Job& job, const Options& options, Report& report) {
+  std::vector<Json> kernels;
+  emulator::Statistics total;
+  const auto count = [&](const emulator::CodeObject& code, const emulator::Launch& launch,
+                         emulator::Memory& memory, const emulator::Options& settings) {
+    const emulator::Statistics counts = emulator::run(code, launch, memory, settings);
+    kernels.push_back(reportKernel(code.kernel(launch.kernel), launch, counts, report));
+    total += counts;
+  };
+  const EngineOptions& engine = job.engine->options();
+  const Executable executable(
+      job.graph(), job.engine->compile(job.graph(), options.grad).compiled,
+      std::make_shared<EmulatedDevice>(
+          engine.backend.target,
+          EmulatorSettings{.options = engine.emulator, .progress = showProgress, .execute = count}));
+  const StagedRun run(executable, job.inputs, options.grad);
+  for (const Direction direction : directionsOf(options)) {
+    kernels.clear();
+    total = {};
+    report.line("{}, counted in the emulator:", nameOf(direction));
+    const Stopwatch stopwatch;
+    run.launch(direction);
+    const double seconds = stopwatch.seconds();
+    report.line("  in all {} MFMA, {:.4g} GFLOP; emulating them took {:.3g} s", total.mfma,
+                static_cast<double>(total.mfmaFlop) * 1e-9, seconds);
+    report.set(nameOf(direction), Json::object({{"instructions", total.instructions},
+                                                {"mfma", total.mfma},
+                                                {"mfma_flop", total.mfmaFlop},
+                                                {"emulator_seconds", seconds},
+                                                {"kernels", kernels}}));
+  }
+  reportScratch(run, report);
+}
+
+} // namespace
+
+int benchCommand(const Options& options) {
+  Report report(options);
+  // Compile time is one of the figures.
+  Options cold = options;
+  cold.noCache = true;
+  const Job job = prepareJob(cold, {.withoutGpu = Backend::Emulator, .alwaysMakeUpGradients = true}, report);
+  if (job.engine->backend() != Backend::Eager && !job.source.bundled)
+    report.line("cold compile: {:.3g} s, measured", job.engine->compile(job.graph(), options.grad).seconds);
+  switch (job.engine->backend()) {
+  case Backend::Gpu: benchGpu(job, options, report); break;
+  case Backend::Emulator: benchEmulator(job, options, report); break;
+  case Backend::Eager: benchEager(job, options, report); break;
+  }
+  return report.finish();
+}
+
+} // namespace samebits::cli
