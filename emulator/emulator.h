@@ -113,8 +113,8 @@ enum class MfmaRounding {
 };
 
 struct Options {
-  /// Shuffles the order of workgroups and waves; 0 runs them in index order. The same seed gives the same
-  /// bits at any number of host threads.
+  /// Shuffles the order of workgroups and waves; 0 runs them in index order. A kernel without races gives the
+  /// same bits for a seed at any number of host threads.
   uint64_t scheduleSeed = 0;
   /// Bounds how many workgroups are in flight together; 0 means the whole chip.
   uint32_t computeUnits = 0;
@@ -125,6 +125,8 @@ struct Options {
   uint32_t threads = 0;
   /// Called on the launching thread as workgroups finish. It may throw, to cancel the launch.
   std::function<void(uint64_t done, uint64_t total)> progress;
+  /// If set, the first fault at each instruction goes here instead of being thrown, and the run goes on.
+  std::function<void(const std::string& fault)> onFault;
 };
 
 /// Counts of what ran. An instruction counts once for a wave, not once for each lane.

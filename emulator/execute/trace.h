@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+namespace samebits::emulator {
+
+inline constexpr int cacheLineBytes = 128;
+
+/// What one wave did, for the timing model to replay.
+struct Trace {
+  struct Event {
+    uint32_t instruction = 0; ///< An index into the code.
+    uint16_t ldsCycles = 0;
+    uint16_t lines = 0; ///< How many of `lines` are this event's.
+  };
+  std::vector<Event> events;
+  std::vector<uint64_t> lines; ///< The cache lines of global memory that it touched.
+};
+
+} // namespace samebits::emulator
