@@ -193,7 +193,7 @@ void Evaluator::propagate(const ExprNode& node, const Slot& slot, bool toTensors
   }
 }
 
-void Evaluator::reportFaults(const bool* kept) {
+void Evaluator::reportFaults(const uint8_t* kept) {
   const auto isNews = [](const Slot& slot) { return slot.hasFault && !slot.isReported; };
   if (!frame.warnings || std::ranges::none_of(slots, isNews))
     return;

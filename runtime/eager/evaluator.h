@@ -25,7 +25,7 @@ public:
   Lanes evaluate(int lanes);
 
   /// Warns of each load out of range and each zero divisor that the result depends on in a kept lane.
-  void reportFaults(const bool* kept);
+  void reportFaults(const uint8_t* kept);
 
   /// Takes the gradient of the last result back to the loaded tensors, if `sums` is given, and returns that
   /// of `score`. A gradient of zero stays zero, whatever the derivative.

@@ -8,16 +8,16 @@ namespace samebits::eager {
 namespace {
 
 /// Returns whether any is kept.
-SAMEBITS_KERNEL bool narrowMask(const int64_t* __restrict mask, bool* __restrict kept, int count) {
+SAMEBITS_KERNEL bool narrowMask(const int64_t* __restrict mask, uint8_t* __restrict kept, int count) {
   int64_t any = 0;
   for (int i = 0; i < count; ++i)
     any |= mask[i];
   if (any == 0) {
-    std::fill_n(kept, laneCount, false);
+    std::fill_n(kept, laneCount, 0);
     return false;
   }
   for (int i = 0; i < count; ++i)
-    kept[i] = mask[i] != 0;
+    kept[i] = static_cast<uint8_t>(mask[i]);
   return true;
 }
 
@@ -28,7 +28,7 @@ SAMEBITS_KERNEL void scaleRow(const From* from, From scale, To* to, int count) {
 }
 
 template <typename Real>
-SAMEBITS_KERNEL void maskRow(const bool* __restrict kept, Real* __restrict scores, int count) {
+SAMEBITS_KERNEL void maskRow(const uint8_t* __restrict kept, Real* __restrict scores, int count) {
   for (int i = 0; i < count; ++i) {
     const Real score = scores[i];
     scores[i] = kept[i] ? score : minusInfinity<Real>;

@@ -32,7 +32,7 @@ public:
   int end = 0;
 
 private:
-  using KeptRow = std::array<bool, laneCount>;
+  using KeptRow = std::array<uint8_t, laneCount>;
 
   const AttentionNode& node;
   const Frame& frame;

@@ -1,0 +1,1 @@
+samebits_test(eager SOURCES attention_test.cpp expression_test.cpp LIBRARIES samebits_eager)
