@@ -14,6 +14,7 @@ samebits_library(emulator
           execute/transfer.cpp execute/vector_alu.cpp execute/vector_step.cpp execute/wave.cpp
           execute/wave_checks.cpp execute/workgroup.cpp
           memory/buffer.cpp memory/global_memory.cpp memory/lds.cpp memory/lds_banks.cpp memory/pages.cpp
+          timing/compute_unit.cpp timing/machine.cpp timing/model.cpp timing/spread.cpp
   PUBLIC samebits_support
   PRIVATE samebits_isa)
 # Loops over lanes ask to be vectorised with OpenMP's simd pragma; those that cannot be are still right.

@@ -116,6 +116,9 @@ struct Options {
   /// Shuffles the order of workgroups and waves; 0 runs them in index order. A kernel without races gives the
   /// same bits for a seed at any number of host threads.
   uint64_t scheduleSeed = 0;
+  /// The most instructions that a wave runs before another of its workgroup gets a turn. Long turns let waves
+  /// drift far apart; a dozen keeps them about as close as hardware does, which hides many races.
+  uint32_t longestTurn = 4096;
   /// Bounds how many workgroups are in flight together; 0 means the whole chip.
   uint32_t computeUnits = 0;
   /// Reports races, missing waits and wait states, and reads of unwritten memory. Bounds are always checked.

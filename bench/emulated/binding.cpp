@@ -1,7 +1,6 @@
 // The C functions behind emulator.py. Each returns a JSON text that lasts until the thread's next call.
 #include "codegen/audit/audit.h"
-#include "emulator/emulator.h"
-#include "support/error.h"
+#include "emulator/timing.h"
 
 #include <nlohmann/json.hpp>
 
@@ -72,6 +71,7 @@ const char* samebitsRun(const char* image, size_t size, const char* text) {
     Request request(text);
     std::vector<std::string> faults;
     const Options options{.scheduleSeed = request.fields["seed"],
+                          .longestTurn = request.fields["longest_turn"],
                           .checks = request.fields["checks"],
                           .mfmaRounding = request.fields["cdna3_rounding"] ? MfmaRounding::Cdna3
                                                                            : MfmaRounding::FusedChain,
@@ -82,6 +82,18 @@ const char* samebitsRun(const char* image, size_t size, const char* text) {
     return json{{"faults", faults},
                 {"mfma_flop", statistics.mfmaFlop},
                 {"lds_conflict_cycles", statistics.ldsConflictCycles}};
+  });
+}
+const char* samebitsModel(const char* image, size_t size, const char* text) {
+  return answer([&] {
+    Request request(text);
+    const TimingOptions options{.samples = request.fields["samples"], .clockHz = request.fields["clock_hz"]};
+    const Timing timing =
+        modelTiming(CodeObject::load({image, size}), request.launch, request.memory, options);
+    json shares;
+    for (size_t activity = 0; activity < activityCount; ++activity)
+      shares[nameOf(static_cast<Activity>(activity))] = timing.shares[activity];
+    return json{{"seconds", timing.seconds()}, {"clock_hz", timing.clockHz}, {"shares", shares}};
   });
 }
 }

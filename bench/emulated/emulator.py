@@ -59,6 +59,15 @@ class Outcome:
 
 
 @dataclass
+class Timing:
+    """Modelled, not measured. The shares say what the SIMDs spend their time on."""
+
+    seconds: float
+    clock_hz: float
+    shares: dict[str, float]
+
+
+@dataclass
 class Launch:
     """A launch of a code object's first kernel. Each argument comes with its offset."""
 
@@ -69,11 +78,21 @@ class Launch:
     lds: int = 0
 
     def run(
-        self, seed: int = 0, checks: bool = True, cdna3_rounding: bool = False, threads: int = 0
+        self,
+        seed: int = 0,
+        checks: bool = True,
+        cdna3_rounding: bool = False,
+        threads: int = 0,
+        longest_turn: int = 4096,
     ) -> Outcome:
         """Goes on after faults, and lists the first at each instruction."""
         options = {"seed": seed, "checks": checks, "cdna3_rounding": cdna3_rounding, "threads": threads}
+        options["longest_turn"] = longest_turn
         return Outcome(**_call("samebitsRun", self.code, self._request() | options))
+
+    def model(self, samples: int = 16, clock_hz: float = 0) -> Timing:
+        options = {"samples": samples, "clock_hz": clock_hz}
+        return Timing(**_call("samebitsModel", self.code, self._request() | options))
 
     def _request(self) -> dict[str, object]:
         kernel = _call("samebitsDescribe", self.code)[0]

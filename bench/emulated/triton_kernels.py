@@ -1,4 +1,4 @@
-"""Matmul and attention kernels in Triton. Tensors are contiguous, and attention's are [batch, heads, length, D]."""
+"""Matmul and attention kernels in Triton. Attention takes contiguous [batch, heads, length, D]."""
 
 import triton
 import triton.language as tl

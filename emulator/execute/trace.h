@@ -12,7 +12,8 @@ struct Trace {
   struct Event {
     uint32_t instruction = 0; ///< An index into the code.
     uint16_t ldsCycles = 0;
-    uint16_t lines = 0; ///< How many of `lines` are this event's.
+    uint8_t lines = 0; ///< How many of `lines` are this event's.
+    uint8_t words = 0; ///< How many words an atomic updates.
   };
   std::vector<Event> events;
   std::vector<uint64_t> lines; ///< The cache lines of global memory that it touched.

@@ -25,6 +25,8 @@ void traceLines(Trace& trace, const Access& access) {
       trace.lines.push_back(line);
   });
   trace.events.back().lines += trace.lines.size() - first;
+  if (access.kind == AccessKind::Atomic)
+    trace.events.back().words = std::popcount(access.lanes) * access.bytes / 4;
 }
 
 } // namespace

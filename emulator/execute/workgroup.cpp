@@ -8,9 +8,6 @@
 namespace samebits::emulator {
 namespace {
 
-/// The most instructions that a wave runs before another gets a turn.
-constexpr uint64_t longestTurn = 4096;
-
 /// The host may have asked for another rounding or for flushed denormals, as PyTorch lets its users do.
 class DefaultFloatEnvironment {
 public:
@@ -93,6 +90,7 @@ Wave* Workgroup::chooseWave() {
 
 bool Workgroup::run() {
   const DefaultFloatEnvironment environment;
+  const uint64_t longestTurn = std::max(1U, dispatch.options.longestTurn);
   while (true) {
     while (Wave* wave = chooseWave()) {
       execute(*wave, dispatch.options.scheduleSeed ? 1 + random.below(longestTurn) : longestTurn);

@@ -29,6 +29,12 @@ public:
   /// Returns what is wrong with the access, or nothing.
   std::string admit(Access& access, const Accessor& who);
 
+  /// Null if there is none.
+  const Buffer* bufferAt(uint64_t address) {
+    const Region* region = regionHolding(address, 1);
+    return region ? region->buffer.get() : nullptr;
+  }
+
   /// What the workgroup did up to its current phase is ordered before any later acquire.
   void release(const Accessor& who);
   uint64_t acquire();
