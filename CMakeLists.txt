@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(samebits VERSION 0.1.0 LANGUAGES C CXX)
 
 option(SAMEBITS_TESTS "Build the tests" ON)
+option(SAMEBITS_SANITIZE "Build with ASan and UBSan, and add the libFuzzer programs; needs clang" OFF)
 
 include(cmake/Settings.cmake)
 include(cmake/Dependencies.cmake)
@@ -31,6 +32,7 @@ std::string printStage(const Graph& graph, const LowerOptions& options, std::str
 endif()
 add_subdirectory(api/pipeline)
 add_subdirectory(api/check)
+add_subdirectory(fuzz)
 if(TARGET samebits_emulator AND TARGET samebits_audit)
   add_subdirectory(tools/cli)
 else()

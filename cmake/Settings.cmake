@@ -22,6 +22,12 @@ add_compile_options(-Wall -Wextra -Wno-unused-parameter -Wno-missing-field-initi
 # The build ID is part of the kernel cache's key.
 add_link_options(-Wl,--gc-sections -Wl,--as-needed -Wl,--build-id)
 
+if(SAMEBITS_SANITIZE)
+  # LLVM may be built without RTTI, which rules out the vptr check.
+  add_compile_options(-g1 -fsanitize=address,undefined -fno-sanitize=vptr -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
 # samebits_library(NAME SOURCES a.cpp ... [PUBLIC lib ...] [PRIVATE lib ...]) declares samebits_NAME.
 function(samebits_library name)
   cmake_parse_arguments(arg "" "" "SOURCES;PUBLIC;PRIVATE" ${ARGN})

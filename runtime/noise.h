@@ -14,6 +14,8 @@ public:
   uint64_t next();
   /// From 0 up to, but not including, 1.
   double uniform() { return static_cast<double>(next() >> 11) * 0x1p-53; }
+  /// From 0 to `count` - 1.
+  int64_t below(int64_t count) { return static_cast<int64_t>(next() % count); }
   std::pair<double, double> twoNormals();
 
 private:

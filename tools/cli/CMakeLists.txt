@@ -1,7 +1,7 @@
 add_executable(samebits
   audit_command.cpp bench_command.cpp check_command.cpp compile_command.cpp doctor_command.cpp job.cpp main.cpp
-  report.cpp run_command.cpp)
-target_link_libraries(samebits PRIVATE samebits_check CLI11::CLI11 nlohmann_json::nlohmann_json)
+  fuzz_command.cpp report.cpp run_command.cpp)
+target_link_libraries(samebits PRIVATE samebits_fuzz CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_compile_definitions(samebits PRIVATE SAMEBITS_VERSION="${PROJECT_VERSION}")
 set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O1)
 if(TARGET samebits_emulator AND TARGET samebits_audit)

@@ -30,6 +30,7 @@ public:
     add("audit", "List what in AMD code objects can make results vary", auditCommand)
         .add_option("FILE", options.files, "Code objects, or bundles")
         ->required();
+    addFuzzer();
     addTarget(add("doctor", "Say what is installed and what is missing", doctorCommand));
   }
 
@@ -77,6 +78,17 @@ private:
                       "gfx942, gfx950 or sm_90. Default: the GPU present, else gfx942");
   }
 
+  void addToolchain(CLI::App& parser) {
+    parser.add_option("--toolchain", options.toolchain,
+                      "hiprtc, clang or nvrtc. Default: the first that works");
+  }
+
+  void addBackend(CLI::App& parser) {
+    parser.add_option("--backend", options.backend,
+                      "gpu, emulator or eager. A named backend never falls back");
+    parser.add_option("--device", options.device, "Which GPU, from 0")->check(CLI::Range(0, 1023));
+  }
+
   CLI::App& addCompiler(const char* name, const char* summary, Command command) {
     CLI::App& parser = add(name, summary, command);
     parser.add_option("GRAPH", options.graph, "A graph file, or a bundle's folder")
@@ -85,8 +97,7 @@ private:
     addTarget(parser);
     parser.add_flag("--grad", options.grad, "Backward too");
     parser.add_flag("--fast", options.fast, "Give up determinism where that is quicker");
-    parser.add_option("--toolchain", options.toolchain,
-                      "hiprtc, clang or nvrtc. Default: the first that works");
+    addToolchain(parser);
     parser.add_flag("--no-cache", options.noCache, "Neither read nor write the kernel cache");
     parser.add_option("--size", options.sizes, "A named size of made-up inputs, as in S=4096")
         ->allow_extra_args(false)
@@ -99,15 +110,31 @@ private:
     CLI::App& parser = addCompiler(name, summary, command);
     parser.add_option("--inputs", options.inputs, "A safetensors file. What it lacks is made up");
     parser.add_option("--seed", options.seed, "The seed of made-up inputs");
-    parser.add_option("--backend", options.backend,
-                      "gpu, emulator or eager. A named backend never falls back");
-    parser.add_option("--device", options.device, "Which GPU, from 0")->check(CLI::Range(0, 1023));
+    addBackend(parser);
     parser.add_option("--schedule-seed", options.scheduleSeed, "Emulator: shuffles waves and workgroups");
     parser.add_option("--compute-units", options.computeUnits, "Emulator: the device's CU count")
         ->check(CLI::Range(1, 65536));
     parser.add_flag("--cdna3-rounding", options.cdna3Rounding,
                     "Emulator: round MFMAs as gfx942 does; slower");
     return parser;
+  }
+
+  void addFuzzer() {
+    CLI::App& parser =
+        add("fuzz", "Compare compiled with eager on random graphs, and shrink what fails", fuzzCommand);
+    addTarget(parser);
+    addToolchain(parser);
+    addBackend(parser);
+    parser.add_option("--seed", options.seed, "The first graph's seed; each next one adds 1");
+    parser.add_option("-n,--count", options.fuzz.count, "How many graphs. Default: 20")
+        ->check(CLI::Range(1, INT32_MAX));
+    parser.add_option("--seconds", options.fuzz.seconds, "Start no graph after this long")
+        ->check(CLI::Range(0.001, 1e9));
+    parser.add_flag("--sweep", options.fuzz.sweep, "Only common attention: causal, local, ALiBi, softcap");
+    parser.add_option("--shrink", options.fuzz.shrinkAttempts, "Cases to try for each failure. Default: 300")
+        ->check(CLI::Range(0, INT32_MAX));
+    parser.add_option("-o,--out", options.out, "The folder for failing cases. Default: fuzz-failures");
+    parser.add_option("--junit", options.fuzz.junit, "Write a JUnit report to this file");
   }
 
   CLI::App app{"A compiler for attention graphs whose results are the same bits every time.", "samebits"};

@@ -6,6 +6,14 @@
 
 namespace samebits::cli {
 
+struct FuzzOptions {
+  int64_t count = 0; ///< 0 if it is not given, as are the seconds.
+  double seconds = 0;
+  int shrinkAttempts = 300;
+  bool sweep = false;
+  std::string junit;
+};
+
 /// The command line, parsed. Each command reads the part that it takes.
 struct Options {
   std::string graph;
@@ -26,6 +34,7 @@ struct Options {
   bool fast = false;
   bool noCache = false;
   bool json = false;
+  FuzzOptions fuzz;
 };
 
 /// Each returns the exit code, or throws.
@@ -33,6 +42,7 @@ int runCommand(const Options& options);
 int compileCommand(const Options& options);
 int checkCommand(const Options& options);
 int auditCommand(const Options& options);
+int fuzzCommand(const Options& options);
 int benchCommand(const Options& options);
 int doctorCommand(const Options& options);
 

@@ -1,0 +1,164 @@
+#include "fuzz/case.h"
+
+#include "frontend/json.h"
+#include "fuzz/nodes.h"
+#include "fuzz/terms.h"
+
+#include <cmath>
+
+namespace samebits::fuzz {
+namespace {
+
+using Sort = TermWriter::Sort;
+
+/// Two long axes at most, so that tensors stay small.
+Shape chooseShape(Choices& choices, int64_t rank) {
+  Shape shape;
+  for (int64_t axis = 0; axis < rank; ++axis) {
+    const bool isNamed = !choices.chance(fmt::format("axis{}.literal", axis), 0.4);
+    const std::string decision = fmt::format("{}axis{}.extent", isNamed ? "data." : "", axis);
+    shape.push_back({axis + 2 >= rank ? choices.choose(decision, drawLength) : 1 + choices.below(decision, 3),
+                     isNamed ? fmt::format("N{}", axis) : ""});
+  }
+  return shape;
+}
+
+/// A load of `source` at a map's own indices, which may be shifted, reversed or summed over.
+std::string loadOf(Draft& draft, const Operand& source, const Operand& out) {
+  const std::string name = out.name + "." + source.name;
+  std::vector<std::string> indices;
+  indices.reserve(source.shape.size());
+  for (size_t axis = 0; axis < source.shape.size(); ++axis)
+    indices.push_back(fmt::format("i{}", axis));
+  const auto load = [&] {
+    return indices.empty() ? source.name : fmt::format("{}[{}]", source.name, join(indices, ", "));
+  };
+  const int64_t kind = draft.choices.weighted(name + ".access", {6, 1, 1, 1, 1});
+  if (kind == 0 || indices.empty())
+    return load();
+  std::string& index = indices[draft.choices.below(name + ".axis", std::ssize(indices))];
+  index = kind == 1 ? "-1 - " + index : kind == 2 ? index + " ^ 1" : kind == 3 ? index + " // 2" : "j";
+  return kind == 4 ? fmt::format("(sum({} for j in range(5)) / 2)", load()) : load();
+}
+
+Operand addLoneMap(Draft& draft) {
+  Choices& choices = draft.choices;
+  const DType type = choices.oneOf(
+      "y.dtype", {DType::F32, DType::F32, DType::BF16, DType::F16, DType::I64, DType::I32, DType::Bool});
+  const Operand out{"y", type, chooseShape(choices, choices.weighted("y.rank", {1, 3, 5, 3, 2}))};
+  const Operand source{"x", chooseFloatType(choices, "x.dtype"), out.shape};
+  draft.addInput(source);
+  addRandomMap(draft, out, {source});
+  return out;
+}
+
+Operand addLoneLinear(Draft& draft, bool mayCompute) {
+  Choices& choices = draft.choices;
+  const Operand input{"x", chooseFloatType(choices, "x.dtype"),
+                      chooseShape(choices, 1 + choices.weighted("x.rank", {1, 4, 2}))};
+  addOperand(draft, input, mayCompute);
+  const bool isNamed = choices.chance("y.named", 0.3);
+  return addLinear(draft, input, "y",
+                   {choices.choose(isNamed ? "data.y.width" : "y.width", drawLength), isNamed ? "N" : ""});
+}
+
+void addGraph(Draft& draft) {
+  Choices& choices = draft.choices;
+  const int64_t kind = choices.weighted("kind", {7, 2, 1});
+  const bool isCompound = choices.chance("compound", 0.3);
+  Operand result;
+  if (kind == 0) {
+    const AttentionResults attention = addRandomAttention(draft, isCompound);
+    result = attention.out;
+    if (choices.chance("lse.output", 0.7))
+      draft.addOutput(attention.lse);
+  } else {
+    result = kind == 1 ? addLoneMap(draft) : addLoneLinear(draft, isCompound);
+  }
+  const bool goesOn = isCompound && isFloat(result.dtype) && !result.shape.empty();
+  const int64_t last = goesOn ? choices.below("last", 3) : 0;
+  if (last == 0 || choices.chance("middle.output", 0.3))
+    draft.addOutput(result);
+  if (last == 1) {
+    const Operand out{"z", chooseFloatType(choices, "z.dtype"), result.shape};
+    addRandomMap(draft, out, {result});
+    draft.addOutput(out);
+  } else if (last == 2) {
+    draft.addOutput(addLinear(draft, result, "z", {1 + choices.below("z.width", 70)}));
+  }
+}
+
+} // namespace
+
+DType chooseFloatType(Choices& choices, const std::string& name) {
+  return choices.oneOf(name, {DType::BF16, DType::BF16, DType::F16, DType::F32});
+}
+
+void addRandomMap(Draft& draft, const Operand& out, const std::vector<Operand>& sources) {
+  std::vector<TermWriter::Variable> variables;
+  for (size_t axis = out.shape.size(); axis-- > 0;)
+    variables.push_back({fmt::format("i{}", axis), out.shape[axis]});
+  std::vector<std::string> subjects;
+  subjects.reserve(sources.size());
+  for (const Operand& source : sources)
+    subjects.push_back(loadOf(draft, source, out));
+  const Sort sort = isFloat(out.dtype) ? Sort::Smooth : out.dtype == DType::Bool ? Sort::Bool : Sort::Integer;
+  draft.addMap(out, TermWriter(draft, variables, subjects)
+                        .write(sort, fmt::format("{}.{}", out.name, static_cast<char>(sort))));
+}
+
+Operand addLinear(Draft& draft, const Operand& input, const std::string& out, const Extent& width) {
+  const Extent& depth = input.shape.back();
+  const Operand weight{out + "_weight", input.dtype, {width, depth}};
+  draft.addInput(weight, 1 / std::sqrt(static_cast<double>(depth.value) + 1));
+  Draft::Fields fields{
+      {"input", toJsonString(input.name)}, {"weight", toJsonString(weight.name)}, {"out", toJsonString(out)}};
+  if (draft.choices.chance(out + ".bias", 0.5)) {
+    draft.addInput(
+        {out + "_bias", draft.choices.oneOf(out + ".bias.dtype", {input.dtype, DType::F32}), {width}});
+    fields.emplace_back("bias", toJsonString(out + "_bias"));
+  }
+  draft.addNode("linear", fields);
+  Operand result{out, input.dtype, input.shape};
+  result.shape.back() = width;
+  return result;
+}
+
+void addOperand(Draft& draft, const Operand& wanted, bool mayCompute) {
+  const int64_t origin = mayCompute ? draft.choices.weighted(wanted.name + ".origin", {2, 2, 1}) : 0;
+  Operand source{wanted.name + "_source", wanted.dtype, wanted.shape};
+  if (origin == 0) {
+    const std::array<double, 4> gains{1, 4, 0x1p-14, 0};
+    draft.addInput(wanted, gains.at(draft.choices.weighted("data." + wanted.name + ".gain", {40, 6, 1, 1})));
+  } else if (origin == 1) {
+    draft.addInput(source);
+    addRandomMap(draft, wanted, {source});
+  } else {
+    source.shape.back() = {1 + draft.choices.below(source.name + ".width", 70)};
+    draft.addInput(source);
+    addLinear(draft, source, wanted.name, wanted.shape.back());
+  }
+}
+
+Case generateCase(Mode mode, Choices& choices) {
+  Draft draft(choices, choices.chance("grad", mode == Mode::Sweep ? 1 : 0.5));
+  if (mode == Mode::Sweep) {
+    const AttentionResults attention = addSweptAttention(draft);
+    draft.addOutput(attention.out);
+    draft.addOutput(attention.lse);
+  } else {
+    addGraph(draft);
+  }
+  const bool deterministic = !choices.chance("fast", 0.1);
+  Case result = draft.finish(deterministic);
+  result.layout = static_cast<Layout>(choices.weighted("data.layout", {4, 1, 1}));
+  result.scheduleSeed = choices.below("schedule", 1000);
+  // Promises from 3 on compile further programs, so fewer graphs try them.
+  if (deterministic)
+    result.promise = static_cast<int>(choices.chance("probes", 0.3)
+                                          ? choices.weighted("data.promise", {0, 0, 0, 2, 2, 4, 2, 1})
+                                          : choices.weighted("data.promise", {4, 1, 1}));
+  return result;
+}
+
+} // namespace samebits::fuzz
