@@ -1,0 +1,221 @@
+#include "ir/attn.h"
+
+#include <llvm/ADT/TypeSwitch.h>
+#include <mlir/IR/DialectImplementation.h>
+
+namespace samebits::attn {
+
+static constexpr std::array<StringRef, 3> operandSumNames{"query", "key", "value"};
+
+/// `[query owned, 3 exact]`
+static mlir::ParseResult parseSums(mlir::OpAsmParser& parser, mlir::DenseI32ArrayAttr& sumsAttr,
+                                   mlir::DenseI32ArrayAttr& ordersAttr) {
+  SmallVector<int32_t> sums;
+  SmallVector<int32_t> orders;
+  auto parseSum = [&]() -> mlir::ParseResult {
+    StringRef word;
+    if (succeeded(parser.parseOptionalKeyword(&word, operandSumNames)))
+      sums.push_back(llvm::find(operandSumNames, word) - operandSumNames.begin());
+    else if (parser.parseInteger(sums.emplace_back()))
+      return failure();
+    if (parser.parseKeyword(&word))
+      return failure();
+    const std::optional<Order> order = symbolizeOrder(word);
+    if (!order)
+      return parser.emitError(parser.getCurrentLocation(), "expected unordered, owned or exact");
+    orders.push_back(static_cast<int32_t>(*order));
+    return success();
+  };
+  if (parser.parseCommaSeparatedList(mlir::AsmParser::Delimiter::Square, parseSum))
+    return failure();
+  sumsAttr = parser.getBuilder().getDenseI32ArrayAttr(sums);
+  ordersAttr = parser.getBuilder().getDenseI32ArrayAttr(orders);
+  return success();
+}
+
+static void printSums(mlir::OpAsmPrinter& printer, AttentionGradOp op, ArrayRef<int32_t> sums,
+                      ArrayRef<int32_t> /*orders*/) {
+  printer << '[';
+  llvm::interleaveComma(llvm::seq(sums.size()), printer, [&](size_t i) {
+    printer << (sums[i] < FirstCaptured ? operandSumNames[sums[i]].str() : std::to_string(sums[i])) << ' '
+            << stringifyOrder(op.getOrder(i));
+  });
+  printer << ']';
+}
+
+} // namespace samebits::attn
+
+#include "ir/attn_dialect.cpp.inc"
+#include "ir/attn_enums.cpp.inc"
+#define GET_TYPEDEF_CLASSES
+#include "ir/attn_types.cpp.inc"
+#define GET_OP_CLASSES
+#include "ir/attn_ops.cpp.inc"
+
+namespace samebits::attn {
+
+void AttnDialect::initialize() {
+  addTypes<
+#define GET_TYPEDEF_LIST
+#include "ir/attn_types.cpp.inc"
+      >();
+  addOperations<
+#define GET_OP_LIST
+#include "ir/attn_ops.cpp.inc"
+      >();
+}
+
+Type TensorType::parse(mlir::AsmParser& parser) {
+  SmallVector<int64_t> dims;
+  auto parseDim = [&]() -> mlir::ParseResult {
+    StringRef name;
+    if (failed(parser.parseOptionalKeyword(&name)))
+      return parser.parseInteger(dims.emplace_back());
+    int64_t size = 0;
+    if (!name.consume_front("s") || name.getAsInteger(10, size))
+      return parser.emitError(parser.getCurrentLocation(), "expected a literal, or a size such as s0");
+    dims.push_back(~size);
+    return success();
+  };
+  Type element;
+  if (parser.parseLess() || parser.parseCommaSeparatedList(mlir::AsmParser::Delimiter::Square, parseDim) ||
+      parser.parseComma() || parser.parseType(element) || parser.parseGreater())
+    return {};
+  return get(parser.getContext(), dims, element);
+}
+
+void TensorType::print(mlir::AsmPrinter& printer) const {
+  printer << "<[";
+  llvm::interleaveComma(getDims(), printer, [&](int64_t dim) {
+    printer << (isLiteral(dim) ? "" : "s") << (isLiteral(dim) ? dim : ~dim);
+  });
+  printer << "], " << getElementType() << '>';
+}
+
+TensorType TensorType::withAxis(int64_t dim) const {
+  SmallVector<int64_t> dims(getDims());
+  dims.push_back(dim);
+  return get(getContext(), dims, getElementType());
+}
+
+Type scalarTypeOf(Type element) {
+  mlir::Builder builder(element.getContext());
+  if (element.isFloat())
+    return builder.getF32Type();
+  return element.isInteger(1) ? element : builder.getI64Type();
+}
+
+ValueRange yieldedBy(Region& region) {
+  return region.front().getTerminator()->getOperands();
+}
+
+ArrayRef<int64_t> domainOf(Operation* node) {
+  if (auto scatter = dyn_cast<ScatterOp>(node))
+    return scatter.getDomain();
+  return cast<MapOp>(node).getOut().getType().getDims();
+}
+
+mlir::OpResult AttentionGradOp::findSum(int sum) {
+  const auto* found = llvm::find(getSums(), sum);
+  return found == getSums().end() ? mlir::OpResult() : (*this)->getResult(found - getSums().begin());
+}
+
+bool AttentionGradOp::scatters(int sum) {
+  return llvm::any_of(getScoreGrad().getOps<AccumulateOp>(), [&](AccumulateOp term) {
+    return std::cmp_equal(term.getSum(), sum) &&
+           std::ssize(term.getIndices()) == typeOf(findSum(sum)).getRank();
+  });
+}
+
+static LogicalResult verifyYields(Region& region, StringRef name, mlir::TypeRange expected) {
+  if (region.empty() || llvm::equal(yieldedBy(region).getTypes(), expected))
+    return success();
+  return region.getParentOp()->emitOpError() << name << " must yield " << expected;
+}
+
+LogicalResult MaskOp::verifyRegions() {
+  const Type boolean = mlir::IntegerType::get(getContext(), 1);
+  return success(succeeded(verifyYields(getKeep(), "keep", {boolean})) &&
+                 succeeded(verifyYields(getTileTest(), "tile_test", {boolean, boolean})));
+}
+
+LogicalResult AttentionOp::verify() {
+  const TensorType query = getQuery().getType();
+  const TensorType key = getKey().getType();
+  const TensorType value = getValue().getType();
+  if (!query.getElementType().isFloat() || query.getElementType() != key.getElementType() ||
+      query.getElementType() != value.getElementType())
+    return emitOpError("needs one float type for query, key and value");
+  const int keyRank = getKeyOffsets() ? 3 : 4;
+  if (query.getRank() != (getQueryOffsets() ? 3 : 4) || key.getRank() != keyRank ||
+      value.getRank() != keyRank)
+    return emitOpError("needs rank 3 for packed operands and rank 4 for the others");
+  if (query.getDims().back() != key.getDims().back() || query.getDims().back() < 1 ||
+      value.getDims().back() < 1)
+    return emitOpError("needs literal head sizes, equal for query and key");
+  if (static_cast<bool>(getPageTable()) != static_cast<bool>(getKeyLengths()))
+    return emitOpError("needs page_table and key_lengths together");
+  return success();
+}
+
+LogicalResult AttentionOp::verifyRegions() {
+  return verifyYields(getScoreMod(), "score_mod", {mlir::Float32Type::get(getContext())});
+}
+
+LogicalResult AttentionGradOp::verify() {
+  if (getSums().size() != getNumResults() || getOrders().size() != getNumResults())
+    return emitOpError("needs one sum and one order for each result");
+  auto isOwned = [&](int sum) {
+    const mlir::OpResult result = findSum(sum);
+    return result && getOrder(result.getResultNumber()) == Order::Owned;
+  };
+  if (isOwned(QuerySum) && (isOwned(KeySum) || isOwned(ValueSum)))
+    return emitOpError("cannot own the sums of queries and of keys in one walk over the scores");
+  return success();
+}
+
+LogicalResult MatmulOp::verify() {
+  const Type element = getLhs().getType().getElementType();
+  if (!element.isFloat() || element != getRhs().getType().getElementType())
+    return emitOpError("needs one float type for both operands");
+  return success();
+}
+
+LogicalResult MapOp::verifyRegions() {
+  return verifyYields(getElement(), "the region", {scalarTypeOf(getOut().getType().getElementType())});
+}
+
+LogicalResult ScatterOp::verify() {
+  if (getOrder() == Order::Owned)
+    return emitOpError("has no owner for an element; a sum of one term each is an attn.map");
+  return success();
+}
+
+LogicalResult VariableOp::verify() {
+  if (!isa<MaskOp, AttentionOp, AttentionGradOp>((*this)->getParentOp()))
+    return emitOpError("belongs in a mod");
+  const bool isFloat = getVariable() == Variable::Score || getVariable() == Variable::ScoreGradient;
+  if (isFloat ? !getType().isF32() : !getType().isInteger(64))
+    return emitOpError() << stringifyVariable(getVariable()) << " is " << (isFloat ? "f32" : "i64");
+  if (isFloat && isa<MaskOp>((*this)->getParentOp()))
+    return emitOpError("a mask cannot read the score");
+  return success();
+}
+
+LogicalResult IndexOp::verify() {
+  Operation* node = (*this)->getParentOp();
+  if (!isa<MapOp, ScatterOp>(node) || getAxis() >= domainOf(node).size())
+    return emitOpError("names no axis of a map or a scatter");
+  return success();
+}
+
+LogicalResult LoadOp::verify() {
+  const TensorType tensor = getTensor().getType();
+  if (std::ssize(getIndices()) != tensor.getRank())
+    return emitOpError() << "needs " << tensor.getRank() << " indices";
+  if (getType() != scalarTypeOf(tensor.getElementType()))
+    return emitOpError() << "must give " << scalarTypeOf(tensor.getElementType());
+  return success();
+}
+
+} // namespace samebits::attn

@@ -1,0 +1,48 @@
+#pragma once
+
+#include "ir/mlir.h"
+
+#include "ir/attn_dialect.h.inc"
+#include "ir/attn_enums.h.inc"
+#define GET_TYPEDEF_CLASSES
+#include "ir/attn_types.h.inc"
+
+namespace samebits::attn {
+
+/// What a result of `attn.attention_grad` is. Sum `FirstCaptured + n` takes the terms that
+/// `attn.accumulate` hands to that number.
+enum GradientSum : int { QuerySum, KeySum, ValueSum, FirstCaptured };
+
+/// The last axis of `attn.row_terms`, whose first two are the last axis of a row state.
+enum RowTerm : int { ShiftTerm, LogarithmTerm, DeltaTerm, RowTermCount = 4 };
+inline constexpr int rowStateCount = 2;
+
+/// Limits that launches check, and that range analysis therefore assumes.
+inline constexpr int64_t maxSequenceLength = int64_t{1} << 29;
+inline constexpr int64_t maxNamedSize = int64_t{1} << 48;
+
+inline bool isLiteral(int64_t dim) {
+  return dim >= 0;
+}
+
+/// The type that an element of a tensor has in an expression.
+Type scalarTypeOf(Type element);
+
+/// The operands of the yield that ends `region`.
+ValueRange yieldedBy(Region& region);
+
+} // namespace samebits::attn
+
+#define GET_OP_CLASSES
+#include "ir/attn_ops.h.inc"
+
+namespace samebits::attn {
+
+inline TensorType typeOf(Value tensor) {
+  return cast<TensorType>(tensor.getType());
+}
+
+/// The extents that the indices of a map or a scatter run over.
+ArrayRef<int64_t> domainOf(Operation* node);
+
+} // namespace samebits::attn

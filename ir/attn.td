@@ -1,0 +1,290 @@
+#ifndef SAMEBITS_IR_ATTN_TD
+#define SAMEBITS_IR_ATTN_TD
+
+include "mlir/IR/AttrTypeBase.td"
+include "mlir/IR/EnumAttr.td"
+include "mlir/IR/OpBase.td"
+include "mlir/Interfaces/InferTypeOpInterface.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+def Attn_Dialect : Dialect {
+  let name = "attn";
+  let cppNamespace = "::samebits::attn";
+  let summary = "Attention graphs over whole tensors";
+  let description = [{
+    Tensors are values. Mods and maps are regions of straight-line `arith` and `math` on f32, i64 and
+    i1, which take their inputs from the leaf ops at the end of this file and so have no arguments.
+    Nothing here depends on a target.
+  }];
+  let useDefaultTypePrinterParser = 1;
+}
+
+def Attn_Tensor : TypeDef<Attn_Dialect, "Tensor"> {
+  let mnemonic = "tensor";
+  let summary = "a tensor with literal and named extents";
+  let description = [{ `!attn.tensor<[s0, 8], bf16>`: `sN`, stored as ~N, is the graph's size N. }];
+  let parameters = (ins ArrayRefParameter<"int64_t">:$dims, "::mlir::Type":$elementType);
+  let hasCustomAssemblyFormat = 1;
+  let extraClassDeclaration = [{
+    int getRank() const { return static_cast<int>(getDims().size()); }
+    /// This type with one more axis at the end.
+    TensorType withAxis(int64_t dim) const;
+  }];
+}
+
+def Attn_Mask : TypeDef<Attn_Dialect, "Mask"> {
+  let mnemonic = "mask";
+  let summary = "a mask";
+}
+
+def Attn_Scalar : AnyTypeOf<[F32, I64, I1]>;
+
+def Attn_Variable : I32EnumAttr<"Variable", "what a mod may name", [
+  I32EnumAttrCase<"Score", 0, "score">,
+  I32EnumAttrCase<"Batch", 1, "batch">,
+  I32EnumAttrCase<"Head", 2, "head">,
+  I32EnumAttrCase<"QueryIndex", 3, "query_index">,
+  I32EnumAttrCase<"KeyIndex", 4, "key_index">,
+  I32EnumAttrCase<"QueryLength", 5, "query_length">,
+  I32EnumAttrCase<"KeyLength", 6, "key_length">,
+  I32EnumAttrCase<"ScoreGradient", 7, "score_gradient">,
+  I32EnumAttrCase<"FirstQuery", 8, "first_query">,
+  I32EnumAttrCase<"LastQuery", 9, "last_query">,
+  I32EnumAttrCase<"FirstKey", 10, "first_key">,
+  I32EnumAttrCase<"LastKey", 11, "last_key">]> {
+  let cppNamespace = "::samebits::attn";
+}
+
+def Attn_Side : I32EnumAttr<"Side", "an axis of the score matrix", [
+  I32EnumAttrCase<"Query", 0, "query">,
+  I32EnumAttrCase<"Key", 1, "key">]> {
+  let cppNamespace = "::samebits::attn";
+}
+
+def Attn_Order : I32EnumAttr<"Order", "how the terms of a sum meet", [
+  // In whatever order they arrive, through float atomics.
+  I32EnumAttrCase<"Unordered", 0, "unordered">,
+  // One wave holds each sum, and adds its terms in index order.
+  I32EnumAttrCase<"Owned", 1, "owned">,
+  // As fixed-point integers, whose sum has no order.
+  I32EnumAttrCase<"Exact", 2, "exact">]> {
+  let cppNamespace = "::samebits::attn";
+}
+
+class Attn_Op<string mnemonic, list<Trait> traits = []> : Op<Attn_Dialect, mnemonic, traits>;
+
+//===--- The graph ---===//
+
+def Attn_GraphOp : Attn_Op<"graph", [IsolatedFromAbove, NoTerminator, SingleBlock, NoRegionArguments]> {
+  let summary = "Nodes, in the order that they run";
+  let regions = (region SizedRegion<1>:$nodes);
+  let assemblyFormat = "attr-dict-with-keyword $nodes";
+}
+
+def Attn_InputOp : Attn_Op<"input", [MemoryEffects<[MemRead]>]> {
+  let summary = "A tensor that the caller gives, or the gradient of an output";
+  let arguments = (ins I32Attr:$id, UnitAttr:$gradient);
+  let results = (outs Attn_Tensor:$tensor);
+  let assemblyFormat = "$id (`gradient` $gradient^)? attr-dict `:` qualified(type($tensor))";
+}
+
+def Attn_OutputOp : Attn_Op<"output"> {
+  let summary = "A tensor that the caller gets, or the gradient of an input";
+  let arguments = (ins Attn_Tensor:$tensor, I32Attr:$id, UnitAttr:$gradient);
+  let assemblyFormat = "$id (`gradient` $gradient^)? $tensor attr-dict `:` qualified(type($tensor))";
+}
+
+def Attn_WantGradientOp : Attn_Op<"want_gradient"> {
+  let summary = "Asks differentiation for the gradient of an input";
+  let arguments = (ins Attn_Tensor:$tensor, I32Attr:$id);
+  let assemblyFormat = "$id $tensor attr-dict `:` qualified(type($tensor))";
+}
+
+def Attn_BackwardOp : Attn_Op<"backward"> {
+  let summary = "The nodes after this one make the backward pass";
+  let assemblyFormat = "attr-dict";
+}
+
+//===--- Nodes ---===//
+
+def Attn_MaskOp : Attn_Op<"mask", [Pure, NoRegionArguments]> {
+  let summary = "A mask_mod, and what mask analysis found out about it";
+  let description = [{
+    `keep` yields whether one position is kept. `tile_test` yields, for a box of positions, whether any
+    may be kept and whether all are. Each summary yields integers that depend on one side's index, whose
+    extremes over a box `tile_test` reads through `attn.extrema`.
+  }];
+  let regions = (region SizedRegion<1>:$keep, MaxSizedRegion<1>:$tile_test,
+                        MaxSizedRegion<1>:$query_summary, MaxSizedRegion<1>:$key_summary);
+  let results = (outs Attn_Mask:$mask);
+  let assemblyFormat = [{
+    $keep (`tile_test` $tile_test^)? (`query_summary` $query_summary^)? (`key_summary` $key_summary^)?
+    attr-dict
+  }];
+  let hasRegionVerifier = 1;
+  let extraClassDeclaration = [{
+    ::mlir::Region& getSummary(Side side) { return side == Side::Query ? getQuerySummary() : getKeySummary(); }
+  }];
+}
+
+def Attn_AttentionOp : Attn_Op<"attention", [Pure, AttrSizedOperandSegments, NoRegionArguments]> {
+  let summary = "Softmax attention";
+  let description = [{
+    `row_state` has the shape of `lse` and one more axis of 2: the shift and the logarithm that the
+    backward pass subtracts from a score, which `lse` alone cannot give back when scores are huge.
+  }];
+  let arguments = (ins Attn_Tensor:$query, Attn_Tensor:$key, Attn_Tensor:$value, Optional<Attn_Mask>:$mask,
+                       Optional<Attn_Tensor>:$sinks, Optional<Attn_Tensor>:$query_offsets,
+                       Optional<Attn_Tensor>:$key_offsets, Optional<Attn_Tensor>:$page_table,
+                       Optional<Attn_Tensor>:$key_lengths, F32Attr:$scale);
+  let results = (outs Attn_Tensor:$out, Attn_Tensor:$lse, Attn_Tensor:$row_state);
+  let regions = (region MaxSizedRegion<1>:$score_mod);
+  let assemblyFormat = [{
+    $query `,` $key `,` $value `scale` $scale (`mask` $mask^)? (`sinks` $sinks^)?
+    (`query_offsets` $query_offsets^)? (`key_offsets` $key_offsets^)? (`page_table` $page_table^)?
+    (`key_lengths` $key_lengths^)? (`score_mod` $score_mod^)? attr-dict `:` functional-type(operands, results)
+  }];
+  let hasVerifier = 1;
+  let hasRegionVerifier = 1;
+}
+
+def Attn_RowTermsOp : Attn_Op<"row_terms", [Pure]> {
+  let summary = "What the backward pass needs of each query";
+  let description = [{
+    The last axis of `terms` holds the row's shift, its logarithm, `out . out_gradient - lse_gradient`,
+    and padding.
+  }];
+  let arguments = (ins Attn_Tensor:$out, Attn_Tensor:$out_gradient, Attn_Tensor:$row_state,
+                       Optional<Attn_Tensor>:$lse_gradient);
+  let results = (outs Attn_Tensor:$terms);
+  let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
+}
+
+def Attn_AttentionGradOp : Attn_Op<"attention_grad", [Pure, AttrSizedOperandSegments, NoRegionArguments]> {
+  let summary = "Gradients of attention";
+  let description = [{
+    `sums` says what each result is (see `GradientSum`), and `orders` how its terms meet. `score_grad`
+    turns the gradient of the modified score into that of the score, and on the way hands terms to the
+    results that belong to captured tensors.
+  }];
+  let arguments = (ins Attn_Tensor:$query, Attn_Tensor:$key, Attn_Tensor:$value, Attn_Tensor:$out_gradient,
+                       Attn_Tensor:$terms, Optional<Attn_Mask>:$mask, Optional<Attn_Tensor>:$query_offsets,
+                       Optional<Attn_Tensor>:$key_offsets, F32Attr:$scale, DenseI32ArrayAttr:$sums,
+                       DenseI32ArrayAttr:$orders);
+  let results = (outs Variadic<Attn_Tensor>:$gradients);
+  let regions = (region MaxSizedRegion<1>:$score_mod, MaxSizedRegion<1>:$score_grad);
+  let assemblyFormat = [{
+    custom<Sums>($sums, $orders) $query `,` $key `,` $value `,` $out_gradient `,` $terms `scale` $scale
+    (`mask` $mask^)? (`query_offsets` $query_offsets^)? (`key_offsets` $key_offsets^)?
+    (`score_mod` $score_mod^)? (`score_grad` $score_grad^)? attr-dict `:` functional-type(operands, results)
+  }];
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    Order getOrder(unsigned result) { return static_cast<Order>(getOrders()[result]); }
+    /// The result that holds `sum`, or null.
+    ::mlir::OpResult findSum(int sum);
+    /// Whether the terms of `sum` go to indices that the mod computes, and not to their own row.
+    bool scatters(int sum);
+  }];
+}
+
+def Attn_MatmulOp : Attn_Op<"matmul", [Pure]> {
+  let summary = "A matrix product, summed in f32 in index order";
+  let description = [{
+    Each operand counts as a matrix whose rows are all its axes but the last. Without a flag, the last
+    axes of both are summed over; `lhs_by_rows` and `rhs_by_rows` sum over that operand's rows instead.
+  }];
+  let arguments = (ins Attn_Tensor:$lhs, Attn_Tensor:$rhs, Optional<Attn_Tensor>:$bias,
+                       UnitAttr:$lhs_by_rows, UnitAttr:$rhs_by_rows);
+  let results = (outs Attn_Tensor:$out);
+  let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
+  let hasVerifier = 1;
+}
+
+def Attn_MapOp : Attn_Op<"map", [Pure, NoRegionArguments]> {
+  let summary = "Computes each element from its indices";
+  let regions = (region SizedRegion<1>:$element);
+  let results = (outs Attn_Tensor:$out);
+  let assemblyFormat = "$element attr-dict `:` qualified(type($out))";
+  let hasRegionVerifier = 1;
+}
+
+def Attn_ScatterOp : Attn_Op<"scatter", [Pure, NoRegionArguments]> {
+  let summary = "Sums the terms that each point of `domain` hands to `attn.accumulate`";
+  let arguments = (ins DenseI64ArrayAttr:$domain, Attn_Order:$order);
+  let regions = (region SizedRegion<1>:$terms);
+  let results = (outs Attn_Tensor:$out);
+  let assemblyFormat = "$order `over` $domain $terms attr-dict `:` qualified(type($out))";
+  let hasVerifier = 1;
+}
+
+//===--- Inside regions ---===//
+
+def Attn_VariableOp : Attn_Op<"variable", [Pure]> {
+  let summary = "A name of a mod";
+  let arguments = (ins Attn_Variable:$variable);
+  let results = (outs Attn_Scalar:$result);
+  let assemblyFormat = "$variable attr-dict `:` type($result)";
+  let hasVerifier = 1;
+}
+
+def Attn_IndexOp : Attn_Op<"index", [Pure]> {
+  let summary = "An index of a map or a scatter";
+  let arguments = (ins I32Attr:$axis);
+  let results = (outs I64:$result);
+  let assemblyFormat = "$axis attr-dict";
+  let hasVerifier = 1;
+}
+
+def Attn_SizeOp : Attn_Op<"size", [Pure]> {
+  let summary = "A named size";
+  let arguments = (ins I32Attr:$id);
+  let results = (outs I64:$result);
+  let assemblyFormat = "$id attr-dict";
+}
+
+def Attn_LoadOp : Attn_Op<"load", [Pure]> {
+  let summary = "An element, widened; zero unless `inside`";
+  let arguments = (ins Attn_Tensor:$tensor, I1:$inside, Variadic<I64>:$indices);
+  let results = (outs Attn_Scalar:$result);
+  let assemblyFormat = [{
+    $tensor `[` $indices `]` `if` $inside attr-dict `:` qualified(type($tensor)) `->` type($result)
+  }];
+  let hasVerifier = 1;
+}
+
+def Attn_AccumulateOp : Attn_Op<"accumulate"> {
+  let summary = "If `inside`, adds a term to an element of one of the enclosing node's sums";
+  let description = [{ The element of a sum that is owned by rows is the row's own, and has no indices. }];
+  let arguments = (ins I32Attr:$sum, F32:$term, I1:$inside, Variadic<I64>:$indices);
+  let assemblyFormat = "$term `into` $sum `[` $indices `]` `if` $inside attr-dict";
+}
+
+def Attn_SigmoidOp : Attn_Op<"sigmoid", [Pure]> {
+  let summary = "1 / (1 + e^-x), as one op so that its derivative stays finite";
+  let arguments = (ins F32:$operand);
+  let results = (outs F32:$result);
+  let assemblyFormat = "$operand attr-dict";
+}
+
+def Attn_RoundOp : Attn_Op<"round", [Pure]> {
+  let summary = "What a load would give after a store to a tensor of type `through`";
+  let arguments = (ins F32:$operand, TypeAttr:$through);
+  let results = (outs F32:$result);
+  let assemblyFormat = "$operand `through` $through attr-dict";
+}
+
+def Attn_ExtremaOp : Attn_Op<"extrema", [Pure, HasParent<"MaskOp">]> {
+  let summary = "Bounds, over the box under test, on one result of a summary";
+  let arguments = (ins Attn_Side:$side, I32Attr:$slot);
+  let results = (outs I64:$low, I64:$high);
+  let assemblyFormat = "$side $slot attr-dict";
+}
+
+def Attn_YieldOp : Attn_Op<"yield", [Pure, Terminator]> {
+  let summary = "The results of a region";
+  let arguments = (ins Variadic<Attn_Scalar>:$values);
+  let assemblyFormat = "attr-dict ($values^ `:` type($values))?";
+}
+
+#endif

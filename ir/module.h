@@ -1,0 +1,20 @@
+#pragma once
+
+#include "ir/mlir.h"
+
+namespace samebits {
+
+/// Adds the project's dialects, and those of MLIR that they are mixed with.
+void registerDialects(mlir::DialectRegistry& registry);
+
+/// The options of a compilation are attributes of its module, so that a dump holds all of them and no
+/// pass can lose one on the way down.
+void setOptions(ModuleOp module, StringRef target, bool deterministic);
+StringRef targetNameOf(ModuleOp module);
+/// True unless the module says otherwise.
+bool isDeterministic(ModuleOp module);
+
+/// Erases each op under `root` that has no effect and no live user.
+void eraseDeadOps(Operation* root);
+
+} // namespace samebits

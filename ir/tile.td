@@ -1,0 +1,293 @@
+#ifndef SAMEBITS_IR_TILE_TD
+#define SAMEBITS_IR_TILE_TD
+
+include "mlir/IR/AttrTypeBase.td"
+include "mlir/IR/EnumAttr.td"
+include "mlir/IR/OpBase.td"
+include "mlir/IR/SymbolInterfaces.td"
+include "mlir/Interfaces/InferTypeOpInterface.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+def Tile_Dialect : Dialect {
+  let name = "tile";
+  let cppNamespace = "::samebits::tile";
+  let summary = "Kernels as programs of a workgroup over tiles, and the plan that launches them";
+  let description = [{
+    A workgroup's waves split the rows of every register tile and share every shared tile, so a row
+    never leaves its wave and no reduction crosses waves. Addresses are i64 and count bytes.
+  }];
+  let useDefaultTypePrinterParser = 1;
+  let useDefaultAttributePrinterParser = 1;
+}
+
+def Tile_RegisterLayout : AttrDef<Tile_Dialect, "RegisterLayout"> {
+  let mnemonic = "spread";
+  let summary = "The row and the column that each bit of an element's and a thread's number stands for";
+  let parameters = (ins "::mlir::DenseI32ArrayAttr":$element_rows, "::mlir::DenseI32ArrayAttr":$element_columns,
+                        "::mlir::DenseI32ArrayAttr":$thread_rows, "::mlir::DenseI32ArrayAttr":$thread_columns);
+  let assemblyFormat = "`<` struct(params) `>`";
+}
+
+def Tile_SharedLayout : AttrDef<Tile_Dialect, "SharedLayout"> {
+  let mnemonic = "swizzle";
+  let summary = "The element offset that each bit of a row's and a column's number stands for";
+  let parameters = (ins "::mlir::DenseI32ArrayAttr":$rows, "::mlir::DenseI32ArrayAttr":$columns);
+  let assemblyFormat = "`<` struct(params) `>`";
+}
+
+class Tile_Type<string name, string typeMnemonic, string layout> : TypeDef<Tile_Dialect, name> {
+  let mnemonic = typeMnemonic;
+  let parameters = (ins "int":$rows, "int":$columns, "::mlir::Type":$elementType,
+                        OptionalParameter<layout>:$layout);
+  let assemblyFormat = "`<` $rows `,` $columns `,` $elementType (`,` qualified($layout)^)? `>`";
+}
+
+def Tile_Registers : Tile_Type<"Registers", "registers", "RegisterLayoutAttr"> {
+  let summary = "a tile in registers";
+}
+
+def Tile_Shared : Tile_Type<"Shared", "shared", "SharedLayoutAttr"> {
+  let summary = "a tile in shared memory";
+}
+
+def Tile_HostValue : I32EnumAttr<"HostValue", "what the host knows at launch", [
+  I32EnumAttrCase<"Size", 0, "size">,
+  I32EnumAttrCase<"Address", 1, "address">,
+  I32EnumAttrCase<"Stride", 2, "stride">,
+  I32EnumAttrCase<"Workspace", 3, "workspace">,
+  I32EnumAttrCase<"Saved", 4, "saved">]> {
+  let cppNamespace = "::samebits::tile";
+}
+
+def Tile_Reduction : I32EnumAttr<"Reduction", "a reduction", [
+  I32EnumAttrCase<"Sum", 0, "sum">,
+  I32EnumAttrCase<"Max", 1, "max">]> {
+  let cppNamespace = "::samebits::tile";
+}
+
+def Tile_ReductionOrder : I32EnumAttr<"ReductionOrder", "the order of a reduction along a row", [
+  // Each lane folds its own columns from left to right, which leaves one column a lane.
+  I32EnumAttrCase<"WithinLanes", 0, "within_lanes">,
+  // One column a lane is folded as a balanced tree, neighbours first.
+  I32EnumAttrCase<"AcrossLanes", 1, "across_lanes">]> {
+  let cppNamespace = "::samebits::tile";
+}
+
+class Tile_Op<string mnemonic, list<Trait> traits = []> : Op<Tile_Dialect, mnemonic, traits>;
+
+//===--- The host's side ---===//
+
+def Tile_PlanOp : Tile_Op<"plan", [IsolatedFromAbove, NoTerminator, SingleBlock, NoRegionArguments]> {
+  let summary = "Integer arithmetic and launches, which the runtime interprets";
+  let regions = (region SizedRegion<1>:$steps);
+  let assemblyFormat = "attr-dict-with-keyword $steps";
+}
+
+def Tile_HostOp : Tile_Op<"host", [Pure]> {
+  let summary = "A named size, the address or a stride of a caller's tensor, or a block of memory";
+  let arguments = (ins Tile_HostValue:$kind, DefaultValuedAttr<I32Attr, "0">:$id,
+                       DefaultValuedAttr<I32Attr, "0">:$axis, UnitAttr:$gradient);
+  let results = (outs I64:$result);
+  let assemblyFormat = "$kind attr-dict";
+}
+
+def Tile_ArgumentOp : Tile_Op<"argument", [Pure]> {
+  let summary = "Its operand, kept a kernel argument even if constant, so that launches can share a kernel";
+  let arguments = (ins I64:$value);
+  let results = (outs I64:$result);
+  let assemblyFormat = "$value attr-dict";
+}
+
+def Tile_AllocateOp : Tile_Op<"allocate"> {
+  let summary = "Memory that lives from the first launch that uses it to the last";
+  let arguments = (ins I64:$bytes);
+  let results = (outs Res<I64, "", [MemAlloc]>:$address);
+  let assemblyFormat = "$bytes attr-dict";
+}
+
+def Tile_FootprintOp : Tile_Op<"footprint", [HasParent<"PlanOp">]> {
+  let summary = "The bytes that the allocations of one direction take";
+  let arguments = (ins I64:$workspace, I64:$saved, UnitAttr:$backward);
+  let assemblyFormat = "$workspace `,` $saved attr-dict";
+}
+
+def Tile_RequireOp : Tile_Op<"require", [HasParent<"PlanOp">]> {
+  let summary = "A limit of the kernels";
+  let arguments = (ins I1:$condition, StrAttr:$message, UnitAttr:$backward);
+  let assemblyFormat = "$condition `,` $message attr-dict";
+}
+
+def Tile_DispatchOp : Tile_Op<"dispatch", [HasParent<"PlanOp">, NoTerminator, SingleBlock, NoRegionArguments]> {
+  let summary = "A launch with its kernel in place, reading the plan's values directly";
+  let arguments = (ins StrAttr:$label, I64:$workgroups, I32Attr:$waves, UnitAttr:$backward);
+  let regions = (region SizedRegion<1>:$code);
+  let assemblyFormat = "$label $workgroups `waves` $waves attr-dict-with-keyword $code";
+}
+
+def Tile_LaunchOp : Tile_Op<"launch", [HasParent<"PlanOp">, DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+  let summary = "Runs a kernel";
+  let arguments = (ins FlatSymbolRefAttr:$kernel, I64:$workgroups, Variadic<I64>:$arguments, UnitAttr:$backward);
+  let assemblyFormat = "$kernel $workgroups `(` $arguments `)` attr-dict";
+}
+
+def Tile_KernelOp : Tile_Op<"kernel", [IsolatedFromAbove, NoTerminator, SingleBlock, Symbol]> {
+  let summary = "What one workgroup does";
+  let arguments = (ins SymbolNameAttr:$sym_name, I32Attr:$waves, DefaultValuedAttr<I32Attr, "0">:$shared_bytes);
+  let regions = (region SizedRegion<1>:$code);
+  let assemblyFormat = "$sym_name `waves` $waves attr-dict-with-keyword $code";
+}
+
+//===--- Register tiles ---===//
+
+def Tile_SplatOp : Tile_Op<"splat", [Pure]> {
+  let summary = "One value everywhere";
+  let arguments = (ins AnyType:$value);
+  let results = (outs Tile_Registers:$tile);
+  let assemblyFormat = "$value attr-dict `:` type($value) `->` qualified(type($tile))";
+}
+
+def Tile_IotaOp : Tile_Op<"iota", [Pure]> {
+  let summary = "Counts up from `start`, along a tile of one row or one column";
+  let arguments = (ins I32:$start);
+  let results = (outs Tile_Registers:$tile);
+  let assemblyFormat = "$start attr-dict `:` qualified(type($tile))";
+  let hasVerifier = 1;
+}
+
+def Tile_MapOp : Tile_Op<"map", [RecursiveMemoryEffects, SingleBlock]> {
+  let summary = "Runs a scalar region on each element; one row or one column is broadcast";
+  let arguments = (ins Variadic<Tile_Registers>:$inputs);
+  let results = (outs Variadic<Tile_Registers>:$outputs);
+  let regions = (region SizedRegion<1>:$element);
+  let assemblyFormat = "$inputs attr-dict `:` functional-type($inputs, $outputs) $element";
+  let hasRegionVerifier = 1;
+  let extraClassDeclaration = [{
+    /// The rows and columns that tiles broadcast to.
+    static std::pair<int, int> broadcastShape(::mlir::ValueRange tiles);
+  }];
+}
+
+def Tile_ConvertOp : Tile_Op<"convert", [Pure]> {
+  let summary = "Between f32 and a 16-bit float, to nearest";
+  let description = [{ With `any_tie`, a target may round ties away from zero, where that is cheaper. }];
+  let arguments = (ins Tile_Registers:$input, UnitAttr:$any_tie);
+  let results = (outs Tile_Registers:$tile);
+  let assemblyFormat = "$input attr-dict `:` functional-type(operands, results)";
+}
+
+def Tile_ReduceOp : Tile_Op<"reduce", [Pure]> {
+  let summary = "Reduces along rows, in a stated order, after `start` if there is one";
+  let arguments = (ins Tile_Reduction:$kind, Tile_ReductionOrder:$order, Tile_Registers:$input,
+                       Optional<Tile_Registers>:$start);
+  let results = (outs Tile_Registers:$tile);
+  let assemblyFormat = "$kind $order operands attr-dict `:` functional-type(operands, results)";
+  let hasVerifier = 1;
+}
+
+def Tile_AnyOp : Tile_Op<"any", [NoMemoryEffect]> {
+  let summary = "Whether any element that this wave holds is true";
+  let arguments = (ins Tile_Registers:$input);
+  let results = (outs I1:$result);
+  let assemblyFormat = "$input attr-dict `:` qualified(type($input))";
+}
+
+def Tile_LoadOp : Tile_Op<"load", [MemoryEffects<[MemRead]>, SingleBlock]> {
+  let summary = "Reads rows from global memory";
+  let description = [{
+    `locate` turns a row's number into its 16-byte aligned address, and whether it exists. Missing rows
+    and the columns from `columns` on, a multiple of 16 bytes, are zero.
+  }];
+  let arguments = (ins I32:$columns);
+  let results = (outs Tile_Registers:$tile);
+  let regions = (region SizedRegion<1>:$locate);
+  let assemblyFormat = "$columns attr-dict `:` qualified(type($tile)) $locate";
+}
+
+def Tile_StoreOp : Tile_Op<"store", [SingleBlock]> {
+  let summary = "Writes rows to global memory, as `tile.load` reads them";
+  let arguments = (ins Tile_Registers:$tile, I32:$columns);
+  let regions = (region SizedRegion<1>:$locate);
+  let assemblyFormat = "$tile `,` $columns attr-dict `:` qualified(type($tile)) $locate";
+}
+
+//===--- Shared tiles ---===//
+
+class Tile_WindowOp<string mnemonic, Type result> : Tile_Op<mnemonic, [MemoryEffects<[MemRead]>]> {
+  let description = [{
+    The window has `rows` rows of `columns` elements, `pitch` bytes apart from `base` on; the rest of
+    the tile is zero. If there is a `locate` region, it gives each row's address instead.
+  }];
+  let arguments = (ins I64:$base, I32:$pitch, I32:$rows, I32:$columns);
+  let results = (outs result:$tile);
+  let regions = (region MaxSizedRegion<1>:$locate);
+  let assemblyFormat = "operands attr-dict `:` qualified(type($tile)) ($locate^)?";
+}
+
+def Tile_StageOp : Tile_WindowOp<"stage", Tile_Shared> {
+  let summary = "A window of global memory, in shared memory";
+}
+
+def Tile_ShareOp : Tile_Op<"share", [NoMemoryEffect]> {
+  let summary = "A register tile, in shared memory";
+  let arguments = (ins Tile_Registers:$input);
+  let results = (outs Tile_Shared:$tile);
+  let assemblyFormat = "$input attr-dict `:` functional-type(operands, results)";
+}
+
+def Tile_MatmulOp : Tile_Op<"matmul", [MemoryEffects<[MemRead]>, AllTypesMatch<["accumulator", "tile"]>]> {
+  let summary = "Adds a product to an accumulator, one matrix instruction after another in index order";
+  let description = [{
+    Sums over the columns of `lhs` and the columns of `rhs`, or with `by_rows` the rows of `rhs`.
+  }];
+  let arguments = (ins Tile_Registers:$lhs, Tile_Shared:$rhs, Tile_Registers:$accumulator, UnitAttr:$by_rows);
+  let results = (outs Tile_Registers:$tile);
+  let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
+  let hasVerifier = 1;
+}
+
+def Tile_ColumnOp : Tile_Op<"column", [MemoryEffects<[MemRead]>]> {
+  let summary = "One column of a shared tile, as a tile of one row";
+  let arguments = (ins Tile_Shared:$input, I32Attr:$column);
+  let results = (outs Tile_Registers:$tile);
+  let assemblyFormat = "$input `[` $column `]` attr-dict `:` functional-type(operands, results)";
+}
+
+def Tile_SweepOp : Tile_Op<"sweep", [SingleBlock, AllTypesMatch<["inits", "finals"]>]> {
+  let summary = "Runs `step` for each set bit of `bits`, from the lowest";
+  let description = [{
+    The arguments of `step` are the bit's number and the carried tiles. With `staggered`, half of the
+    waves may run half a step behind, so that their vector work meets the others' matrix work.
+  }];
+  let arguments = (ins I64:$bits, Variadic<AnyType>:$inits, UnitAttr:$staggered);
+  let results = (outs Variadic<AnyType>:$finals);
+  let regions = (region SizedRegion<1>:$step);
+  let assemblyFormat = "$bits `(` $inits `)` attr-dict `:` functional-type($inits, $finals) $step";
+  let hasRegionVerifier = 1;
+}
+
+//===--- What pipelining makes of staging ---===//
+
+def Tile_FetchOp : Tile_WindowOp<"fetch", Tile_Registers> {
+  let summary = "A window of global memory, in registers";
+}
+
+def Tile_BufferOp : Tile_Op<"buffer", [Pure]> {
+  let summary = "The shared memory from byte `offset` on";
+  let arguments = (ins I32:$offset);
+  let results = (outs Tile_Shared:$tile);
+  let assemblyFormat = "$offset attr-dict `:` qualified(type($tile))";
+}
+
+def Tile_CommitOp : Tile_Op<"commit"> {
+  let summary = "Writes a register tile to shared memory";
+  let arguments = (ins Tile_Registers:$tile, Tile_Shared:$buffer);
+  let assemblyFormat = "operands attr-dict `:` qualified(type($tile)) `,` qualified(type($buffer))";
+}
+
+def Tile_YieldOp : Tile_Op<"yield", [Pure, Terminator]> {
+  let summary = "The results of a region";
+  let arguments = (ins Variadic<AnyType>:$values);
+  let assemblyFormat = "attr-dict ($values^ `:` type($values))?";
+}
+
+#endif

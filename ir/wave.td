@@ -1,0 +1,101 @@
+#ifndef SAMEBITS_IR_WAVE_TD
+#define SAMEBITS_IR_WAVE_TD
+
+include "mlir/IR/OpBase.td"
+include "mlir/Interfaces/InferTypeOpInterface.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+def Wave_Dialect : Dialect {
+  let name = "wave";
+  let cppNamespace = "::samebits::wave";
+  let summary = "What one lane does, beyond arith, math and scf";
+  let description = [{
+    Each op is printed as a call of the function of the same name in the target's prelude. Two 16-bit
+    floats travel as one i32, the first in its low half.
+  }];
+}
+
+class Wave_Op<string mnemonic, string text, list<Trait> traits, dag inputs, dag outputs = (outs)>
+    : Op<Wave_Dialect, mnemonic, traits> {
+  let summary = text;
+  let arguments = inputs;
+  let results = outputs;
+  let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
+}
+
+class Wave_FloatOp<string mnemonic, string text, dag inputs = (ins F32:$x)>
+    : Wave_Op<mnemonic, text, [Pure], inputs, (outs F32:$result)>;
+
+defvar Reads = [MemoryEffects<[MemRead]>];
+defvar AnyResult = (outs AnyType:$result);
+
+//===--- Lanes and waves ---===//
+
+def Wave_ThreadOp : Wave_Op<"thread", "The thread's number in its workgroup", [Pure], (ins), (outs I32:$result)>;
+def Wave_WorkgroupOp : Wave_Op<"workgroup", "The workgroup's number", [Pure], (ins), (outs I32:$result)>;
+def Wave_BallotOp : Wave_Op<"ballot", "One bit a lane", [NoMemoryEffect], (ins I1:$bit), (outs I64:$result)>;
+def Wave_UniformOp : Wave_Op<"uniform", "Tells the toolchain that all lanes hold the same value",
+                             [NoMemoryEffect], (ins I32:$value), (outs I32:$result)>;
+def Wave_ExchangeOp : Wave_Op<"exchange", "The value in the lane whose number differs by the bits of `lanes`",
+                              [NoMemoryEffect], (ins F32:$value, I32Attr:$lanes), (outs F32:$result)>;
+def Wave_BarrierOp : Wave_Op<"barrier", "Waits for the workgroup, and orders shared memory", [], (ins)>;
+def Wave_FenceOp : Wave_Op<"fence", "No instruction is scheduled across this", [], (ins)>;
+def Wave_PriorityOp : Wave_Op<"priority", "Sets the wave's issue priority", [], (ins I32Attr:$level)>;
+
+//===--- Memory ---===//
+
+def Wave_ReadOp : Wave_Op<"read", "Loads what no launch in flight writes; zero unless `guard`", [Pure],
+                          (ins I64:$address, I1:$guard), AnyResult>;
+def Wave_LoadOp : Wave_Op<"load", "Loads from global memory; zero unless `guard`", Reads,
+                          (ins I64:$address, I1:$guard), AnyResult>;
+def Wave_StoreOp : Wave_Op<"store", "Stores to global memory", [], (ins I64:$address, AnyType:$value)>;
+def Wave_WindowLoadOp : Wave_Op<"window_load", "Loads at `offset` from `base`; zero from `bytes` on", Reads,
+                                (ins I64:$base, I32:$bytes, I32:$offset), AnyResult>;
+def Wave_AtomicAddOp : Wave_Op<"atomic_add", "Adds to global memory", [],
+                               (ins I64:$address, AnyTypeOf<[F32, I64]>:$value)>;
+def Wave_AtomicMaxOp : Wave_Op<"atomic_max", "Raises an unsigned word of global memory", [],
+                               (ins I64:$address, I32:$value)>;
+def Wave_SharedLoadOp : Wave_Op<"shared_load", "Loads from shared memory", Reads, (ins I32:$offset), AnyResult>;
+def Wave_SharedLoadTransposedOp
+    : Wave_Op<"shared_load_transposed",
+              "Sixteen lanes point at a 4 by 16 block of 16-bit elements, and each gets one of its columns",
+              Reads, (ins I32:$offset), AnyResult>;
+def Wave_SharedStoreOp : Wave_Op<"shared_store", "Stores to shared memory", [], (ins I32:$offset, AnyType:$value)>;
+
+//===--- Registers ---===//
+
+def Wave_PackOp : Wave_Op<"pack", "A vector of its operands", [Pure], (ins Variadic<AnyType>:$elements),
+                          (outs AnyVectorOfNonZeroRank:$result)> {
+  let hasFolder = 1;
+  let hasVerifier = 1;
+}
+def Wave_ExtractOp : Wave_Op<"extract", "One element of a vector", [Pure],
+                             (ins AnyVectorOfNonZeroRank:$vector, I32Attr:$index), AnyResult> {
+  let hasFolder = 1;
+  let hasVerifier = 1;
+}
+def Wave_JoinHalvesOp : Wave_Op<"join_halves", "Half `low_half` of `low` below half `high_half` of `high`", [Pure],
+                                (ins I32:$low, I32:$high, I32Attr:$low_half, I32Attr:$high_half),
+                                (outs I32:$result)>;
+def Wave_OpaqueOp : Wave_Op<"opaque", "Its operand, hidden from the toolchain's algebra",
+                            [Pure, SameOperandsAndResultType], (ins AnyTypeOf<[I32, F32]>:$value), AnyResult>;
+
+//===--- Arithmetic ---===//
+
+def Wave_MatrixOp : Wave_Op<"matrix", "One matrix instruction, by its name in the prelude",
+                            [NoMemoryEffect, AllTypesMatch<["accumulator", "result"]>],
+                            (ins StrAttr:$instruction, AnyType:$a, AnyType:$b, AnyVectorOfNonZeroRank:$accumulator),
+                            AnyResult>;
+def Wave_RoundBf16Op : Wave_Op<"round_bf16", "Rounds two floats to nearest-even", [Pure],
+                               (ins F32:$low, F32:$high), (outs I32:$result)>;
+def Wave_RoundF16Op : Wave_Op<"round_f16", "Rounds two floats to nearest-even", [Pure],
+                              (ins F32:$low, F32:$high), (outs I32:$result)>;
+def Wave_WidenF16Op : Wave_FloatOp<"widen_f16", "The f16 in the low half", (ins I32:$word)>;
+def Wave_Exp2Op : Wave_FloatOp<"exp2", "The hardware's 2^x, which flushes denormal results">;
+def Wave_Log2Op : Wave_FloatOp<"log2", "The hardware's logarithm, which flushes denormal operands">;
+def Wave_ReciprocalOp : Wave_FloatOp<"reciprocal", "The hardware's 1/x, good to one unit in the last place">;
+def Wave_LdexpOp : Wave_FloatOp<"ldexp", "x * 2^exponent", (ins F32:$x, I32:$exponent)>;
+def Wave_LargerOp : Wave_FloatOp<"larger", "The maximum; either operand, or NaN, if one is NaN",
+                                 (ins F32:$a, F32:$b)>;
+
+#endif
