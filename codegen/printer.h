@@ -1,0 +1,14 @@
+#pragma once
+
+#include "codegen/target.h"
+#include "ir/tile.h"
+
+#include <string>
+
+namespace samebits {
+
+/// One translation unit with the target's prelude and the kernels, which must be at wave level. Each op
+/// becomes one statement.
+std::string printKernels(ArrayRef<tile::KernelOp> kernels, const Target& target);
+
+} // namespace samebits

@@ -1,0 +1,68 @@
+#include "codegen/target.h"
+
+#include "codegen/preludes.h"
+
+#include <algorithm>
+
+namespace samebits {
+namespace {
+
+/// Products are computed transposed, so that a lane holds one row and the softmax stays within lanes.
+/// The shared operand's rows are read with bits 2 and 3 exchanged: a lane then holds eight columns in a row,
+/// and a result is the next product's operand as it stands.
+Target cdna() {
+  Target target;
+  target.laneBases = {{1, 0}, {2, 0}, {4, 0}, {8, 0}, {16, 0}, {0, 8}};
+  target.elementBases = {{0, 1}, {0, 2}, {0, 4}, {0, 16}};
+  target.operandLaneBases = {{1, 0}, {2, 0}, {8, 0}, {4, 0}, {16, 0}, {0, 8}};
+  target.segmentKeys = 2048;
+  target.f32 = {"mfma_32x32x2_f32", 2};
+  target.banks.write4 = {1, 2, 4, 8, 16};
+  target.banks.write8 = {1, 2, 4, 8};
+  target.banks.write16 = {1, 2, 4};
+  target.prelude = {prelude::common, prelude::cdna};
+  return target;
+}
+
+Target gfx942() {
+  Target target = cdna();
+  target.name = "gfx942";
+  target.sharedBytes = 64 << 10;
+  target.bf16 = {"mfma_32x32x8_bf16", 8};
+  target.f16 = {"mfma_32x32x8_f16", 8};
+  target.banks.read4 = {1, 2, 4, 8, 16};
+  target.banks.read8 = {1, 2, 4, 8};
+  target.banks.read16 = {1, 2, 20};
+  target.prelude.push_back(prelude::gfx942);
+  return target;
+}
+
+Target gfx950() {
+  Target target = cdna();
+  target.name = "gfx950";
+  target.sharedBytes = 160 << 10;
+  target.transposesOnRead = true;
+  target.roundsToBf16 = true;
+  target.bf16 = {"mfma_32x32x16_bf16", 16};
+  target.f16 = {"mfma_32x32x16_f16", 16};
+  target.banks.readBanks = 64;
+  target.banks.read4 = {1, 2, 4, 8, 16, 32};
+  target.banks.read8 = {1, 2, 4, 8, 16};
+  target.banks.read16 = {1, 2, 12, 20};
+  target.prelude.push_back(prelude::gfx950);
+  return target;
+}
+
+} // namespace
+
+const std::vector<Target>& allTargets() {
+  static const std::vector<Target> targets{gfx942(), gfx950()};
+  return targets;
+}
+
+const Target* findTarget(std::string_view name) {
+  const auto found = std::ranges::find(allTargets(), name, &Target::name);
+  return found == allTargets().end() ? nullptr : &*found;
+}
+
+} // namespace samebits

@@ -1,0 +1,57 @@
+#pragma once
+
+#include "ir/position.h"
+
+#include <string_view>
+#include <vector>
+
+namespace samebits {
+
+/// A matrix instruction with a square result of Target::rowsPerWave.
+struct MatrixInstruction {
+  std::string_view function; ///< In the prelude.
+  int depth = 0;             ///< The products that it adds to each element.
+};
+
+/// Which accesses of shared memory can conflict. The lanes of one phase are served together; each list
+/// spans, by XOR, the lanes of the phase that lane 0 is in.
+struct SharedBanks {
+  int readBanks = 32;
+  int writeBanks = 32;
+  std::vector<int> read4;
+  std::vector<int> read8;
+  std::vector<int> read16;
+  std::vector<int> write4;
+  std::vector<int> write8;
+  std::vector<int> write16;
+};
+
+/// All that the passes know of a GPU. They never compare its name.
+struct Target {
+  std::string_view name;
+  int waveSize = 64;
+  int rowsPerWave = 32; ///< Of a register tile.
+  int lanesPerRow = 2;  ///< The lanes that share one row of a register tile.
+  /// The layout of a wave's block of 32 columns, which is that of the matrix instruction's result.
+  std::vector<Position> laneBases;
+  std::vector<Position> elementBases;
+  /// Where each lane reads the instruction's shared operand: a row is a column of the result, and a column
+  /// is a depth. A lane takes eight depths in a row.
+  std::vector<Position> operandLaneBases;
+  int sharedBytes = 0; ///< The most that a workgroup can have.
+  int segmentKeys = 0; ///< Part of the numerics: see docs/numerics.md.
+  bool transposesOnRead = false;
+  bool roundsToBf16 = false; ///< In one instruction.
+  MatrixInstruction bf16;
+  MatrixInstruction f16;
+  MatrixInstruction f32;
+  SharedBanks banks;
+  /// The functions that stand for the ops of the wave dialect.
+  std::vector<std::string_view> prelude;
+};
+
+const std::vector<Target>& allTargets();
+/// Null if there is none of that name.
+const Target* findTarget(std::string_view name);
+
+} // namespace samebits
