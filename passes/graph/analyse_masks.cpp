@@ -1,0 +1,128 @@
+// Derives from each mask a test of a whole tile: may it keep any position, and does it keep all?
+//
+// The test is the mask itself in interval arithmetic. Where that would lose track of a value that
+// depends on one side only, such as doc[q_idx], the value goes into a summary, and the test reads its
+// true extremes. The test may answer "some" wrongly, which costs time and changes no bit.
+
+#include "ir/module.h"
+#include "ir/regions.h"
+#include "passes/graph/intervals.h"
+#include "passes/passes.h"
+
+namespace samebits {
+namespace {
+
+using attn::Side;
+using attn::Variable;
+
+/// Beyond these, a test would cost more to compile and run than it is likely to save.
+constexpr size_t maxSummarisedValues = 16;
+constexpr size_t maxAnalysedOps = 4096;
+
+class MaskAnalysis {
+public:
+  explicit MaskAnalysis(attn::MaskOp mask) : mask(mask), emit(mask), dependence(mask.getKeep()) {}
+
+  void run() {
+    chooseSummarisedValues();
+    for (const Side side : {Side::Query, Side::Key})
+      if (!summarised(side).empty())
+        buildSummary(side);
+    emit.fill(mask.getTileTest(), {}, [&](Block&) { buildTest(); });
+    eraseDeadOps(mask);
+  }
+
+private:
+  Values& summarised(Side side) { return summaries[static_cast<int>(side)]; }
+  bool varies(Value value) const {
+    return dependence.onAny(value, {Variable::QueryIndex, Variable::KeyIndex});
+  }
+
+  /// The one side that a value varies with, if there is just one.
+  std::optional<Side> sideOf(Value value) const {
+    const bool query = dependence.onAny(value, {Variable::QueryIndex});
+    if (query == dependence.onAny(value, {Variable::KeyIndex}))
+      return std::nullopt;
+    return query ? Side::Query : Side::Key;
+  }
+
+  void chooseSummarisedValues() {
+    llvm::DenseSet<Value> untracked;
+    for (Operation& op : mask.getKeep().front().without_terminator()) {
+      const Value value = op.getResult(0);
+      const std::optional<Side> side = sideOf(value);
+      if (!side || isa<attn::VariableOp>(op))
+        continue;
+      if (hasIntervalRule(&op) &&
+          llvm::none_of(op.getOperands(), [&](Value x) { return untracked.contains(x); }))
+        continue;
+      untracked.insert(value);
+      const bool leavesItsSide = llvm::any_of(value.getUsers(), [&](Operation* user) {
+        return isa<attn::YieldOp>(user) || !sideOf(user->getResult(0));
+      });
+      if (leavesItsSide && !value.getType().isFloat() && summarised(*side).size() < maxSummarisedValues)
+        summarised(*side).push_back(value);
+    }
+  }
+
+  void buildSummary(Side side) {
+    emit.fill(mask.getSummary(side), {}, [&](Block&) {
+      RegionCopy copy(emit, mask.getKeep());
+      attn::YieldOp::create(
+          emit, llvm::map_to_vector(summarised(side), [&](Value x) { return copy[x].i64().value(); }));
+    });
+  }
+
+  Interval intervalOf(Value value) {
+    const auto found = intervals.find(value);
+    return found == intervals.end() ? Interval::point(emit.wrap(value)) : found->second;
+  }
+
+  Interval analyse(Operation* op) {
+    const Value value = op->getResult(0);
+    const auto operands = llvm::map_to_vector(op->getOperands(), [&](Value x) { return intervalOf(x); });
+    if (!varies(value)) {
+      const Values exact = llvm::map_to_vector(operands, [](const Interval& x) { return x.low.value(); });
+      return Interval::point(emit.wrap(copyWithOperands(emit, op, exact).front()));
+    }
+    const std::optional<Side> side = sideOf(value);
+    if (isa<attn::VariableOp>(op))
+      return side == Side::Query
+                 ? Interval{variable(emit, Variable::FirstQuery), variable(emit, Variable::LastQuery)}
+                 : Interval{variable(emit, Variable::FirstKey), variable(emit, Variable::LastKey)};
+    if (side && llvm::is_contained(summarised(*side), value)) {
+      auto extrema = attn::ExtremaOp::create(
+          emit, *side, llvm::find(summarised(*side), value) - summarised(*side).begin());
+      return {emit.wrap(extrema.getLow()).to(value.getType()),
+              emit.wrap(extrema.getHigh()).to(value.getType())};
+    }
+    return boundsOf(emit, op, operands);
+  }
+
+  void buildTest() {
+    for (Operation& op : mask.getKeep().front().without_terminator()) {
+      const Interval interval = analyse(&op);
+      intervals[op.getResult(0)] = interval;
+    }
+    const Interval kept = intervalOf(attn::yieldedBy(mask.getKeep()).front());
+    attn::YieldOp::create(emit, valuesOf({kept.high, kept.low}));
+  }
+
+  attn::MaskOp mask;
+  Emitter emit;
+  Dependence dependence;
+  std::array<Values, 2> summaries;
+  DenseMap<Value, Interval> intervals;
+};
+
+} // namespace
+
+LogicalResult analyseMasks(ModuleOp module) {
+  module.walk([](attn::MaskOp mask) {
+    if (mask.getTileTest().empty() && mask.getKeep().front().getOperations().size() <= maxAnalysedOps)
+      MaskAnalysis(mask).run();
+  });
+  return success();
+}
+
+} // namespace samebits

@@ -1,0 +1,175 @@
+#include "passes/kernel/layouts.h"
+
+#include <random>
+
+namespace samebits {
+namespace {
+
+/// A transposing fetch takes this many rows a thread, to write them as 8 bytes.
+constexpr int transposedRows = 4;
+
+void appendRows(Bases& bases, int from, int to) {
+  for (int row = from; row < to; row *= 2)
+    bases.push_back({row, 0});
+}
+
+void appendColumns(Bases& bases, int from, int to) {
+  for (int column = from; column < to; column *= 2)
+    bases.push_back({0, column});
+}
+
+int rowsPerThread(const Storage& storage) {
+  return storage.isColumnMajor && storage.elementBytes == 2 ? transposedRows : 1;
+}
+
+int rankOf(ArrayRef<int> vectors) {
+  SmallVector<int, 8> basis;
+  for (int vector : vectors) {
+    for (const int pivot : basis)
+      vector = std::min(vector, vector ^ pivot);
+    if (vector != 0)
+      basis.push_back(vector);
+  }
+  return static_cast<int>(basis.size());
+}
+
+const std::vector<int>& phaseOf(const SharedBanks& banks, const SharedAccess& access) {
+  if (access.bytes == 16)
+    return access.writes ? banks.write16 : banks.read16;
+  if (access.bytes == 8)
+    return access.writes ? banks.write8 : banks.read8;
+  return access.writes ? banks.write4 : banks.read4;
+}
+
+} // namespace
+
+RegisterLayout matrixLayout(const Target& target, int waves, int rows, int columns) {
+  RegisterLayout layout{Bases(ArrayRef(target.elementBases)), Bases(ArrayRef(target.laneBases))};
+  appendColumns(layout.elements, 32, columns);
+  appendRows(layout.threads, target.rowsPerWave, waves * target.rowsPerWave);
+  // A narrow tile has one column for each lane of a row, or one that they all hold.
+  int nextColumn = 1;
+  for (Position& base : layout.threads) {
+    if (base.column != 0 && columns <= target.lanesPerRow)
+      base.column = std::exchange(nextColumn, 2 * nextColumn) % columns;
+    base.row %= rows;
+  }
+  llvm::erase_if(layout.elements, [&](Position base) {
+    return base.row >= rows || (base.column != 0 && columns <= target.lanesPerRow);
+  });
+  return layout;
+}
+
+Storage storageFor(tile::SharedType type, bool isColumnMajor, int threads) {
+  Storage storage{type.getRows(), static_cast<int>(llvm::PowerOf2Ceil(type.getColumns())),
+                  tile::bytesOf(type.getElementType()), isColumnMajor};
+  storage.columns =
+      std::max(storage.columns, threads * rowsPerThread(storage) * (4 / storage.elementBytes) / storage.rows);
+  return storage;
+}
+
+Storage storageOf(tile::SharedType type) {
+  const SharedLayout layout = SharedLayout::of(type);
+  return {1 << layout.rows.size(), 1 << layout.columns.size(), tile::bytesOf(type.getElementType()),
+          layout.rows.front() == 1};
+}
+
+RegisterLayout fetchLayout(const Storage& storage, int threads) {
+  const int rows = rowsPerThread(storage);
+  const int run =
+      std::min(tile::vectorBytes / storage.elementBytes, storage.rows * storage.columns / threads / rows);
+  Bases rest;
+  appendColumns(rest, run, storage.columns);
+  const size_t firstRow = rest.size();
+  appendRows(rest, rows, storage.rows);
+  // Sixteen lanes write 8 bytes each at once: they reach all banks only if they fill both halves of a piece.
+  if (rows > 1 && firstRow > 3)
+    std::rotate(rest.begin() + 3, rest.begin() + firstRow, rest.begin() + firstRow + 1);
+
+  RegisterLayout layout;
+  appendColumns(layout.elements, 1, run);
+  appendRows(layout.elements, 1, rows);
+  layout.threads.assign(rest.begin(), rest.begin() + llvm::Log2_32(threads));
+  layout.elements.append(rest.begin() + layout.threads.size(), rest.end());
+  return layout;
+}
+
+bool needsColumnMajor(const Target& target, tile::MatmulOp op) {
+  return op.getByRows() && !op.getRhs().getType().getElementType().isF32() && !target.transposesOnRead;
+}
+
+bool readsTransposed(const Target& target, tile::MatmulOp op) {
+  return op.getByRows() && !op.getRhs().getType().getElementType().isF32() && target.transposesOnRead;
+}
+
+Bases operandLanes(const Target& target, tile::MatmulOp op) {
+  Bases lanes(ArrayRef(target.operandLaneBases));
+  // Of sixteen lanes, lane 4i + j points at the elements that lanes 4j to 4j + 3 get for depth i.
+  if (readsTransposed(target, op))
+    lanes = {lanes[2], lanes[3], {0, 1}, {0, 2}, lanes[4], lanes[5]};
+  if (op.getByRows())
+    llvm::transform(lanes, lanes.begin(), std::mem_fn(&Position::transposed));
+  return lanes;
+}
+
+SharedLayout plainLayout(const Storage& storage) {
+  SharedLayout layout;
+  for (int row = 1; row < storage.rows; row *= 2)
+    layout.rows.push_back(storage.isColumnMajor ? row : row * storage.columns);
+  for (int column = 1; column < storage.columns; column *= 2)
+    layout.columns.push_back(storage.isColumnMajor ? column * storage.rows : column);
+  return layout;
+}
+
+int conflictDegree(const SharedBanks& banks, const SharedLayout& layout, int elementBytes,
+                   const SharedAccess& access) {
+  const int width = std::max(access.bytes, 4);
+  const int slots = (access.writes ? banks.writeBanks : banks.readBanks) * 4 / width;
+  SmallVector<int, 8> addresses;
+  SmallVector<int, 8> banksHit;
+  for (const int lane : phaseOf(banks, access)) {
+    addresses.push_back(layout.offsetOf(combine(access.lanes, lane)) * elementBytes / width);
+    banksHit.push_back(addresses.back() % slots);
+  }
+  return 1 << (rankOf(addresses) - rankOf(banksHit));
+}
+
+SharedLayout swizzledLayout(const SharedBanks& banks, const Storage& storage,
+                            ArrayRef<SharedAccess> accesses) {
+  const int piece = tile::vectorBytes / storage.elementBytes;
+  const int bankSpan = banks.readBanks * 4 / storage.elementBytes;
+  auto conflictsOf = [&](const SharedLayout& layout) {
+    int conflicts = 0;
+    for (const SharedAccess& access : accesses)
+      conflicts +=
+          (conflictDegree(banks, layout, storage.elementBytes, access) - 1) * (access.writes ? 1 : 4);
+    return conflicts;
+  };
+
+  // A random walk over swizzles that never gets worse. A base may only flip bits below its own, which
+  // keeps the layout one to one. The generator's sequence is fixed by the C++ standard.
+  SharedLayout best = plainLayout(storage);
+  const auto bases = llvm::to_vector(llvm::make_pointer_range(llvm::concat<int>(best.rows, best.columns)));
+  const auto plainBases = llvm::to_vector(llvm::concat<int>(best.rows, best.columns));
+  int fewest = conflictsOf(best);
+  auto tryBase = [&](size_t index, int value) {
+    const int before = std::exchange(*bases[index], value);
+    if (const int conflicts = conflictsOf(best); conflicts <= fewest)
+      fewest = conflicts;
+    else
+      *bases[index] = before;
+  };
+  std::minstd_rand random; // NOLINT(bugprone-random-generator-seed): the same swizzle every time
+  for (int attempt = 0; attempt < 4000 && fewest > 0; ++attempt) {
+    const size_t index = random() % bases.size();
+    const int own = plainBases[index];
+    tryBase(index, own ^ (static_cast<int>(random() >> 8) & (std::min(own, bankSpan) - 1) & -piece));
+  }
+  // Each flipped bit can cost an address register, so drop those that do nothing.
+  for (size_t index = 0; index < bases.size(); ++index)
+    for (int bit = piece; bit < plainBases[index]; bit *= 2)
+      tryBase(index, *bases[index] & ~bit);
+  return best;
+}
+
+} // namespace samebits

@@ -1,0 +1,131 @@
+// The lowering of the ops that compute on register tiles.
+
+#include "ir/halves.h"
+#include "passes/kernel/layouts.h"
+#include "passes/kernel/wave_lowering.h"
+
+namespace samebits {
+
+void WaveLowering::lower(tile::SplatOp op) {
+  lowered[op] = Scalars(elementsOf(op.getType()).size(), scalarOf(op.getValue()));
+}
+
+void WaveLowering::lower(tile::IotaOp op) {
+  const RegisterLayout layout = RegisterLayout::of(op.getType());
+  Scalar first = scalarOf(op.getStart()) + (layout.rowOf(thread()) + layout.columnOf(thread()));
+  // Otherwise the toolchain keeps each element's distance from the start in a register of its own.
+  if (op.getType().getColumns() > 1)
+    first = emit.emit<wave::OpaqueOp>(first);
+  lowered[op] = llvm::map_to_vector(elementsOf(op.getType()),
+                                    [&](Position at) { return first + (at.row + at.column); });
+}
+
+void WaveLowering::lower(tile::MapOp op) {
+  const auto [rows, columns] = tile::MapOp::broadcastShape(op.getInputs());
+  const RegisterLayout layout = matrixLayout(target, static_cast<int>(kernel.getWaves()), rows, columns);
+  const auto whole = tile::RegistersType::get(op.getContext(), rows, columns, emit.getF32Type(),
+                                              layout.toAttribute(op.getContext()));
+  const auto inputs = llvm::map_to_vector(op.getInputs(), [&](Value input) { return tileOf(input); });
+  SmallVector<Scalars> outputs(op.getNumResults());
+  for (const Position position : elementsOf(whole)) {
+    const Scalars results =
+        call(op.getElement(),
+             llvm::map_to_vector(inputs, [&](const LaneTile& input) { return input.at(position); }));
+    for (auto [output, result] : llvm::zip_equal(outputs, results))
+      output.push_back(result);
+  }
+  for (auto [result, output] : llvm::zip_equal(op.getResults(), outputs))
+    lowered[result] = output;
+}
+
+/// Two instructions fewer for each element than to nearest-even. Ties are too rare to make a bias.
+static Scalar roundPairTiesAway(Scalar low, Scalar high) {
+  Emitter& emit = low.emitter();
+  return emit.emit<wave::JoinHalvesOp>(low.bitcast(emit.getI32Type()) + 0x8000,
+                                       high.bitcast(emit.getI32Type()) + 0x8000, 1U, 1U);
+}
+
+void WaveLowering::lower(tile::ConvertOp op) {
+  const LaneTile input = tileOf(op.getInput());
+  const Type element = op.getType().getElementType();
+  Scalars registers;
+  if (element.isF32()) {
+    for (const Scalar word : input.registers)
+      for (const int half : {0, 1})
+        registers.push_back(widenHalf(input.type.getElementType(), word, half));
+  } else {
+    const bool tiesAway = op.getAnyTie() && element.isBF16() && !target.roundsToBf16;
+    for (ArrayRef<Scalar> rest = input.registers; !rest.empty(); rest = rest.drop_front(2))
+      registers.push_back(tiesAway ? roundPairTiesAway(rest[0], rest[1])
+                                   : roundPair(element, rest[0], rest[1]));
+  }
+  lowered[op] = registers;
+}
+
+void WaveLowering::lower(tile::ReduceOp op) {
+  auto fold = [&](Scalar a, Scalar b) {
+    return op.getKind() == tile::Reduction::Sum ? a + b : emit.emit<wave::LargerOp>(a, b);
+  };
+  const LaneTile input = tileOf(op.getInput());
+  LaneTile result{op.getType(),
+                  op.getStart() ? lowered.at(op.getStart()) : Scalars(elementsOf(op.getType()).size())};
+  for (auto [position, element] : llvm::zip_equal(elementsOf(input.type), input.registers)) {
+    Scalar& total = result.registers[result.indexOf(position)];
+    total = total.isSet() ? fold(total, element) : element;
+  }
+  if (op.getOrder() == tile::ReductionOrder::AcrossLanes)
+    for (auto [bit, base] : llvm::enumerate(RegisterLayout::of(input.type).threads))
+      if (base.column != 0)
+        for (Scalar& total : result.registers)
+          total = fold(total, emit.emit<wave::ExchangeOp>(total, uint32_t(1 << bit)));
+  lowered[op] = result.registers;
+}
+
+void WaveLowering::lower(tile::AnyOp op) {
+  Scalar any = emit.boolean(false);
+  for (const Scalar element : lowered.at(op.getInput()))
+    any = any || element;
+  lowered[op] = {ne(emit.emit<wave::BallotOp>(any), 0)};
+}
+
+void WaveLowering::lower(tile::MatmulOp op) {
+  constexpr int run = 8; // The depths that a lane holds side by side.
+  const LaneTile lhs = tileOf(op.getLhs());
+  const Type element = lhs.type.getElementType();
+  const MatrixInstruction& instruction = element.isF32()   ? target.f32
+                                         : element.isF16() ? target.f16
+                                                           : target.bf16;
+  const int operandSize = instruction.depth / target.lanesPerRow / lhs.perRegister();
+  SharedAddresses addresses(op.getRhs().getType(), scalarOf(op.getRhs()), operandLanes(target, op));
+
+  auto loadOperand = [&](int column, int depth) {
+    SmallVector<Position> positions;
+    for (int i = 0; i < run; ++i)
+      positions.push_back(op.getByRows() ? Position{depth + i, column} : Position{column, depth + i});
+    Scalars registers;
+    if (readsTransposed(target, op))
+      for (const int first : {0, run / 2})
+        appendWords(
+            registers, element,
+            emit.emit<wave::SharedLoadTransposedOp>(wordsType(emit, 8), addresses.at(positions[first])));
+    else
+      addresses.load(positions, registers);
+    return registers;
+  };
+
+  Scalars sums = emit.wrap(flatten(op.getAccumulator()));
+  for (int depth = 0; depth < lhs.type.getColumns(); depth += run * target.lanesPerRow) {
+    const ArrayRef<Scalar> left =
+        ArrayRef(lhs.registers).drop_front(lhs.indexOf({0, depth}) / lhs.perRegister());
+    for (auto [block, sum] : llvm::enumerate(sums)) {
+      const Scalars right = loadOperand(static_cast<int>(block) * target.rowsPerWave, depth);
+      for (size_t first = 0; first < right.size(); first += operandSize)
+        sum = emit.emit<wave::MatrixOp>(StringRef(instruction.function),
+                                        pack(ArrayRef(right).slice(first, operandSize)),
+                                        pack(left.slice(first, operandSize)), sum);
+    }
+  }
+  unflatten(op.getTile(), valuesOf(sums));
+}
+
+} // namespace samebits

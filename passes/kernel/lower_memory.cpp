@@ -1,0 +1,132 @@
+// The lowering of the ops that move tiles.
+
+#include "ir/wave.h"
+#include "passes/kernel/wave_lowering.h"
+
+namespace samebits {
+namespace {
+
+/// An offset that no window reaches, so that a load from it gives zero.
+constexpr int outsideEveryWindow = INT32_MIN;
+
+/// The pieces in which a lane moves its elements between registers and rows of global memory.
+class RowPieces {
+public:
+  RowPieces(tile::RegistersType type, Scalar thread)
+      : elements(elementsOf(type)), elementBytes(tile::bytesOf(type.getElementType())),
+        length(std::min(columnRunOf(type), tile::vectorBytes / elementBytes)),
+        firstRow(RegisterLayout::of(type).rowOf(thread)),
+        firstColumn(RegisterLayout::of(type).columnOf(thread)) {}
+
+  struct Piece {
+    ArrayRef<Position> elements;
+    Scalar row;
+    Scalar column;
+    Scalar offset; ///< From the start of its row, in bytes.
+  };
+
+  SmallVector<Piece> all() const {
+    SmallVector<Piece> pieces;
+    for (ArrayRef<Position> rest = elements; !rest.empty(); rest = rest.drop_front(length))
+      pieces.push_back({rest.take_front(length), firstRow + rest[0].row, firstColumn + rest[0].column,
+                        firstColumn * elementBytes + rest[0].column * elementBytes});
+    return pieces;
+  }
+
+  Type type() const { return wordsType(firstRow.emitter(), length * elementBytes); }
+
+private:
+  SmallVector<Position> elements;
+  int elementBytes;
+  int length;
+  Scalar firstRow;
+  Scalar firstColumn;
+};
+
+} // namespace
+
+void WaveLowering::lower(tile::LoadOp op) {
+  const RowPieces pieces(op.getType(), thread());
+  Scalars registers;
+  for (const RowPieces::Piece& piece : pieces.all()) {
+    const Scalars place = call(op.getLocate(), piece.row);
+    appendWords(registers, op.getType().getElementType(),
+                emit.emit<wave::LoadOp>(pieces.type(), place[0] + piece.offset.unsignedI64(),
+                                        place[1] && piece.column < scalarOf(op.getColumns())));
+  }
+  lowered[op] = registers;
+}
+
+void WaveLowering::lower(tile::StoreOp op) {
+  const LaneTile tile = tileOf(op.getTile());
+  const RowPieces pieces(tile.type, thread());
+  std::map<int, SmallVector<RowPieces::Piece>> piecesByRow;
+  for (const RowPieces::Piece& piece : pieces.all())
+    piecesByRow[piece.elements[0].row].push_back(piece);
+  for (const auto& row : llvm::make_second_range(piecesByRow)) {
+    const Scalars place = call(op.getLocate(), row.front().row);
+    emit.when(place[1], [&] {
+      for (const RowPieces::Piece& piece : row)
+        emit.when(piece.column < scalarOf(op.getColumns()), [&] {
+          wave::StoreOp::create(emit, (place[0] + piece.offset.unsignedI64()).value(),
+                                tile.gather(piece.elements).value());
+        });
+    });
+  }
+}
+
+void WaveLowering::lower(tile::FetchOp op) {
+  const RowPieces pieces(op.getType(), thread());
+  const Scalar rows = scalarOf(op.getRows());
+  const Scalar pitch = scalarOf(op.getPitch());
+  Scalars registers;
+  for (const RowPieces::Piece& piece : pieces.all()) {
+    const Scalar isInRow = piece.column < scalarOf(op.getColumns());
+    Scalar words;
+    if (op.getLocate().empty()) {
+      words = emit.emit<wave::WindowLoadOp>(
+          pieces.type(), scalarOf(op.getBase()), rows * pitch,
+          choose(isInRow, piece.row * pitch + piece.offset, outsideEveryWindow));
+    } else {
+      const Scalars place = call(op.getLocate(), piece.row);
+      words = emit.emit<wave::LoadOp>(pieces.type(), place[0] + piece.offset.unsignedI64(),
+                                      place[1] && piece.row < rows && isInRow);
+    }
+    appendWords(registers, op.getType().getElementType(), words);
+  }
+  lowered[op] = registers;
+}
+
+void WaveLowering::lower(tile::BufferOp op) {
+  lowered[op] = {scalarOf(op.getOffset())};
+}
+
+void WaveLowering::lower(tile::CommitOp op) {
+  const LaneTile tile = tileOf(op.getTile());
+  const RegisterLayout layout = RegisterLayout::of(tile.type);
+  const tile::SharedType buffer = op.getBuffer().getType();
+  const Bases run =
+      longestRun(SharedLayout::of(buffer), layout.elements, tile::bytesOf(buffer.getElementType()));
+  const Position last = combine(run, ~0U);
+  SharedAddresses addresses(buffer, scalarOf(op.getBuffer()), layout.threads);
+  for (const Position first : elementsOf(tile.type)) {
+    if ((first.row & last.row) != 0 || (first.column & last.column) != 0)
+      continue;
+    const auto positions =
+        llvm::map_to_vector(llvm::seq(1U << run.size()), [&](unsigned i) { return first ^ combine(run, i); });
+    wave::SharedStoreOp::create(emit, addresses.at(first).value(), tile.gather(positions).value());
+  }
+}
+
+void WaveLowering::lower(tile::ColumnOp op) {
+  const Bases threads =
+      llvm::map_to_vector(RegisterLayout::of(op.getType()).threads, std::mem_fn(&Position::transposed));
+  const auto positions = llvm::map_to_vector(elementsOf(op.getType()), [&](Position position) {
+    return Position{position.column, static_cast<int>(op.getColumn())};
+  });
+  Scalars registers;
+  SharedAddresses(op.getInput().getType(), scalarOf(op.getInput()), threads).load(positions, registers);
+  lowered[op] = registers;
+}
+
+} // namespace samebits

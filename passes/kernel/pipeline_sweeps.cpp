@@ -1,0 +1,238 @@
+// Turns each sweep into a loop that fetches tiles ahead of their use, and places its buffers and barriers.
+// No arithmetic moves, so the choice among the three forms changes no bit.
+//
+//   single:    barrier, commit tile n, fetch n + 1, barrier, compute.
+//   double:    barrier, compute; beside its first reader, commit tile n + 1 and fetch n + 2.
+//   staggered: as double, with the barriers around the vector work between the leading and the trailing
+//              products. Half of the waves start one barrier late, so each SIMD always has one wave in
+//              its products and one in its vector work.
+
+#include "ir/module.h"
+#include "ir/wave.h"
+#include "passes/kernel/layouts.h"
+#include "passes/passes.h"
+#include "passes/target_of.h"
+
+namespace samebits {
+namespace {
+
+enum class Form { Staggered, Double, Single };
+
+/// The buffers of one shared tile.
+struct Ring {
+  Operation* writer = nullptr;
+  int offset = 0;
+  int bytes = 0;
+  int depth = 1;
+  Operation* refillAfter = nullptr;
+
+  tile::SharedType type() const { return cast<tile::SharedType>(writer->getResult(0).getType()); }
+};
+
+class Pipeline {
+public:
+  Pipeline(const Target& target, tile::KernelOp kernel, tile::SweepOp sweep)
+      : target(target), kernel(kernel), sweep(sweep), body(*sweep.getBody()), emit(sweep) {
+    // The leading products take an operand that stays in registers; the trailing ones, one made in the step.
+    for (tile::MatmulOp product : body.getOps<tile::MatmulOp>()) {
+      if (product.getLhs().getParentBlock() != &body && !firstTrailing)
+        lastLeading = product;
+      else if (!firstTrailing)
+        firstTrailing = product;
+    }
+  }
+
+  LogicalResult run() {
+    const bool canStagger =
+        sweep.getStaggered() && lastLeading && firstTrailing && body.getOps<tile::ShareOp>().empty();
+    for (const Form candidate : {Form::Staggered, Form::Double, Form::Single}) {
+      form = candidate;
+      if ((form == Form::Staggered && !canStagger) || placeRings() > target.sharedBytes)
+        continue;
+      kernel.setSharedBytes(std::max<int>(static_cast<int>(kernel.getSharedBytes()), placeRings()));
+      build();
+      return success();
+    }
+    return sweep.emitError() << "the tiles of one step take " << placeRings()
+                             << " bytes of shared memory, and " << target.name << " has "
+                             << target.sharedBytes;
+  }
+
+private:
+  /// Returns the bytes that they take.
+  int placeRings() {
+    staged.clear();
+    shared.clear();
+    int end = 0;
+    for (Operation& op : body) {
+      if (!isa<tile::StageOp, tile::ShareOp>(op))
+        continue;
+      Ring ring{&op, end};
+      ring.bytes = SharedLayout::of(ring.type()).elementCount() * tile::bytesOf(ring.type().getElementType());
+      if (isa<tile::StageOp>(op) && form != Form::Single)
+        scheduleRefill(ring);
+      end += ring.depth * ring.bytes;
+      (isa<tile::StageOp>(op) ? staged : shared).push_back(ring);
+    }
+    return end;
+  }
+
+  void scheduleRefill(Ring& ring) const {
+    auto readers = llvm::to_vector(ring.writer->getUsers());
+    llvm::sort(readers, [](Operation* a, Operation* b) { return a->isBeforeInBlock(b); });
+    ring.depth = 2;
+    ring.refillAfter = readers.front();
+    // Staggered waves may still read the buffer before last, unless all readers are in one phase of products.
+    if (form == Form::Staggered && lastLeading->isBeforeInBlock(readers.back()) &&
+        readers.front()->isBeforeInBlock(firstTrailing)) {
+      ring.depth = 3;
+      if (lastLeading->isBeforeInBlock(readers.front()))
+        ring.refillAfter = lastLeading;
+    }
+  }
+
+  Value bufferOf(const Ring& ring, Scalar step) {
+    return tile::BufferOp::create(emit, ring.type(), (step % ring.depth * ring.bytes + ring.offset).value());
+  }
+
+  static Scalar withoutLowest(Scalar bits) { return bits & (bits - 1); }
+  Scalar lowest(Scalar bits) { return emit.emit<math::CountTrailingZerosOp>(bits).i32(); }
+
+  /// Fetches the tile of the lowest of `bits`, or zeros if there is none.
+  Value fetch(const Ring& ring, Scalar bits) {
+    IRMapping mapping;
+    mapping.map(body.getArgument(0), lowest(bits).value());
+    auto isScalar = [](Type type) { return type.isIntOrFloat(); };
+    for (Operation& op : llvm::make_range(body.begin(), ring.writer->getIterator()))
+      if (op.getNumRegions() == 0 && llvm::all_of(op.getOperandTypes(), isScalar) &&
+          llvm::all_of(op.getResultTypes(), isScalar))
+        emit.clone(op, mapping);
+
+    auto stage = cast<tile::StageOp>(ring.writer);
+    const Storage storage = storageOf(ring.type());
+    const auto layout = fetchLayout(storage, static_cast<int>(kernel.getWaves()) * target.waveSize);
+    const auto type =
+        tile::RegistersType::get(emit.getContext(), storage.rows, storage.columns,
+                                 ring.type().getElementType(), layout.toAttribute(emit.getContext()));
+    const Value rows = choose(ne(bits, 0), emit.wrap(mapping.lookupOrDefault(stage.getRows())), 0);
+    auto op = tile::FetchOp::create(emit, type, mapping.lookupOrDefault(stage.getBase()),
+                                    mapping.lookupOrDefault(stage.getPitch()), rows,
+                                    mapping.lookupOrDefault(stage.getColumns()));
+    stage.getLocate().cloneInto(&op.getLocate(), mapping);
+    return op;
+  }
+
+  Values fetchAll(Scalar bits) {
+    return llvm::map_to_vector(staged, [&](const Ring& ring) { return fetch(ring, bits); });
+  }
+
+  void commitAll(ValueRange fetched, Scalar step) {
+    for (auto [ring, tile] : llvm::zip_equal(staged, fetched))
+      tile::CommitOp::create(emit, tile, bufferOf(ring, step));
+  }
+
+  void barrier() { wave::BarrierOp::create(emit); }
+
+  /// Ends a phase of the staggered form. The wave that enters its products goes first.
+  void switchPhase(bool toProducts) {
+    wave::FenceOp::create(emit);
+    barrier();
+    wave::PriorityOp::create(emit, toProducts);
+    wave::FenceOp::create(emit);
+  }
+
+  void build() {
+    const Scalar bits = emit.wrap(sweep.getBits());
+    Values fetched = fetchAll(bits);
+    if (form != Form::Single) {
+      barrier(); // An earlier sweep may still be reading.
+      commitAll(fetched, emit.i32(0));
+      fetched = fetchAll(withoutLowest(bits));
+    }
+    const int halfOfThreads = static_cast<int>(kernel.getWaves()) * target.waveSize / 2;
+    const Scalar isLate = emit.emit<wave::UniformOp>(emit.emit<wave::ThreadOp>()) >= halfOfThreads;
+    if (form == Form::Staggered) {
+      barrier();
+      emit.when(isLate, [&] { barrier(); });
+    }
+
+    Values inits(sweep.getInits());
+    llvm::append_range(inits, fetched);
+    inits.push_back(bits);
+    const Values results =
+        emit.loop(0, emit.emit<math::CtPopOp>(bits).i32(), 1, inits,
+                  [&](Scalar step, ValueRange carried) { return buildStep(step, carried); });
+    if (form == Form::Staggered)
+      emit.when(!isLate, [&] { barrier(); });
+    sweep.replaceAllUsesWith(ArrayRef(results).take_front(sweep.getNumResults()));
+    sweep.erase();
+  }
+
+  Values buildStep(Scalar step, ValueRange carried) {
+    const Scalar pending = emit.wrap(carried.back());
+    Values fetched(carried.drop_back().take_back(staged.size()));
+    IRMapping mapping;
+    mapping.map(body.getArgument(0), lowest(pending).value());
+    mapping.map(body.getArguments().drop_front(), carried);
+    for (const Ring& ring : llvm::concat<const Ring>(staged, shared))
+      mapping.map(ring.writer->getResult(0), bufferOf(ring, step));
+
+    if (form != Form::Staggered)
+      barrier();
+    if (form == Form::Single) {
+      commitAll(fetched, step);
+      fetched = fetchAll(withoutLowest(pending));
+      barrier();
+    }
+    for (Operation& op : body.without_terminator()) {
+      if (form == Form::Staggered && &op == firstTrailing)
+        switchPhase(/*toProducts=*/true);
+      if (auto share = dyn_cast<tile::ShareOp>(op)) {
+        tile::CommitOp::create(emit, mapping.lookupOrDefault(share.getInput()),
+                               mapping.lookup(share.getTile()));
+        barrier();
+      } else if (!isa<tile::StageOp>(op)) {
+        emit.clone(op, mapping);
+      }
+      for (auto [ring, tile] : llvm::zip_equal(staged, fetched))
+        if (ring.refillAfter == &op) {
+          tile::CommitOp::create(emit, tile, bufferOf(ring, step + 1));
+          tile = fetch(ring, withoutLowest(withoutLowest(pending)));
+        }
+      if (form == Form::Staggered && &op == lastLeading)
+        switchPhase(/*toProducts=*/false);
+    }
+
+    Values next = llvm::map_to_vector(body.getTerminator()->getOperands(),
+                                      [&](Value x) { return mapping.lookupOrDefault(x); });
+    llvm::append_range(next, fetched);
+    next.push_back(withoutLowest(pending));
+    return next;
+  }
+
+  const Target& target;
+  tile::KernelOp kernel;
+  tile::SweepOp sweep;
+  Block& body;
+  Emitter emit;
+  Operation* lastLeading = nullptr;
+  Operation* firstTrailing = nullptr;
+  Form form = Form::Single;
+  SmallVector<Ring> staged;
+  SmallVector<Ring> shared;
+};
+
+} // namespace
+
+LogicalResult pipelineSweeps(ModuleOp module) {
+  const Target* target = targetOf(module);
+  if (!target)
+    return failure();
+  const mlir::WalkResult result = module.walk([&](tile::SweepOp sweep) {
+    return mlir::WalkResult(Pipeline(*target, sweep->getParentOfType<tile::KernelOp>(), sweep).run());
+  });
+  eraseDeadOps(module);
+  return failure(result.wasInterrupted());
+}
+
+} // namespace samebits

@@ -1,0 +1,57 @@
+#pragma once
+
+#include "codegen/target.h"
+#include "ir/regions.h"
+#include "passes/kernel/lane_tile.h"
+
+namespace samebits {
+
+/// Rebuilds one kernel with each tile replaced by the registers that a lane holds of it.
+class WaveLowering {
+public:
+  WaveLowering(const Target& target, tile::KernelOp kernel);
+
+  void run();
+
+private:
+  // Structure: lower_to_waves.cpp
+  void lowerOps(Block& block);
+  void lowerOp(Operation* op);
+  /// Lowers a region of scalars for these arguments, and returns what it yields.
+  Scalars call(Region& region, ArrayRef<Scalar> arguments);
+  /// The values that carry `values` into or out of a branch or a loop.
+  Values flatten(ValueRange values);
+  void unflatten(ValueRange values, ValueRange flat);
+  int registersPerCarrier(tile::RegistersType type) const;
+  void lower(scf::IfOp op);
+  void lower(scf::ForOp op);
+
+  // Arithmetic: lower_arithmetic.cpp
+  void lower(tile::SplatOp op);
+  void lower(tile::IotaOp op);
+  void lower(tile::MapOp op);
+  void lower(tile::ConvertOp op);
+  void lower(tile::ReduceOp op);
+  void lower(tile::AnyOp op);
+  void lower(tile::MatmulOp op);
+
+  // Memory: lower_memory.cpp
+  void lower(tile::LoadOp op);
+  void lower(tile::StoreOp op);
+  void lower(tile::FetchOp op);
+  void lower(tile::BufferOp op);
+  void lower(tile::CommitOp op);
+  void lower(tile::ColumnOp op);
+
+  Scalar scalarOf(Value value) const { return lowered.at(value).front(); }
+  LaneTile tileOf(Value value) const { return {tile::typeOf(value), lowered.at(value)}; }
+  Scalar thread();
+
+  const Target& target;
+  tile::KernelOp kernel;
+  Emitter emit;
+  /// A scalar stands for itself, and a shared tile is its offset.
+  DenseMap<Value, Scalars> lowered;
+};
+
+} // namespace samebits

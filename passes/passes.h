@@ -1,0 +1,29 @@
+#pragma once
+
+#include "ir/mlir.h"
+
+// Each pass rewrites a module in place, and reports a failure as a diagnostic. pipeline.cpp names and
+// orders them.
+namespace samebits {
+
+LogicalResult analyseMasks(ModuleOp module);
+LogicalResult differentiate(ModuleOp module);
+LogicalResult fuseMaps(ModuleOp module);
+LogicalResult orderReductions(ModuleOp module);
+LogicalResult expandMath(ModuleOp module);
+LogicalResult narrowIntegers(ModuleOp module);
+
+LogicalResult tileGraph(ModuleOp module);
+LogicalResult outlineKernels(ModuleOp module);
+LogicalResult planMemory(ModuleOp module);
+
+LogicalResult assignLayouts(ModuleOp module);
+LogicalResult pipelineSweeps(ModuleOp module);
+LogicalResult lowerToWaves(ModuleOp module);
+
+/// Each of its errors starts with `notDeterministic`.
+LogicalResult verifyOrder(ModuleOp module);
+
+inline constexpr std::string_view notDeterministic = "not deterministic: ";
+
+} // namespace samebits

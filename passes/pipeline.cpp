@@ -1,0 +1,96 @@
+#include "passes/pipeline.h"
+
+#include "ir/module.h"
+#include "passes/passes.h"
+
+#include <mlir/Transforms/Passes.h>
+
+namespace samebits {
+namespace {
+
+enum class Tidy {
+  Nothing,
+  Duplicates,
+  /// Too slow for kernels, whose tiles unroll to thousands of ops.
+  Canonicalize,
+};
+
+struct Stage {
+  StringRef name;
+  StringRef description;
+  LogicalResult (*run)(ModuleOp);
+  Tidy after = Tidy::Nothing;
+};
+
+LogicalResult leaveAsItIs(ModuleOp /*module*/) {
+  return success();
+}
+
+constexpr std::array stages{
+    Stage{"import", "Leave the graph as it was read", leaveAsItIs, Tidy::Canonicalize},
+    Stage{"analyse-masks", "Derive a test of whole tiles from each mask", analyseMasks},
+    Stage{"differentiate", "Append the backward pass", differentiate},
+    Stage{"fuse-maps", "Save passes over memory", fuseMaps, Tidy::Duplicates},
+    Stage{"order-reductions", "Give each float sum an order, if deterministic", orderReductions},
+    Stage{"expand-math", "Write functions in terms of the hardware's", expandMath, Tidy::Canonicalize},
+    Stage{"narrow-integers", "Fold and narrow integers by their ranges", narrowIntegers, Tidy::Canonicalize},
+    Stage{"tile", "Make kernels over tiles, and a plan that launches them", tileGraph},
+    Stage{"outline-kernels", "Separate the kernels from the plan", outlineKernels},
+    Stage{"plan-memory", "Place intermediate tensors", planMemory, Tidy::Duplicates},
+    Stage{"assign-layouts", "Lay tiles out in registers and shared memory", assignLayouts},
+    Stage{"pipeline-sweeps", "Fetch tiles ahead, and place buffers and barriers", pipelineSweeps,
+          Tidy::Duplicates},
+    Stage{"lower-to-waves", "Replace tiles by what each lane holds", lowerToWaves, Tidy::Duplicates},
+    Stage{"verify-order", "Refuse a float sum whose order may vary, if deterministic", verifyOrder},
+};
+
+class StagePass : public mlir::PassWrapper<StagePass, mlir::OperationPass<ModuleOp>> {
+public:
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(StagePass)
+
+  explicit StagePass(const Stage& stage) : stage(stage) {}
+
+  StringRef getArgument() const override { return stage.name; }
+  StringRef getDescription() const override { return stage.description; }
+  void getDependentDialects(mlir::DialectRegistry& registry) const override { registerDialects(registry); }
+
+  void runOnOperation() override {
+    if (failed(stage.run(getOperation())))
+      signalPassFailure();
+  }
+
+private:
+  const Stage& stage;
+};
+
+} // namespace
+
+SmallVector<StringRef> pipelineStages() {
+  return llvm::map_to_vector(stages, [](const Stage& stage) { return stage.name; });
+}
+
+void buildPipeline(mlir::OpPassManager& manager, bool backward, StringRef last) {
+  for (const Stage& stage : stages) {
+    if (backward || stage.run != differentiate)
+      manager.addPass(std::make_unique<StagePass>(stage));
+    if (stage.after == Tidy::Canonicalize)
+      manager.addPass(mlir::createCanonicalizerPass());
+    if (stage.after != Tidy::Nothing)
+      manager.addPass(mlir::createCSEPass());
+    if (stage.name == last)
+      return;
+  }
+}
+
+void registerPasses() {
+  for (const Stage& stage : stages)
+    mlir::registerPass([&stage] { return std::make_unique<StagePass>(stage); });
+  mlir::registerPass([] { return mlir::createCanonicalizerPass(); });
+  mlir::registerPass([] { return mlir::createCSEPass(); });
+  for (const bool backward : {false, true})
+    mlir::PassPipelineRegistration<>(
+        backward ? "compile-with-backward" : "compile", "Run all stages",
+        [=](mlir::OpPassManager& manager) { buildPipeline(manager, backward, stages.back().name); });
+}
+
+} // namespace samebits

@@ -1,0 +1,73 @@
+#include "passes/tiling/backward.h"
+
+#include "passes/tiling/aligned_rows.h"
+#include "passes/tiling/nodes.h"
+
+namespace samebits {
+
+Backward::Backward(PlanBuilder& plan, attn::AttentionGradOp op)
+    : plan(plan), op(op), scores(plan, op), softmax(scores.unit(), scores.element),
+      outGradient(scores.queries.byHead(
+          AlignedRows(plan, plan.viewOf(op.getOutGradient()), scores.queries.positionAxis()).copyIn().view)),
+      terms(scores.queries.rowsByHead(plan.viewOf(op.getTerms()))) {}
+
+Value Backward::weights(Tiles& tiles, const Step& step, PlaceOf placeOf) {
+  auto columns = [&] { return tiles.columnNumbers(step.columns, step.firstColumn); };
+  Value logits = tiles.map({step.products, step.rows, columns()},
+                           [&](ArrayRef<Scalar> x) { return scores.modified(x[0], placeOf(x[1], x[2])); });
+  logits = plan.emit.when(step.isPartial, logits, [&] {
+    return Values{tiles.map({logits, step.rows, columns()}, [&](ArrayRef<Scalar> x) {
+      const ScorePlace place = placeOf(x[1], x[2]);
+      return choose(place.query < place.queries.length && place.key < place.keys.length &&
+                        scores.keeps(place),
+                    x[0], -INFINITY);
+    })};
+  })[0];
+  return tiles.map({logits, step.terms[attn::ShiftTerm], step.terms[attn::LogarithmTerm]},
+                   [&](ArrayRef<Scalar> x) { return softmax.weight(x[0] - x[1], x[2]); });
+}
+
+Scalar Backward::scoreGradient(const ScorePlace& place, Scalar product, Scalar weight, Scalar weightGradient,
+                               Scalar delta, OnTerm onTerm) {
+  const Scalar gradient = weight * (weightGradient - delta);
+  if (op.getScoreGrad().empty())
+    return gradient;
+  // The mod's derivative may be NaN where the weight is zero.
+  const Scalar counts = ne(weight, 0);
+  const Scalar result = scores.evaluate(op.getScoreGrad(), place, product * scores.scale,
+                                        [&](Operation* leaf, ValueRange operands) -> std::optional<Values> {
+                                          if (isa<attn::VariableOp>(leaf))
+                                            return Values{gradient};
+                                          auto term = dyn_cast<attn::AccumulateOp>(leaf);
+                                          if (!term)
+                                            return std::nullopt;
+                                          if (const Scalars x = plan.emit.wrap(operands); onTerm)
+                                            onTerm(static_cast<int>(term.getSum()), x[0], counts && x[1],
+                                                   ArrayRef(x).drop_front(2));
+                                          return Values();
+                                        })[0];
+  return result.value() == gradient.value() ? gradient : choose(counts, result, 0);
+}
+
+void tileNode(PlanBuilder& plan, attn::AttentionGradOp op) {
+  Backward backward(plan, op);
+  const Scores& scores = backward.scores;
+  const mlir::OpResult query = op.findSum(attn::QuerySum);
+  const bool hasKey = static_cast<bool>(op.findSum(attn::KeySum));
+  const bool hasValue = static_cast<bool>(op.findSum(attn::ValueSum));
+  const bool hasCaptured = llvm::any_of(op.getSums(), [](int sum) { return sum >= attn::FirstCaptured; });
+  // Left unordered, the query's gradient costs one more product in the walk by keys, instead of three.
+  const bool joinsKeys = query && op.getOrder(query.getResultNumber()) == attn::Order::Unordered && hasKey &&
+                         !hasCaptured && fitsAllGradients(scores);
+
+  if ((query && !joinsKeys) || hasCaptured)
+    backward.walkByQueries(static_cast<bool>(query));
+  if (hasKey && hasValue && !fitsKeyAndValueGradients(scores)) {
+    backward.walkByKeys(true, false, false);
+    backward.walkByKeys(false, true, false);
+  } else if (hasKey || hasValue) {
+    backward.walkByKeys(hasKey, hasValue, joinsKeys);
+  }
+}
+
+} // namespace samebits

@@ -1,0 +1,179 @@
+// A workgroup owns a block of one head's queries and walks the keys in order.
+
+#include "passes/tiling/aligned_rows.h"
+#include "passes/tiling/backward.h"
+#include "passes/tiling/scattered_sum.h"
+
+#include <map>
+
+namespace samebits {
+namespace {
+
+/// What one kernel of the walk adds to.
+struct Sums {
+  std::optional<View> query;
+  std::map<int, View> byRow;
+  std::map<int, ScatteredSum> scattered;
+  int pass = 0; ///< Of the scattered sums.
+};
+
+class QueryGroup {
+public:
+  QueryGroup(Backward& backward, const Schedule& schedule, const QueryWork& work, const Sums& sums)
+      : backward(backward), scores(backward.scores), emit(scores.plan.emit), schedule(schedule), work(work),
+        sums(sums), tiles(emit, schedule.rows),
+        origin{work.block.sequence, scores.keys.at(work.block.sequence.batch), work.head},
+        rows(tiles.rowNumbers(work.block.first)), query(load(scores.query, scores.headSize)),
+        outGradient(load(backward.outGradient, scores.valueSize)) {
+    terms = tiles.mapToMany(rows, [&](ArrayRef<Scalar> x) {
+      return llvm::map_to_vector(llvm::seq<int>(attn::DeltaTerm + 1), [&](int term) {
+        Scalars indices = indicesOf(x[0]);
+        indices.push_back(emit.i32(term));
+        return backward.terms.read(indices, x[0] < origin.queries.length);
+      });
+    });
+  }
+
+  void build() {
+    // The row sums come first among the carried tiles, then the query's gradient.
+    Values inits(sums.byRow.size(), tiles.zeros(scores.plan.target.lanesPerRow));
+    if (sums.query)
+      inits.push_back(tiles.zeros(scores.headSize));
+    const Scalar end = work.block.first + schedule.rows;
+    const Span own{work.block.first, minOf(end, origin.queries.length) - 1, schedule.rows};
+    const Values totals = emit.loop(
+        0, origin.keys.length, schedule.sweepLength(), inits, [&](Scalar start, ValueRange carried) {
+          TileClasses classes = scores.classify(attn::Side::Key, origin, emit.i32(1), own, start,
+                                                schedule.tile, schedule.sweepTiles);
+          classes.full = choose(end <= origin.queries.length, classes.full, 0);
+          return emit.when(ne(classes.visited, 0), carried, [&] {
+            return tiles.sweep(classes.visited, schedule.staggered, carried,
+                               [&](Scalar bit, ValueRange soFar) {
+                                 return step(start + bit * schedule.tile, classes.isPartial(bit), soFar);
+                               });
+          });
+        });
+
+    for (auto [sum, total] : llvm::zip(sums.byRow, totals))
+      tiles.forEach({rows, tiles.reduceAcrossLanes(tile::Reduction::Sum, total)},
+                    [&, view = sum.second](ArrayRef<Scalar> x) {
+                      emit.when(x[0] < origin.queries.length, [&] { view.write(indicesOf(x[0]), x[1]); });
+                    });
+    if (sums.query) {
+      const Value scaled = tiles.map(
+          totals.back(), [&](ArrayRef<Scalar> x) { return Softmax::scaleResult(x[0], scores.scale); });
+      tiles.store(scaled, scores.element, sums.query->shape.back(),
+                  [&](Scalar row) { return rowIn(*sums.query, row); });
+    }
+  }
+
+private:
+  Scalars indicesOf(Scalar position) const {
+    return Sequences::indicesOf(origin.queries, work.head, position);
+  }
+  ScorePlace placeOf(Scalar row, Scalar column) const {
+    return {origin.queries, origin.keys, work.head, row, column};
+  }
+
+  RowPlace rowIn(const View& view, Scalar row) const {
+    return {view.addressOf(indicesOf(work.block.first + row)),
+            work.block.first + row < origin.queries.length};
+  }
+
+  Value load(const View& view, int columns) {
+    return tiles.load(view.element, columns, view.shape.back(), [&](Scalar row) { return rowIn(view, row); });
+  }
+
+  Values step(Scalar first, Scalar isPartial, ValueRange soFar) {
+    auto stage = [&](const View& view, int columns) {
+      return scores.keys.stage(tiles, view, origin.keys, work.keyHead, first, schedule.tile, columns);
+    };
+    const Value keys = stage(scores.key, scores.headSize);
+    const Value products = tiles.dotRows(query, keys);
+    const Value weightGradients = tiles.dotRows(outGradient, stage(scores.value, scores.valueSize));
+    const Value weights = backward.weights(tiles, {rows, first, schedule.tile, isPartial, products, terms},
+                                           [&](Scalar row, Scalar column) { return placeOf(row, column); });
+
+    const Values inputs{rows,
+                        tiles.columnNumbers(schedule.tile, first),
+                        products,
+                        weights,
+                        weightGradients,
+                        terms[attn::DeltaTerm]};
+    const Values gradients = tiles.mapToMany(inputs, [&](ArrayRef<Scalar> x) {
+      Scalars results(sums.byRow.size(), emit.f32(0));
+      auto onTerm = [&](int sum, Scalar term, Scalar guard, ArrayRef<Scalar> indices) {
+        if (const auto byRow = sums.byRow.find(sum); byRow != sums.byRow.end())
+          results[std::distance(sums.byRow.begin(), byRow)] = choose(guard, term, 0);
+        else if (sums.scattered.contains(sum))
+          sums.scattered.at(sum).add(sums.pass, indices, term, guard);
+      };
+      const Scalar gradient = backward.scoreGradient(placeOf(x[0], x[1]), x[2], x[3], x[4], x[5], onTerm);
+      results.push_back(gradient);
+      return results;
+    });
+
+    Values next;
+    for (size_t i = 0; i < sums.byRow.size(); ++i)
+      next.push_back(tiles.reduceWithinLanes(tile::Reduction::Sum, gradients[i],
+                                             scores.plan.target.lanesPerRow, soFar[i]));
+    if (sums.query)
+      next.push_back(tiles.matmul(tiles.roundOperand(gradients.back(), scores.element), keys, soFar.back()));
+    return next;
+  }
+
+  Backward& backward;
+  Scores& scores;
+  Emitter& emit;
+  Schedule schedule;
+  QueryWork work;
+  const Sums& sums;
+  Tiles tiles;
+  ScorePlace origin;
+  Value rows;
+  Value query;
+  Value outGradient;
+  Values terms;
+};
+
+} // namespace
+
+void Backward::walkByQueries(bool withQuery) {
+  Sums sums;
+  std::optional<AlignedRows> queryGradient;
+  if (withQuery) {
+    queryGradient.emplace(plan, plan.define(op.findSum(attn::QuerySum)), -1);
+    sums.query = scores.queries.byHead(queryGradient->view);
+  }
+  int passes = 1;
+  for (auto [sum, result] : llvm::zip_equal(op.getSums(), op->getResults())) {
+    if (sum < attn::FirstCaptured)
+      continue;
+    const attn::Order order = op.getOrder(result.getResultNumber());
+    if (op.scatters(sum)) {
+      sums.scattered.try_emplace(sum, plan, plan.define(result), order);
+      passes = std::max(passes, ScatteredSum::passesFor(order));
+    } else {
+      sums.byRow[sum] = scores.queries.rowsByHead(plan.define(result));
+    }
+  }
+
+  const Schedule schedule = queryGradientSchedule(scores);
+  const Scalar workgroups = scores.queries.blockCount(schedule.rows, plan.emit.i64(1)) * scores.heads;
+  for (; sums.pass < passes; ++sums.pass) {
+    plan.dispatch(sums.query ? "query_gradient" : "captured_gradient", workgroups, schedule.waves,
+                  [&](Scalar workgroup) {
+                    const QueryWork work = scores.queryWorkOf(workgroup, schedule.rows);
+                    plan.emit.when(work.block.first < work.block.sequence.length,
+                                   [&] { QueryGroup(*this, schedule, work, sums).build(); });
+                  });
+    sums.query.reset();
+    sums.byRow.clear();
+  }
+  for (const auto& [sum, scattered] : sums.scattered)
+    scattered.finish();
+  if (queryGradient)
+    queryGradient->copyOut();
+}
+
+} // namespace samebits

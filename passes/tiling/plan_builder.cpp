@@ -1,0 +1,134 @@
+#include "passes/tiling/plan_builder.h"
+
+#include "ir/halves.h"
+
+namespace samebits {
+
+/// A grid's threads must number under 2^32.
+static constexpr int64_t maxGridThreads = (int64_t{1} << 32) - 1024;
+static constexpr int pointThreads = 256;
+
+PlanBuilder::PlanBuilder(tile::PlanOp plan, const Target& target) : emit(plan), target(target), plan(plan) {
+  emit.setInsertionPointToEnd(plan.getBody());
+}
+
+Scalar PlanBuilder::extentOf(int64_t dim) {
+  if (attn::isLiteral(dim))
+    return emit.i64(dim);
+  if (!sizes.contains(dim)) {
+    const Emitter::InsertionGuard guard(emit);
+    emit.setInsertionPointToStart(plan.getBody());
+    sizes[dim] = emit.emit<tile::HostOp>(tile::HostValue::Size, uint32_t(~dim), 0U, false);
+    require(sizes[dim] <= attn::maxNamedSize, "a named size is over the limit of 2^48");
+  }
+  return sizes[dim];
+}
+
+Scalars PlanBuilder::shapeOf(ArrayRef<int64_t> dims) {
+  return llvm::map_to_vector(dims, [&](int64_t dim) { return extentOf(dim); });
+}
+
+View PlanBuilder::callersTensor(attn::TensorType type, int id, bool gradient) {
+  auto host = [&](tile::HostValue kind, uint32_t axis) {
+    return emit.emit<tile::HostOp>(kind, uint32_t(id), axis, gradient);
+  };
+  View view{type.getElementType(), host(tile::HostValue::Address, 0), shapeOf(type.getDims())};
+  for (int axis = 0; axis < type.getRank(); ++axis)
+    view.strides.push_back(host(tile::HostValue::Stride, axis));
+  return view;
+}
+
+View PlanBuilder::allocate(Type element, ArrayRef<Scalar> shape) {
+  return allocateIf(emit.boolean(true), element, shape);
+}
+
+View PlanBuilder::allocateIf(Scalar needed, Type element, ArrayRef<Scalar> shape) {
+  const Scalar bytes = choose(needed, productOf(emit, shape) * tile::bytesOf(element), 0);
+  return View::contiguous(element, emit.emit<tile::AllocateOp>(bytes), shape);
+}
+
+View PlanBuilder::define(Value result) {
+  const attn::TensorType type = attn::typeOf(result);
+  for (Operation* user : result.getUsers())
+    if (auto output = dyn_cast<attn::OutputOp>(user); output && output.getGradient() == isBackward)
+      return views[result] = callersTensor(type, static_cast<int>(output.getId()), isBackward);
+  return views[result] = allocate(type.getElementType(), shapeOf(type.getDims()));
+}
+
+void PlanBuilder::require(Scalar condition, StringRef message) {
+  if (condition.constant() != 1)
+    tile::RequireOp::create(emit, condition.value(), message, isBackward);
+}
+
+void PlanBuilder::dispatch(StringRef label, Scalar workgroups, int waves, function_ref<void(Scalar)> body) {
+  if (workgroups.constant() == 0)
+    return;
+  require(workgroups <= maxGridThreads / (waves * target.waveSize),
+          "the tensors need more workgroups than one launch has");
+  auto op = tile::DispatchOp::create(emit, label, workgroups.value(), waves, isBackward);
+  emit.fill(op.getCode(), {}, [&](Block&) { body(emit.emit<wave::WorkgroupOp>()); });
+}
+
+void PlanBuilder::forEachPoint(StringRef label, ArrayRef<Scalar> domain,
+                               function_ref<void(ArrayRef<Scalar>)> body) {
+  const Scalar count = productOf(emit, domain);
+  const Scalar workgroups = minOf(ceilDiv(count, pointThreads), maxGridThreads / pointThreads);
+  dispatch(label, workgroups, pointThreads / target.waveSize, [&](Scalar workgroup) {
+    const Scalar first = (workgroup * pointThreads + emit.emit<wave::ThreadOp>()).unsignedI64();
+    emit.loop(first, count, workgroups * pointThreads, {}, [&](Scalar point, ValueRange) {
+      Scalars indices(domain.size());
+      for (size_t axis = domain.size(); axis-- > 0;) {
+        const Scalar rest = axis == 0 ? emit.i64(0) : point / domain[axis];
+        indices[axis] = point - rest * domain[axis];
+        point = rest;
+      }
+      body(indices);
+      return Values();
+    });
+  });
+}
+
+Scalar PlanBuilder::argument(Scalar value) {
+  return emit.emit<tile::ArgumentOp>(value);
+}
+
+void PlanBuilder::copy(Scalar needed, const View& from, const View& to) {
+  // All copies of one rank and element size share a kernel.
+  auto anonymous = [&](const View& view) {
+    const View ranked = view.rank() == 0 ? view.repeated(emit.i64(1)) : view;
+    auto arguments = [&](ArrayRef<Scalar> values) {
+      return llvm::map_to_vector(values, [&](Scalar x) { return argument(x); });
+    };
+    return View{emit.getIntegerType(8 * view.elementBytes()), argument(view.address), arguments(ranked.shape),
+                arguments(ranked.strides)};
+  };
+  const View source = anonymous(from);
+  View destination = anonymous(to);
+  destination.shape.front() = argument(choose(needed, destination.shape.front(), 0));
+  forEachPoint("copy", destination.shape, [&](ArrayRef<Scalar> indices) {
+    destination.write(indices, source.read(indices, indices.back() < source.shape.back()));
+  });
+}
+
+void PlanBuilder::clear(const View& contiguous) {
+  const Scalar words = argument(productOf(emit, contiguous.shape) * (contiguous.elementBytes() / 4));
+  const View view = View::contiguous(emit.getI32Type(), contiguous.address, words);
+  forEachPoint("clear", words, [&](ArrayRef<Scalar> index) { view.write(index, emit.i32(0)); });
+}
+
+Scalars PlanBuilder::evaluate(Region& region, RegionCopy::Substitute leaf) {
+  auto substitute = [&](Operation* op, ValueRange operands) -> std::optional<Values> {
+    if (auto size = dyn_cast<attn::SizeOp>(op))
+      return Values{extentOf(~int64_t{size.getId()})};
+    if (auto load = dyn_cast<attn::LoadOp>(op))
+      return Values{viewOf(load.getTensor()).read(emit.wrap(operands.drop_front(2)), emit.wrap(operands[1]))};
+    if (auto round = dyn_cast<attn::RoundOp>(op)) {
+      const Scalar value = emit.wrap(operands[0]);
+      return Values{widenHalf(round.getThrough(), roundPair(round.getThrough(), value, value), 0)};
+    }
+    return leaf(op, operands);
+  };
+  return RegionCopy(emit, region, substitute).results();
+}
+
+} // namespace samebits

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "passes/tiling/scores.h"
+
+// The sizes of workgroups and tiles. They follow from the target, the type and the head sizes alone,
+// never from a length, a batch or a device.
+namespace samebits {
+
+struct Schedule {
+  int waves = 4;
+  int rows = 0;       ///< The workgroup's own positions.
+  int tile = 32;      ///< The other side's positions in one step. Part of the numerics.
+  int sweepTiles = 0; ///< The tiles in one sweep. In the forward pass they make a segment.
+  bool staggered = false;
+
+  int sweepLength() const { return tile * sweepTiles; }
+};
+
+Schedule prefillSchedule(const Scores& scores);
+Schedule decodeSchedule(const Scores& scores);
+Schedule queryGradientSchedule(const Scores& scores);
+Schedule keyGradientSchedule(const Scores& scores, bool withQuery);
+/// For kernels without a sweep over scores.
+Schedule plainSchedule(const Target& target);
+
+/// Whether one kernel has the registers for the gradients of both key and value.
+bool fitsKeyAndValueGradients(const Scores& scores);
+/// Whether it can add to the gradient of the query as well.
+bool fitsAllGradients(const Scores& scores);
+/// Whether shared memory has room for the row terms beside the tiles of query and output gradient.
+bool fitsRowTerms(const Scores& scores);
+
+} // namespace samebits

@@ -1,0 +1,108 @@
+#include "passes/tiling/sequences.h"
+
+namespace samebits {
+
+static Scalar clamp(Scalar x, Operand low, Operand high) {
+  return minOf(maxOf(x, low), high);
+}
+
+Sequences Sequences::dense(Scalar count, Scalar length) {
+  Sequences sequences;
+  sequences.sequenceCount = count;
+  sequences.positions = length;
+  return sequences;
+}
+
+Sequences Sequences::packed(const View& offsets, Scalar total) {
+  Sequences sequences = dense(maxOf(offsets.shape[0] - 1, 0), total);
+  sequences.offsets = offsets;
+  return sequences;
+}
+
+Sequences Sequences::paged(const View& table, const View& lengths, const View& pool) {
+  Sequences sequences = dense(table.shape[0], table.shape[1] * pool.shape[1]);
+  sequences.table = table;
+  sequences.lengths = lengths;
+  return sequences;
+}
+
+int Sequences::positionAxis() const {
+  if (isDense())
+    return 2;
+  return isPacked() ? 0 : 1;
+}
+
+View Sequences::byHead(const View& stored) const {
+  if (!isDense())
+    return (isPacked() ? stored.repeated(count()) : stored).permuted({0, 2, 1, 3});
+  View view = stored;
+  view.strides[0] = choose(eq(stored.shape[0], 1), 0, stored.strides[0]);
+  return view;
+}
+
+View Sequences::rowsByHead(const View& stored) const {
+  return isPacked() ? stored.repeated(count()) : stored;
+}
+
+Sequence Sequences::at(Scalar batch) const {
+  const Scalar zero = batch.emitter().i32(0);
+  if (offsets) {
+    const Scalar start = clamp(offsets->read(batch).i32(), 0, positions.i32());
+    return {batch, start, clamp(offsets->read(batch + 1).i32(), start, positions.i32()) - start};
+  }
+  return {batch, zero, lengths ? clamp(lengths->read(batch).i32(), 0, positions.i32()) : positions.i32()};
+}
+
+Scalars Sequences::indicesOf(const Sequence& sequence, Scalar head, Scalar position) {
+  return {sequence.batch, head, sequence.start + position};
+}
+
+Value Sequences::stage(Tiles& tiles, const View& view, const Sequence& sequence, Scalar head, Scalar first,
+                       int tileRows, int tileColumns) const {
+  const Window window{table ? view.address : view.addressOf(indicesOf(sequence, head, first)),
+                      (view.strides[2] * view.elementBytes()).i32(), minOf(sequence.length - first, tileRows),
+                      view.shape.back().i32()};
+  if (!table)
+    return tiles.stage(view.element, tileRows, tileColumns, window);
+  return tiles.stage(view.element, tileRows, tileColumns, window, [&](Scalar row) {
+    const Scalar position = first + row;
+    const Scalar pageSize = view.shape[2].i32();
+    const Scalar entry = position / pageSize;
+    const Scalar isUsed = position < sequence.length;
+    const Scalar page = table->read({sequence.batch, entry}, isUsed);
+    return RowPlace{view.addressOf({page, head, position - entry * pageSize}),
+                    isUsed && page >= 0 && page < view.shape[0]};
+  });
+}
+
+Scalar Sequences::blockCount(int size, Scalar spread) const {
+  if (isPacked())
+    return choose(count() > 0, positions * spread / size + count(), 0);
+  return count() * ceilDiv(positions * spread, size);
+}
+
+Scalar Sequences::firstBlockOf(const Sequence& sequence, int size, Scalar spread) const {
+  if (isPacked())
+    return sequence.start * spread.i32() / size + sequence.batch;
+  return sequence.batch * ceilDiv((positions * spread).i32(), size);
+}
+
+RowBlock Sequences::locate(Scalar number, int size, Scalar spread) const {
+  Emitter& emit = number.emitter();
+  Scalar batch;
+  if (isPacked()) {
+    // A binary search for the last sequence that starts at or before this block.
+    const Scalar bits = 32 - emit.emit<math::CountLeadingZerosOp>(count().i32());
+    batch = emit.wrap(emit.loop(0, bits, 1, {emit.i32(0).value()}, [&](Scalar step, ValueRange found) {
+      const Scalar guess = minOf(emit.wrap(found[0]) + (1 << (bits - 1 - step)), count().i32() - 1);
+      return Values{choose(firstBlockOf(at(guess), size, spread) <= number, guess, emit.wrap(found[0]))};
+    })[0]);
+  } else {
+    batch = number / ceilDiv((positions * spread).i32(), size);
+  }
+  const Sequence sequence = at(batch);
+  const Scalar block = number - firstBlockOf(sequence, size, spread);
+  return {sequence, choose(block < 0, sequence.length * spread.i32(), block * size)};
+}
+
+} // namespace samebits

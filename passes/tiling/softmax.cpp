@@ -1,0 +1,67 @@
+#include "passes/tiling/softmax.h"
+
+#include "ir/wave.h"
+
+#include <numbers>
+
+namespace samebits {
+
+/// A weight may reach 2 to this power before its row is rescaled: far from f16's limit, also where a huge
+/// reference makes the test coarse.
+static constexpr double headroom = 6;
+
+Softmax::Softmax(double unit, Type element)
+    : unit(unit), factor(unit * std::numbers::log2e), largestOffset(element.isF32() ? 16 : 4096) {}
+
+Softmax::Base Softmax::baseOf(Scalar reference) const {
+  const Scalar offset = reference * factor;
+  const Scalar isModerate = absOf(offset) < largestOffset;
+  return {choose(isModerate || eq(reference, -INFINITY), 0, reference), choose(isModerate, offset, 0)};
+}
+
+Scalar Softmax::weight(Scalar shiftedScore, Scalar offset) const {
+  return offset.emitter().emit<wave::Exp2Op>(multiplyAdd(shiftedScore, factor, -offset));
+}
+
+Scalar Softmax::outgrows(Scalar score, Scalar reference) const {
+  return score - reference > headroom / factor;
+}
+
+Scalar Softmax::rescaling(Scalar from, Scalar to) const {
+  const Base before = baseOf(from);
+  const Base after = baseOf(to);
+  const Scalar ratio = weight(before.shift - after.shift, after.offset - before.offset);
+  return choose(eq(from, to), 1, choose(eq(from, -INFINITY), 0, ratio));
+}
+
+Softmax::Merged Softmax::merge(Scalar earlierReference, Scalar earlierSum, Scalar laterReference,
+                               Scalar laterSum) const {
+  const Scalar reference = choose(laterReference > earlierReference, laterReference, earlierReference);
+  const Scalar earlier = rescaling(earlierReference, reference);
+  const Scalar later = rescaling(laterReference, reference);
+  return {reference, mergeValues(earlierSum, earlier, laterSum, later), earlier, later};
+}
+
+Scalar Softmax::mergeValues(Scalar earlier, Scalar earlierWeight, Scalar later, Scalar laterWeight) {
+  return multiplyAdd(later, laterWeight, earlier * earlierWeight);
+}
+
+Softmax::Finished Softmax::finish(Scalar reference, Scalar sum, Scalar sink) const {
+  Emitter& emit = sum.emitter();
+  Merged row{reference, sum, emit.f32(1)};
+  if (sink.isSet()) {
+    // Dividing by the unit must not make a finite sink infinite.
+    const Scalar score =
+        choose(absOf(sink) < INFINITY, minOf(maxOf(sink / unit, -0x1.fffffep127), 0x1.fffffep127), sink);
+    const Base own = baseOf(score);
+    row = merge(reference, sum, score, weight(score - own.shift, own.offset));
+  }
+  const Base base = baseOf(row.reference);
+  const Scalar isEmpty = eq(row.sum, 0);
+  const Scalar logarithm = base.offset + emit.emit<wave::Log2Op>(row.sum);
+  return {choose(isEmpty, 0, row.earlierWeight / row.sum),
+          multiplyAdd(logarithm, std::numbers::ln2, base.shift * unit),
+          {base.shift, choose(isEmpty, INFINITY, logarithm)}};
+}
+
+} // namespace samebits

@@ -1,0 +1,139 @@
+#include "passes/tiling/tiles.h"
+
+namespace samebits {
+
+tile::RegistersType Tiles::registers(int tileRows, int columns, Type element) {
+  return tile::RegistersType::get(emit.getContext(), tileRows, columns, element, {});
+}
+
+Value Tiles::splat(int columns, Scalar value) {
+  return tile::SplatOp::create(emit, registers(rows, columns, value.type()), value.value());
+}
+
+Value Tiles::rowNumbers(Scalar start) {
+  return tile::IotaOp::create(emit, registers(rows, 1, emit.getI32Type()), start.value());
+}
+
+Value Tiles::columnNumbers(int columns, Scalar start) {
+  return tile::IotaOp::create(emit, registers(1, columns, emit.getI32Type()), start.value());
+}
+
+Values Tiles::mapToMany(ValueRange inputs, function_ref<Scalars(ArrayRef<Scalar>)> body) {
+  const std::pair shape = tile::MapOp::broadcastShape(inputs);
+  const auto elements =
+      llvm::map_to_vector(inputs, [](Value input) { return tile::typeOf(input).getElementType(); });
+  // The types of the results are known only once the region is built.
+  Region region(emit.getInsertionBlock()->getParentOp());
+  SmallVector<Type> types;
+  emit.fill(region, elements, [&](Block& block) {
+    const Scalars results = body(emit.wrap(block.getArguments()));
+    for (const Scalar result : results)
+      types.push_back(registers(shape.first, shape.second, result.type()));
+    tile::YieldOp::create(emit, valuesOf(results));
+  });
+  auto op = tile::MapOp::create(emit, types, inputs);
+  op.getElement().takeBody(region);
+  return op.getResults();
+}
+
+Value Tiles::map(ValueRange inputs, function_ref<Scalar(ArrayRef<Scalar>)> body) {
+  return mapToMany(inputs, [&](ArrayRef<Scalar> x) { return Scalars{body(x)}; }).front();
+}
+
+void Tiles::forEach(ValueRange inputs, function_ref<void(ArrayRef<Scalar>)> body) {
+  mapToMany(inputs, [&](ArrayRef<Scalar> x) {
+    body(x);
+    return Scalars();
+  });
+}
+
+Value Tiles::convert(Value tile, Type element) {
+  const tile::RegistersType type = tile::typeOf(tile);
+  if (type.getElementType() == element)
+    return tile;
+  return tile::ConvertOp::create(emit, registers(type.getRows(), type.getColumns(), element), tile, false);
+}
+
+Value Tiles::roundOperand(Value tile, Type element) {
+  const Value rounded = convert(tile, element);
+  if (rounded != tile)
+    rounded.getDefiningOp<tile::ConvertOp>().setAnyTie(true);
+  return rounded;
+}
+
+Value Tiles::reduceWithinLanes(tile::Reduction kind, Value tile, int lanesPerRow, Value start) {
+  return tile::ReduceOp::create(emit, registers(rows, lanesPerRow, emit.getF32Type()), kind,
+                                tile::ReductionOrder::WithinLanes, tile, start);
+}
+
+Value Tiles::reduceAcrossLanes(tile::Reduction kind, Value tile) {
+  return tile::ReduceOp::create(emit, registers(rows, 1, emit.getF32Type()), kind,
+                                tile::ReductionOrder::AcrossLanes, tile, Value());
+}
+
+Scalar Tiles::any(Value tile) {
+  return emit.emit<tile::AnyOp>(tile);
+}
+
+void Tiles::fillLocate(Region& region, Locate locate) {
+  emit.fill(region, {emit.getI32Type()}, [&](Block& block) {
+    const RowPlace place = locate(emit.wrap(block.getArgument(0)));
+    tile::YieldOp::create(emit, valuesOf({place.address, place.exists}));
+  });
+}
+
+Value Tiles::load(Type element, int columns, Scalar validColumns, Locate locate) {
+  auto op = tile::LoadOp::create(emit, registers(rows, columns, element), validColumns.i32().value());
+  fillLocate(op.getLocate(), locate);
+  return op;
+}
+
+void Tiles::store(Value tile, Type element, Scalar validColumns, Locate locate) {
+  const Value converted = convert(tile, element);
+  fillLocate(tile::StoreOp::create(emit, converted, validColumns.i32().value()).getLocate(), locate);
+}
+
+Value Tiles::stage(Type element, int tileRows, int tileColumns, const Window& window, Locate locate) {
+  const auto type = tile::SharedType::get(emit.getContext(), tileRows, tileColumns, element, {});
+  auto op = tile::StageOp::create(emit, type, window.base.value(), window.pitch.value(), window.rows.value(),
+                                  window.columns.value());
+  if (locate)
+    fillLocate(op.getLocate(), locate);
+  return op;
+}
+
+Value Tiles::share(Value tile) {
+  const tile::RegistersType type = tile::typeOf(tile);
+  return tile::ShareOp::create(
+      emit,
+      tile::SharedType::get(emit.getContext(), type.getRows(), type.getColumns(), type.getElementType(), {}),
+      tile);
+}
+
+Value Tiles::column(Value shared, int index) {
+  const auto type = cast<tile::SharedType>(shared.getType());
+  return tile::ColumnOp::create(emit, registers(1, type.getRows(), type.getElementType()), shared, index);
+}
+
+Value Tiles::dotRows(Value lhs, Value rhs, Value accumulator) {
+  if (!accumulator)
+    accumulator = zeros(cast<tile::SharedType>(rhs.getType()).getRows());
+  return tile::MatmulOp::create(emit, lhs, rhs, accumulator, /*by_rows=*/false);
+}
+
+Value Tiles::matmul(Value lhs, Value rhs, Value accumulator) {
+  return tile::MatmulOp::create(emit, lhs, rhs, accumulator, /*by_rows=*/true);
+}
+
+Values Tiles::sweep(Scalar bits, bool staggered, ValueRange inits,
+                    function_ref<Values(Scalar, ValueRange)> step) {
+  auto op = tile::SweepOp::create(emit, inits.getTypes(), bits.value(), inits, staggered);
+  SmallVector<Type> arguments{emit.getI32Type()};
+  llvm::append_range(arguments, inits.getTypes());
+  emit.fill(op.getStep(), arguments, [&](Block& block) {
+    tile::YieldOp::create(emit, step(emit.wrap(block.getArgument(0)), block.getArguments().drop_front()));
+  });
+  return op.getResults();
+}
+
+} // namespace samebits

@@ -1,0 +1,77 @@
+#pragma once
+
+#include "ir/emitter.h"
+#include "ir/tile.h"
+
+namespace samebits {
+
+/// Where a row of a tile is in global memory.
+struct RowPlace {
+  Scalar address;
+  Scalar exists;
+};
+
+/// Rows of global memory that lie `pitch` bytes apart. All but `base` are i32.
+struct Window {
+  Scalar base;
+  Scalar pitch;
+  Scalar rows;
+  Scalar columns;
+};
+
+/// The columns of a tile come in multiples of this.
+inline constexpr int columnStep = 32;
+
+inline int paddedColumns(int64_t columns) {
+  return static_cast<int>(llvm::alignTo(columns, columnStep));
+}
+
+/// Builds the ops of the tile dialect in a kernel whose register tiles have `rows` rows.
+class Tiles {
+public:
+  using Locate = function_ref<RowPlace(Scalar row)>;
+
+  Tiles(Emitter& emit, int rows) : emit(emit), rows(rows) {}
+
+  Value splat(int columns, Scalar value);
+  Value zeros(int columns) { return splat(columns, emit.f32(0)); }
+  Value rowNumbers(Scalar start);
+  Value columnNumbers(int columns, Scalar start);
+
+  Values mapToMany(ValueRange inputs, function_ref<Scalars(ArrayRef<Scalar>)> body);
+  Value map(ValueRange inputs, function_ref<Scalar(ArrayRef<Scalar>)> body);
+  void forEach(ValueRange inputs, function_ref<void(ArrayRef<Scalar>)> body);
+
+  Value convert(Value tile, Type element);
+  /// Rounds an operand of a matrix product, where the direction of a tie does not matter.
+  Value roundOperand(Value tile, Type element);
+  /// One column for each lane of a row.
+  Value reduceWithinLanes(tile::Reduction kind, Value tile, int lanesPerRow, Value start = {});
+  Value reduceAcrossLanes(tile::Reduction kind, Value tile);
+  Scalar any(Value tile);
+
+  Value load(Type element, int columns, Scalar validColumns, Locate locate);
+  /// Converts to `element` first.
+  void store(Value tile, Type element, Scalar validColumns, Locate locate);
+
+  /// With `locate`, the window gives only the numbers of rows and columns.
+  Value stage(Type element, int tileRows, int tileColumns, const Window& window, Locate locate = nullptr);
+  Value share(Value tile);
+  Value column(Value shared, int index);
+  /// lhs * rhs^T
+  Value dotRows(Value lhs, Value rhs, Value accumulator = {});
+  /// accumulator + lhs * rhs
+  Value matmul(Value lhs, Value rhs, Value accumulator);
+
+  Values sweep(Scalar bits, bool staggered, ValueRange inits,
+               function_ref<Values(Scalar bit, ValueRange)> step);
+
+private:
+  tile::RegistersType registers(int tileRows, int columns, Type element);
+  void fillLocate(Region& region, Locate locate);
+
+  Emitter& emit;
+  int rows;
+};
+
+} // namespace samebits

@@ -1,0 +1,13 @@
+// samebits-opt: runs single passes on MLIR text.
+
+#include "ir/module.h"
+#include "passes/pipeline.h"
+
+#include <mlir/Tools/mlir-opt/MlirOptMain.h>
+
+int main(int argc, char** argv) {
+  mlir::DialectRegistry registry;
+  samebits::registerDialects(registry);
+  samebits::registerPasses();
+  return mlir::asMainReturnCode(mlir::MlirOptMain(argc, argv, "The passes of samebits\n", registry));
+}
