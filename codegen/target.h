@@ -26,6 +26,16 @@ struct SharedBanks {
   std::vector<int> write16;
 };
 
+/// How a wave's instructions overlap its matrix instructions, in ticks of four cycles.
+struct IssueCosts {
+  int gapTicks = 0;          ///< What one matrix instruction leaves for other work.
+  int staggeredGapTicks = 0; ///< The part of that to take while another wave is in its vector work.
+  int transcendentalTicks = 0;
+  int loadDistance = 0; ///< The matrix instructions that cover the latency of shared memory.
+  int waitStates = 0;   ///< Until the result of a matrix instruction may be read.
+  int f32WaitStates = 0;
+};
+
 /// All that the passes know of a GPU. They never compare its name.
 struct Target {
   std::string_view name;
@@ -46,6 +56,7 @@ struct Target {
   MatrixInstruction f16;
   MatrixInstruction f32;
   SharedBanks banks;
+  IssueCosts issue;
   /// The functions that stand for the ops of the wave dialect.
   std::vector<std::string_view> prelude;
 };

@@ -20,6 +20,7 @@ LogicalResult planMemory(ModuleOp module);
 LogicalResult assignLayouts(ModuleOp module);
 LogicalResult pipelineSweeps(ModuleOp module);
 LogicalResult lowerToWaves(ModuleOp module);
+LogicalResult interleave(ModuleOp module);
 
 /// Each of its errors starts with `notDeterministic`.
 LogicalResult verifyOrder(ModuleOp module);

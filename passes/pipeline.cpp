@@ -41,6 +41,7 @@ constexpr std::array stages{
     Stage{"pipeline-sweeps", "Fetch tiles ahead, and place buffers and barriers", pipelineSweeps,
           Tidy::Duplicates},
     Stage{"lower-to-waves", "Replace tiles by what each lane holds", lowerToWaves, Tidy::Duplicates},
+    Stage{"interleave", "Spread loads and vector work between matrix instructions", interleave},
     Stage{"verify-order", "Refuse a float sum whose order may vary, if deterministic", verifyOrder},
 };
 

@@ -13,7 +13,13 @@ SB_DEVICE u32 sb_thread() { return __builtin_amdgcn_workitem_id_x(); }
 SB_DEVICE u32 sb_workgroup() { return __builtin_amdgcn_workgroup_id_x(); }
 SB_DEVICE u64 sb_ballot(bool bit) { return __builtin_amdgcn_ballot_w64(bit); }
 SB_DEVICE u32 sb_uniform(u32 value) { return __builtin_amdgcn_readfirstlane(value); }
+__attribute__((device)) void sb_s_nop(s16) __asm("llvm.amdgcn.s.nop");
 SB_DEVICE void sb_fence() { __builtin_amdgcn_sched_barrier(0); }
+template <int Count> SB_DEVICE void sb_idle() {
+  for (int left = Count; left > 16; left -= 16)
+    sb_s_nop(15);
+  sb_s_nop((Count - 1) % 16);
+}
 template <int Level> SB_DEVICE void sb_priority() { __builtin_amdgcn_s_setprio(Level); }
 
 template <int Lanes> SB_DEVICE f32 sb_exchange(f32 value) {

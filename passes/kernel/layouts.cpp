@@ -7,6 +7,7 @@ namespace {
 
 /// A transposing fetch takes this many rows a thread, to write them as 8 bytes.
 constexpr int transposedRows = 4;
+constexpr int panelBytes = 64;
 
 void appendRows(Bases& bases, int from, int to) {
   for (int row = from; row < to; row *= 2)
@@ -82,9 +83,11 @@ RegisterLayout fetchLayout(const Storage& storage, int threads) {
   appendColumns(rest, run, storage.columns);
   const size_t firstRow = rest.size();
   appendRows(rest, rows, storage.rows);
-  // Sixteen lanes write 8 bytes each at once: they reach all banks only if they fill both halves of a piece.
-  if (rows > 1 && firstRow > 3)
-    std::rotate(rest.begin() + 3, rest.begin() + firstRow, rest.begin() + firstRow + 1);
+  // The lanes that write together reach all banks only with two rows among them: two rows of a panel, or
+  // both halves of a transposed piece.
+  const size_t lanesBefore = rows > 1 ? 3 : llvm::Log2_32(panelBytes / storage.elementBytes / run);
+  if (firstRow > lanesBefore)
+    std::rotate(rest.begin() + lanesBefore, rest.begin() + firstRow, rest.begin() + firstRow + 1);
 
   RegisterLayout layout;
   appendColumns(layout.elements, 1, run);
@@ -112,12 +115,19 @@ Bases operandLanes(const Target& target, tile::MatmulOp op) {
   return lanes;
 }
 
+/// Tiles are stored in panels of 64 bytes across. Steps from panel to panel then touch no bank bit, so one
+/// address register serves them all.
 SharedLayout plainLayout(const Storage& storage) {
+  const int across = storage.isColumnMajor ? storage.rows : storage.columns;
+  const int along = storage.isColumnMajor ? storage.columns : storage.rows;
+  const int panel = std::min(across, panelBytes / storage.elementBytes);
   SharedLayout layout;
-  for (int row = 1; row < storage.rows; row *= 2)
-    layout.rows.push_back(storage.isColumnMajor ? row : row * storage.columns);
-  for (int column = 1; column < storage.columns; column *= 2)
-    layout.columns.push_back(storage.isColumnMajor ? column * storage.rows : column);
+  for (int step = 1; step < across; step *= 2)
+    layout.columns.push_back(step < panel ? step : step * along);
+  for (int step = 1; step < along; step *= 2)
+    layout.rows.push_back(step * panel);
+  if (storage.isColumnMajor)
+    std::swap(layout.rows, layout.columns);
   return layout;
 }
 

@@ -16,23 +16,43 @@ public:
       : elements(elementsOf(type)), elementBytes(tile::bytesOf(type.getElementType())),
         length(std::min(columnRunOf(type), tile::vectorBytes / elementBytes)),
         firstRow(RegisterLayout::of(type).rowOf(thread)),
-        firstColumn(RegisterLayout::of(type).columnOf(thread)) {}
+        firstColumn(RegisterLayout::of(type).columnOf(thread)),
+        laneColumns(combine(RegisterLayout::of(type).threads, ~0U).column) {}
 
   struct Piece {
     ArrayRef<Position> elements;
     Scalar row;
     Scalar column;
-    Scalar offset; ///< From the start of its row, in bytes.
   };
 
   SmallVector<Piece> all() const {
     SmallVector<Piece> pieces;
     for (ArrayRef<Position> rest = elements; !rest.empty(); rest = rest.drop_front(length))
-      pieces.push_back({rest.take_front(length), firstRow + rest[0].row, firstColumn + rest[0].column,
-                        firstColumn * elementBytes + rest[0].column * elementBytes});
+      pieces.push_back({rest.take_front(length), firstRow + rest[0].row, firstColumn + rest[0].column});
     return pieces;
   }
 
+  std::map<int, SmallVector<Piece>> byRow() const {
+    std::map<int, SmallVector<Piece>> rows;
+    for (const Piece& piece : all())
+      rows[piece.elements[0].row].push_back(piece);
+    return rows;
+  }
+
+  /// The constant comes last, to become part of the instruction.
+  Scalar addressOf(const Piece& piece, Scalar row) const {
+    const Scalar offset = firstColumn * elementBytes;
+    return row + (row.type().isInteger(64) ? offset.unsignedI64() : offset) +
+           piece.elements[0].column * elementBytes;
+  }
+
+  Scalar isWithin(const Piece& piece, Scalar columns) const {
+    if (const auto known = columns.constant(); known && (piece.elements[0].column | laneColumns) < *known)
+      return columns.emitter().boolean(true);
+    return piece.column < columns;
+  }
+
+  int words() const { return length * elementBytes / 4; }
   Type type() const { return wordsType(firstRow.emitter(), length * elementBytes); }
 
 private:
@@ -41,34 +61,47 @@ private:
   int length;
   Scalar firstRow;
   Scalar firstColumn;
+  int laneColumns; ///< The bits of a column that differ between lanes.
 };
 
 } // namespace
 
 void WaveLowering::lower(tile::LoadOp op) {
   const RowPieces pieces(op.getType(), thread());
-  Scalars registers;
-  for (const RowPieces::Piece& piece : pieces.all()) {
-    const Scalars place = call(op.getLocate(), piece.row);
-    appendWords(registers, op.getType().getElementType(),
-                emit.emit<wave::LoadOp>(pieces.type(), place[0] + piece.offset.unsignedI64(),
-                                        place[1] && piece.column < scalarOf(op.getColumns())));
+  const Type element = op.getType().getElementType();
+  const Scalar zeros = pack(Scalars(pieces.words(), emit.i32(0)));
+  LaneTile tile{op.getType()};
+  tile.registers.resize(elementsOf(tile.type).size() / tile.perRegister());
+  const auto rows = pieces.byRow();
+  for (const auto& row : llvm::make_second_range(rows)) {
+    const Scalars place = call(op.getLocate(), row.front().row);
+    const Values loaded = emit.when(place[1], Values(row.size(), zeros), [&] {
+      return llvm::map_to_vector(row, [&](const RowPieces::Piece& piece) {
+        return emit
+            .emit<wave::LoadOp>(pieces.type(), pieces.addressOf(piece, place[0]),
+                                pieces.isWithin(piece, scalarOf(op.getColumns())))
+            .value();
+      });
+    });
+    for (auto [piece, words] : llvm::zip_equal(row, loaded)) {
+      Scalars registers;
+      appendWords(registers, element, emit.wrap(words));
+      llvm::copy(registers, tile.registers.begin() + tile.indexOf(piece.elements[0]) / tile.perRegister());
+    }
   }
-  lowered[op] = registers;
+  lowered[op] = tile.registers;
 }
 
 void WaveLowering::lower(tile::StoreOp op) {
   const LaneTile tile = tileOf(op.getTile());
   const RowPieces pieces(tile.type, thread());
-  std::map<int, SmallVector<RowPieces::Piece>> piecesByRow;
-  for (const RowPieces::Piece& piece : pieces.all())
-    piecesByRow[piece.elements[0].row].push_back(piece);
-  for (const auto& row : llvm::make_second_range(piecesByRow)) {
+  const auto rows = pieces.byRow();
+  for (const auto& row : llvm::make_second_range(rows)) {
     const Scalars place = call(op.getLocate(), row.front().row);
     emit.when(place[1], [&] {
       for (const RowPieces::Piece& piece : row)
-        emit.when(piece.column < scalarOf(op.getColumns()), [&] {
-          wave::StoreOp::create(emit, (place[0] + piece.offset.unsignedI64()).value(),
+        emit.when(pieces.isWithin(piece, scalarOf(op.getColumns())), [&] {
+          wave::StoreOp::create(emit, pieces.addressOf(piece, place[0]).value(),
                                 tile.gather(piece.elements).value());
         });
     });
@@ -81,15 +114,15 @@ void WaveLowering::lower(tile::FetchOp op) {
   const Scalar pitch = scalarOf(op.getPitch());
   Scalars registers;
   for (const RowPieces::Piece& piece : pieces.all()) {
-    const Scalar isInRow = piece.column < scalarOf(op.getColumns());
+    const Scalar isInRow = pieces.isWithin(piece, scalarOf(op.getColumns()));
     Scalar words;
     if (op.getLocate().empty()) {
       words = emit.emit<wave::WindowLoadOp>(
           pieces.type(), scalarOf(op.getBase()), rows * pitch,
-          choose(isInRow, piece.row * pitch + piece.offset, outsideEveryWindow));
+          choose(isInRow, pieces.addressOf(piece, piece.row * pitch), outsideEveryWindow));
     } else {
       const Scalars place = call(op.getLocate(), piece.row);
-      words = emit.emit<wave::LoadOp>(pieces.type(), place[0] + piece.offset.unsignedI64(),
+      words = emit.emit<wave::LoadOp>(pieces.type(), pieces.addressOf(piece, place[0]),
                                       place[1] && piece.row < rows && isInRow);
     }
     appendWords(registers, op.getType().getElementType(), words);

@@ -1,11 +1,12 @@
 // Turns each sweep into a loop that fetches tiles ahead of their use, and places its buffers and barriers.
-// No arithmetic moves, so the choice among the three forms changes no bit.
+// No arithmetic moves, so the choice among the forms changes no bit. A step is the leading products, vector
+// work, and the trailing products. The first of these forms that fits shared memory is taken:
 //
-//   single:    barrier, commit tile n, fetch n + 1, barrier, compute.
-//   double:    barrier, compute; beside its first reader, commit tile n + 1 and fetch n + 2.
-//   staggered: as double, with the barriers around the vector work between the leading and the trailing
-//              products. Half of the waves start one barrier late, so each SIMD always has one wave in
-//              its products and one in its vector work.
+//   staggered:   two buffers a tile, and barriers around the vector work. Half of the waves start one barrier
+//                late, so each SIMD always has one wave in its products and one in its vector work.
+//   double:      two buffers a tile, and one barrier a step.
+//   alternating: one buffer a tile, refilled during the products that do not read it; two barriers a step.
+//   single:      one buffer a tile, refilled between two barriers.
 
 #include "ir/module.h"
 #include "ir/wave.h"
@@ -16,7 +17,7 @@
 namespace samebits {
 namespace {
 
-enum class Form { Staggered, Double, Single };
+enum class Form { Staggered, Double, Alternating, Single };
 
 /// The buffers of one shared tile.
 struct Ring {
@@ -24,7 +25,8 @@ struct Ring {
   int offset = 0;
   int bytes = 0;
   int depth = 1;
-  Operation* refillAfter = nullptr;
+  int ahead = 0; ///< Step n writes tile n + ahead, and fetches the one after.
+  Operation* refillBefore = nullptr;
 
   tile::SharedType type() const { return cast<tile::SharedType>(writer->getResult(0).getType()); }
 };
@@ -35,19 +37,18 @@ public:
       : target(target), kernel(kernel), sweep(sweep), body(*sweep.getBody()), emit(sweep) {
     // The leading products take an operand that stays in registers; the trailing ones, one made in the step.
     for (tile::MatmulOp product : body.getOps<tile::MatmulOp>()) {
-      if (product.getLhs().getParentBlock() != &body && !firstTrailing)
-        lastLeading = product;
-      else if (!firstTrailing)
-        firstTrailing = product;
+      if (firstTrailing)
+        break;
+      (product.getLhs().getParentBlock() == &body ? firstTrailing : lastLeading) = product;
     }
   }
 
   LogicalResult run() {
-    const bool canStagger =
-        sweep.getStaggered() && lastLeading && firstTrailing && body.getOps<tile::ShareOp>().empty();
-    for (const Form candidate : {Form::Staggered, Form::Double, Form::Single}) {
+    const bool hasPhases = lastLeading && firstTrailing && body.getOps<tile::ShareOp>().empty();
+    for (const Form candidate : {Form::Staggered, Form::Double, Form::Alternating, Form::Single}) {
       form = candidate;
-      if ((form == Form::Staggered && !canStagger) || placeRings() > target.sharedBytes)
+      if ((form == Form::Staggered && !(hasPhases && sweep.getStaggered())) ||
+          (form == Form::Alternating && !hasPhases) || placeRings() > target.sharedBytes)
         continue;
       kernel.setSharedBytes(std::max<int>(static_cast<int>(kernel.getSharedBytes()), placeRings()));
       build();
@@ -80,14 +81,18 @@ private:
   void scheduleRefill(Ring& ring) const {
     auto readers = llvm::to_vector(ring.writer->getUsers());
     llvm::sort(readers, [](Operation* a, Operation* b) { return a->isBeforeInBlock(b); });
+    const bool onlyLeads = lastLeading && !lastLeading->isBeforeInBlock(readers.back());
+    const bool onlyTrails = firstTrailing && !readers.front()->isBeforeInBlock(firstTrailing);
+    Operation* firstProduct = *body.getOps<tile::MatmulOp>().begin();
     ring.depth = 2;
-    ring.refillAfter = readers.front();
-    // Staggered waves may still read the buffer before last, unless all readers are in one phase of products.
-    if (form == Form::Staggered && lastLeading->isBeforeInBlock(readers.back()) &&
-        readers.front()->isBeforeInBlock(firstTrailing)) {
-      ring.depth = 3;
-      if (lastLeading->isBeforeInBlock(readers.front()))
-        ring.refillAfter = lastLeading;
+    ring.ahead = 1;
+    ring.refillBefore = onlyTrails ? readers.front() : firstProduct;
+    if (form == Form::Staggered && !onlyLeads && !onlyTrails) {
+      ring.depth = 3; // The late waves may still be reading the tile before last.
+    } else if (form == Form::Alternating && (onlyLeads || onlyTrails)) {
+      ring.depth = 1;
+      ring.ahead = onlyLeads;
+      ring.refillBefore = onlyLeads ? firstTrailing : firstProduct;
     }
   }
 
@@ -122,39 +127,36 @@ private:
     return op;
   }
 
-  Values fetchAll(Scalar bits) {
-    return llvm::map_to_vector(staged, [&](const Ring& ring) { return fetch(ring, bits); });
-  }
-
-  void commitAll(ValueRange fetched, Scalar step) {
-    for (auto [ring, tile] : llvm::zip_equal(staged, fetched))
-      tile::CommitOp::create(emit, tile, bufferOf(ring, step));
+  /// Writes a fetched tile for the step that is `ring.ahead` after `step`, and fetches the next.
+  Value refill(const Ring& ring, Value fetched, Scalar step, Scalar pending) {
+    tile::CommitOp::create(emit, fetched, bufferOf(ring, step + ring.ahead));
+    return fetch(ring, ring.ahead ? withoutLowest(withoutLowest(pending)) : withoutLowest(pending));
   }
 
   void barrier() { wave::BarrierOp::create(emit); }
 
   /// Ends a phase of the staggered form. The wave that enters its products goes first.
   void switchPhase(bool toProducts) {
-    wave::FenceOp::create(emit);
     barrier();
     wave::PriorityOp::create(emit, toProducts);
-    wave::FenceOp::create(emit);
   }
 
   void build() {
     const Scalar bits = emit.wrap(sweep.getBits());
-    Values fetched = fetchAll(bits);
+    Values fetched = llvm::map_to_vector(staged, [&](const Ring& ring) { return fetch(ring, bits); });
     if (form != Form::Single) {
       barrier(); // An earlier sweep may still be reading.
-      commitAll(fetched, emit.i32(0));
-      fetched = fetchAll(withoutLowest(bits));
+      for (auto [ring, tile] : llvm::zip_equal(staged, fetched))
+        if (ring.ahead) {
+          tile::CommitOp::create(emit, tile, bufferOf(ring, emit.i32(0)));
+          tile = fetch(ring, withoutLowest(bits));
+        }
+      barrier();
     }
     const int halfOfThreads = static_cast<int>(kernel.getWaves()) * target.waveSize / 2;
     const Scalar isLate = emit.emit<wave::UniformOp>(emit.emit<wave::ThreadOp>()) >= halfOfThreads;
-    if (form == Form::Staggered) {
-      barrier();
+    if (form == Form::Staggered)
       emit.when(isLate, [&] { barrier(); });
-    }
 
     Values inits(sweep.getInits());
     llvm::append_range(inits, fetched);
@@ -177,16 +179,20 @@ private:
     for (const Ring& ring : llvm::concat<const Ring>(staged, shared))
       mapping.map(ring.writer->getResult(0), bufferOf(ring, step));
 
-    if (form != Form::Staggered)
-      barrier();
     if (form == Form::Single) {
-      commitAll(fetched, step);
-      fetched = fetchAll(withoutLowest(pending));
+      barrier();
+      for (auto [ring, tile] : llvm::zip_equal(staged, fetched))
+        tile = refill(ring, tile, step, pending);
       barrier();
     }
     for (Operation& op : body.without_terminator()) {
-      if (form == Form::Staggered && &op == firstTrailing)
+      if (&op == firstTrailing && form == Form::Staggered)
         switchPhase(/*toProducts=*/true);
+      if (&op == firstTrailing && form == Form::Alternating)
+        barrier();
+      for (auto [ring, tile] : llvm::zip_equal(staged, fetched))
+        if (ring.refillBefore == &op)
+          tile = refill(ring, tile, step, pending);
       if (auto share = dyn_cast<tile::ShareOp>(op)) {
         tile::CommitOp::create(emit, mapping.lookupOrDefault(share.getInput()),
                                mapping.lookup(share.getTile()));
@@ -194,14 +200,11 @@ private:
       } else if (!isa<tile::StageOp>(op)) {
         emit.clone(op, mapping);
       }
-      for (auto [ring, tile] : llvm::zip_equal(staged, fetched))
-        if (ring.refillAfter == &op) {
-          tile::CommitOp::create(emit, tile, bufferOf(ring, step + 1));
-          tile = fetch(ring, withoutLowest(withoutLowest(pending)));
-        }
-      if (form == Form::Staggered && &op == lastLeading)
+      if (&op == lastLeading && form == Form::Staggered)
         switchPhase(/*toProducts=*/false);
     }
+    if (form == Form::Double || form == Form::Alternating)
+      barrier();
 
     Values next = llvm::map_to_vector(body.getTerminator()->getOperands(),
                                       [&](Value x) { return mapping.lookupOrDefault(x); });

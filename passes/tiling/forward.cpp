@@ -24,6 +24,16 @@ struct RowTiles {
   Values values() const { return {reference, sum, weighted}; }
 };
 
+/// The same within a segment, where each lane has its own part of the sum. The last two follow from the
+/// reference, and are kept to save their instructions.
+struct Running : RowTiles {
+  Value offset;
+  Value alarm;
+
+  static Running of(ValueRange values) { return {RowTiles::of(values), values[3], values[4]}; }
+  Values values() const { return {reference, sum, weighted, offset, alarm}; }
+};
+
 /// One workgroup. Its rows run through `spread` heads for each position.
 class ForwardGroup {
 public:
@@ -52,11 +62,13 @@ public:
 
   /// The softmax of one segment alone.
   RowTiles sweepSegment(Scalar start, const TileClasses& classes) {
-    RowTiles state = empty();
-    state.sum = tiles.zeros(scores.plan.target.lanesPerRow);
-    state = RowTiles::of(
-        tiles.sweep(classes.visited, schedule.staggered, state.values(), [&](Scalar bit, ValueRange carried) {
-          return step(RowTiles::of(carried), start + bit * schedule.tile, classes.isPartial(bit)).values();
+    const RowTiles none = empty();
+    const Running first{{none.reference, tiles.zeros(scores.plan.target.lanesPerRow), none.weighted},
+                        none.sum,
+                        none.reference};
+    RowTiles state = RowTiles::of(
+        tiles.sweep(classes.visited, schedule.staggered, first.values(), [&](Scalar bit, ValueRange carried) {
+          return step(Running::of(carried), start + bit * schedule.tile, classes.isPartial(bit)).values();
         }));
     state.sum = tiles.reduceAcrossLanes(Reduction::Sum, state.sum);
     return state;
@@ -128,34 +140,36 @@ private:
 
   /// Moves the reference of each row that has outgrown it, and shifts the scores of each row that needs
   /// that. Other rows keep their bits, so it cannot matter whether their wave comes here.
-  Values rebase(const RowTiles& state, Value logits, Value largest) {
+  Values rebase(const Running& state, Value logits, Value largest) {
     const Values row = tiles.mapToMany(
         {state.reference, tiles.reduceAcrossLanes(Reduction::Max, largest)}, [&](ArrayRef<Scalar> x) {
           const Scalar reference = choose(softmax.outgrows(x[1], x[0]), x[1], x[0]);
-          return Scalars{reference, softmax.rescaling(x[0], reference), softmax.baseOf(reference).shift};
+          const Softmax::Base base = softmax.baseOf(reference);
+          return Scalars{reference, softmax.rescaling(x[0], reference), base.shift, base.offset,
+                         softmax.alarmOf(reference)};
         });
     auto rescaled = [&](Value tile) {
       return tiles.map({tile, row[1]}, [](ArrayRef<Scalar> x) { return x[0] * x[1]; });
     };
-    return {row[0], rescaled(state.sum), rescaled(state.weighted),
-            tiles.map({logits, row[2]}, [](ArrayRef<Scalar> x) { return x[0] - x[1]; })};
+    Values results =
+        Running{{row[0], rescaled(state.sum), rescaled(state.weighted)}, row[3], row[4]}.values();
+    results.push_back(tiles.map({logits, row[2]}, [](ArrayRef<Scalar> x) { return x[0] - x[1]; }));
+    return results;
   }
 
-  RowTiles step(RowTiles state, Scalar first, Scalar isPartial) {
+  Running step(Running state, Scalar first, Scalar isPartial) {
     const int lanes = scores.plan.target.lanesPerRow;
     const Value logits = scoresOf(first, isPartial);
     const Value largest = tiles.reduceWithinLanes(Reduction::Max, logits, lanes);
-    const Value needsRebase = tiles.map({largest, state.reference}, [&](ArrayRef<Scalar> x) {
-      return softmax.outgrows(x[0], x[1]) || ne(softmax.baseOf(x[1]).shift, 0);
-    });
+    const Scalar isAlarmed =
+        tiles.any(tiles.map({largest, state.alarm}, [](ArrayRef<Scalar> x) { return x[0] > x[1]; }));
     Values current = state.values();
     current.push_back(logits);
-    current = emit.when(tiles.any(needsRebase), current, [&] { return rebase(state, logits, largest); });
-    state = RowTiles::of(current);
+    current = emit.when(isAlarmed, current, [&] { return rebase(state, logits, largest); });
+    state = Running::of(current);
 
-    const Value weights = tiles.map({current.back(), state.reference}, [&](ArrayRef<Scalar> x) {
-      return softmax.weight(x[0], softmax.baseOf(x[1]).offset);
-    });
+    const Value weights = tiles.map({current.back(), state.offset},
+                                    [&](ArrayRef<Scalar> x) { return softmax.weight(x[0], x[1]); });
     state.sum = tiles.reduceWithinLanes(Reduction::Sum, weights, lanes, state.sum);
     const Value rounded = tiles.roundOperand(weights, scores.element);
     const Value values =

@@ -27,6 +27,11 @@ Scalar Softmax::outgrows(Scalar score, Scalar reference) const {
   return score - reference > headroom / factor;
 }
 
+Scalar Softmax::alarmOf(Scalar reference) const {
+  // A little low, since the sum rounds.
+  return choose(eq(baseOf(reference).shift, 0), reference + (headroom - 0.01) / factor, -INFINITY);
+}
+
 Scalar Softmax::rescaling(Scalar from, Scalar to) const {
   const Base before = baseOf(from);
   const Base after = baseOf(to);

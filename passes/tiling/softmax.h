@@ -37,6 +37,8 @@ public:
   Scalar weight(Scalar shiftedScore, Scalar offset) const;
   /// Whether a score is too far above the reference to keep it.
   Scalar outgrows(Scalar score, Scalar reference) const;
+  /// A bound that a score passes if it outgrows the reference, or has to be shifted.
+  Scalar alarmOf(Scalar reference) const;
   /// What weights must be multiplied by when the reference rises from `from` to `to`.
   Scalar rescaling(Scalar from, Scalar to) const;
 
