@@ -16,9 +16,9 @@ HEADS = 8
 HEAD_SIZE = 128
 
 
-def run_samebits(binary: str, dtype: str, heads: int, length: int) -> tuple[float, float]:
+def run_samebits(binary: str, heads: int, length: int) -> tuple[float, float]:
     """Returns the seconds that the run itself took, and the process's peak memory in MB."""
-    tensor = {"dtype": dtype, "shape": [1, heads, length, HEAD_SIZE]}
+    tensor = {"dtype": "f32", "shape": [1, heads, length, HEAD_SIZE]}
     node = {
         "op": "attention",
         "query": "q",
@@ -41,13 +41,12 @@ def run_samebits(binary: str, dtype: str, heads: int, length: int) -> tuple[floa
     return report["run_seconds"], usage.ru_maxrss * 1024 / 1e6
 
 
-def run_pytorch(dtype: str, length: int) -> float:
+def run_pytorch(length: int) -> float:
     # Imported late, since a child process inherits its parent's peak memory.
     import torch
     from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
-    torch_type = torch.float32 if dtype == "f32" else torch.bfloat16
-    q, k, v = (torch.randn(1, HEADS, length, HEAD_SIZE).to(torch_type) for _ in "qkv")
+    q, k, v = (torch.randn(1, HEADS, length, HEAD_SIZE) for _ in "qkv")
     mask = create_block_mask(lambda b, h, q_idx, kv_idx: q_idx >= kv_idx, 1, 1, length, length, "cpu")
     start = time.perf_counter()
     with warnings.catch_warnings(action="ignore"):
@@ -59,19 +58,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binary", nargs="?", default="build/bin/samebits")
     binary = parser.parse_args().binary
-    print(f"Causal, batch 1, head size {HEAD_SIZE}, {len(os.sched_getaffinity(0))} cores")
+    print(f"Causal, f32, batch 1, head size {HEAD_SIZE}, {len(os.sched_getaffinity(0))} cores")
 
     heads, length = 2, 32768
     tensors = 4 * heads * length * HEAD_SIZE * 4 / 1e6
-    peak = run_samebits(binary, "f32", heads, length)[1]
-    print(f"f32, {heads} heads, length {length}: {peak - tensors:.0f} MB beyond its tensors")
+    peak = run_samebits(binary, heads, length)[1]
+    print(f"{heads} heads, length {length}: {peak - tensors:.0f} MB beyond its tensors")
 
-    for dtype in ("f32", "bf16"):
-        pairs = [(run_samebits(binary, dtype, HEADS, 4096)[0], run_pytorch(dtype, 4096)) for _ in range(4)]
-        ours, theirs = map(min, zip(*pairs, strict=True))
-        print(
-            f"{dtype}, {HEADS} heads, length 4096, best of 4: samebits {ours:.2f} s, PyTorch {theirs:.2f} s"
-        )
+    pairs = [(run_samebits(binary, HEADS, 4096)[0], run_pytorch(4096)) for _ in range(4)]
+    ours, theirs = map(min, zip(*pairs, strict=True))
+    print(f"{HEADS} heads, length 4096, best of 4: samebits {ours:.2f} s, PyTorch {theirs:.2f} s")
 
 
 if __name__ == "__main__":
