@@ -149,6 +149,20 @@ struct Statistics {
   uint64_t globalBytesRead = 0;
   uint64_t globalBytesWritten = 0;
 
+  static constexpr std::array counts{&Statistics::workgroups,
+                                     &Statistics::instructions,
+                                     &Statistics::mfma,
+                                     &Statistics::mfmaFlop,
+                                     &Statistics::vectorAlu,
+                                     &Statistics::transcendental,
+                                     &Statistics::scalar,
+                                     &Statistics::lds,
+                                     &Statistics::vectorMemory,
+                                     &Statistics::barriers,
+                                     &Statistics::floatAtomics,
+                                     &Statistics::ldsConflictCycles,
+                                     &Statistics::globalBytesRead,
+                                     &Statistics::globalBytesWritten};
   Statistics& operator+=(const Statistics& other);
 };
 

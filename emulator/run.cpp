@@ -167,11 +167,7 @@ Statistics run(const CodeObject& code, const Launch& launch, Memory& memory, con
 }
 
 Statistics& Statistics::operator+=(const Statistics& other) {
-  for (const auto count :
-       {&Statistics::workgroups, &Statistics::instructions, &Statistics::mfma, &Statistics::mfmaFlop,
-        &Statistics::vectorAlu, &Statistics::transcendental, &Statistics::scalar, &Statistics::lds,
-        &Statistics::vectorMemory, &Statistics::barriers, &Statistics::floatAtomics,
-        &Statistics::ldsConflictCycles, &Statistics::globalBytesRead, &Statistics::globalBytesWritten})
+  for (const auto count : counts)
     this->*count += other.*count;
   return *this;
 }

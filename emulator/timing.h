@@ -42,10 +42,9 @@ struct Timing {
   double clockHz = 0;
   /// Each activity's part of all the chip's SIMD cycles. They add up to 1.
   std::array<double, activityCount> shares{};
-  double mfmaFlop = 0;
-  double ldsBusyShare = 0;     ///< The part of the time for which an LDS is serving.
-  double ldsConflictShare = 0; ///< The same, for bank conflicts alone.
-  double memoryBytes = 0;      ///< To and from HBM.
+  Statistics statistics;   ///< Scaled up from the samples.
+  double ldsBusyShare = 0; ///< The part of the time for which an LDS is serving.
+  double memoryBytes = 0;  ///< To and from HBM.
   uint32_t workgroupsPerComputeUnit = 0;
   uint32_t wavesPerSimd = 0;
   uint32_t sampledWorkgroups = 0;
@@ -59,8 +58,5 @@ struct Timing {
 /// of a compute unit. What steers the kernel, such as a table of tiles, has to be in memory already.
 Timing modelTiming(const CodeObject& code, const Launch& launch, Memory& memory,
                    const TimingOptions& options = {});
-
-/// The peak bandwidth of a target's HBM, in bytes a second.
-double memoryBandwidthOf(std::string_view target);
 
 } // namespace samebits::emulator

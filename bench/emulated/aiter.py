@@ -1,4 +1,4 @@
-"""Launches of the hand-written attention kernels in a checkout of ROCm/aiter (known to fit commit e4048607)."""
+"""Launches of the hand-written attention kernels in a checkout of ROCm/aiter, as of commit e4048607."""
 
 import math
 from collections.abc import Sequence

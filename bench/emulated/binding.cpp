@@ -1,4 +1,5 @@
 // The C functions behind emulator.py. Each returns a JSON text that lasts until the thread's next call.
+#include "bench/emulated/assemble.h"
 #include "codegen/audit/audit.h"
 #include "emulator/timing.h"
 
@@ -41,6 +42,13 @@ struct Request {
 
 #pragma GCC visibility push(default)
 extern "C" {
+
+const char* samebitsAssemble(const char* body, size_t size, const char* target) {
+  return answer([&] {
+    const std::string image = assemble(json::parse(target).get<std::string>(), {body, size});
+    return std::vector<uint8_t>(image.begin(), image.end());
+  });
+}
 
 const char* samebitsDescribe(const char* image, size_t size, const char*) {
   return answer([&] {

@@ -41,6 +41,11 @@ def _call(name: str, code: bytes, request: object = None) -> Any:
     return reply["result"]
 
 
+def assemble(target: str, body: str) -> bytes:
+    """A kernel with this body, in the frame that assemble.h describes."""
+    return bytes(_call("samebitsAssemble", body.encode(), target))
+
+
 def audit(code: bytes) -> list[tuple[str, str]]:
     """The kind and the description of each finding."""
     return [(kind, text) for kind, text in _call("samebitsAudit", code)]

@@ -4,6 +4,7 @@
 #include "emulator/timing/spread.h"
 
 #include <algorithm>
+#include <cmath>
 #include <future>
 #include <map>
 
@@ -130,12 +131,13 @@ private:
         timing.shares[activity] += sample.replay.activities[activity] * cycleShare;
         busy += sample.replay.activities[activity] * cycleShare;
       }
-      timing.mfmaFlop += static_cast<double>(sample.statistics.mfmaFlop) * workgroupsPerSample;
+      timing.statistics += sample.statistics;
       timing.memoryBytes += sample.memoryBytes * workgroupsPerSample;
       timing.ldsBusyShare += sample.replay.ldsCycles * cycleShare;
-      timing.ldsConflictShare +=
-          static_cast<double>(sample.statistics.ldsConflictCycles) * copies * cycleShare;
     }
+    for (const auto count : Statistics::counts)
+      timing.statistics.*count =
+          std::llround(static_cast<double>(timing.statistics.*count) * workgroupsPerSample);
     timing.shares.back() = std::max(0.0, 1 - busy);
     timing.profile = profile(cycleShare);
     return timing;
@@ -179,10 +181,6 @@ std::string_view nameOf(Activity activity) {
   static constexpr std::array<std::string_view, activityCount> names{
       "matrix", "vector ALU", "other issue", "LDS wait", "memory wait", "barrier", "no work"};
   return names[static_cast<size_t>(activity)];
-}
-
-double memoryBandwidthOf(std::string_view target) {
-  return machineOf(chipOf(target)).hbmBytesPerSecond;
 }
 
 } // namespace samebits::emulator

@@ -1,5 +1,5 @@
 add_executable(samebits
-  audit_command.cpp bench_command.cpp check_command.cpp compile_command.cpp doctor_command.cpp job.cpp main.cpp
+  audit_command.cpp bench_command.cpp check_command.cpp compile_command.cpp doctor_command.cpp emulated_bench.cpp job.cpp main.cpp
   fuzz_command.cpp report.cpp run_command.cpp)
 target_link_libraries(samebits PRIVATE samebits_fuzz CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_compile_definitions(samebits PRIVATE SAMEBITS_VERSION="${PROJECT_VERSION}")

@@ -1,5 +1,6 @@
 #include "runtime/eager/eager.h"
 #include "support/stopwatch.h"
+#include "tools/cli/emulated_bench.h"
 #include "tools/cli/job.h"
 
 #include <algorithm>
@@ -70,46 +71,9 @@ void benchGpu(const Job& job, const Options& options, Report& report) {
   reportScratch(run, report);
 }
 
-Json reportKernel(const emulator::KernelInfo& kernel, const emulator::Launch& launch,
-                  const emulator::Statistics& counts, Report& report) {
-  const uint32_t ldsBytes = kernel.ldsBytes + launch.dynamicLdsBytes;
-  report.line("  {}: {} workgroups of {} threads; {} vector registers, {} spilled; {} bytes of LDS",
-              kernel.name, counts.workgroups, launch.block[0], kernel.vectorRegisters, kernel.vectorSpills,
-              ldsBytes);
-  report.line("    executed {} instructions: {} MFMA, {} vector, {} transcendental, {} LDS, {} memory",
-              counts.instructions, counts.mfma, counts.vectorAlu, counts.transcendental, counts.lds,
-              counts.vectorMemory);
-  report.line("    {} LDS conflict cycles; {} bytes read, {} written", counts.ldsConflictCycles,
-              counts.globalBytesRead, counts.globalBytesWritten);
-  return Json::object({{"name", kernel.name},
-                       {"workgroups", counts.workgroups},
-                       {"threads", launch.block[0]},
-                       {"vector_registers", kernel.vectorRegisters},
-                       {"vector_spills", kernel.vectorSpills},
-                       {"scalar_spills", kernel.scalarSpills},
-                       {"lds_bytes", ldsBytes},
-                       {"instructions", counts.instructions},
-                       {"mfma", counts.mfma},
-                       {"mfma_flop", counts.mfmaFlop},
-                       {"vector_alu", counts.vectorAlu},
-                       {"transcendental", counts.transcendental},
-                       {"lds", counts.lds},
-                       {"vector_memory", counts.vectorMemory},
-                       {"float_atomics", counts.floatAtomics},
-                       {"lds_conflict_cycles", counts.ldsConflictCycles},
-                       {"bytes_read", counts.globalBytesRead},
-                       {"bytes_written", counts.globalBytesWritten}});
-}
-
 void benchEmulator(const Job& job, const Options& options, Report& report) {
-  std::vector<Json> kernels;
-  emulator::Statistics total;
-  const auto count = [&](const emulator::CodeObject& code, const emulator::Launch& launch,
-                         emulator::Memory& memory, const emulator::Options& settings) {
-    const emulator::Statistics counts = emulator::run(code, launch, memory, settings);
-    kernels.push_back(reportKernel(code.kernel(launch.kernel), launch, counts, report));
-    total += counts;
-  };
+  EmulatedBench bench(options, report);
+  const auto count = std::bind_front(&EmulatedBench::add, &bench);
   const EngineOptions& engine = job.engine->options();
   const Executable executable(
       job.graph(), job.engine->compile(job.graph(), options.grad).compiled,
@@ -118,19 +82,9 @@ void benchEmulator(const Job& job, const Options& options, Report& report) {
           EmulatorSettings{.options = engine.emulator, .progress = showProgress, .execute = count}));
   const StagedRun run(executable, job.inputs, options.grad);
   for (const Direction direction : directionsOf(options)) {
-    kernels.clear();
-    total = {};
-    report.line("{}, counted in the emulator:", nameOf(direction));
-    const Stopwatch stopwatch;
+    report.line("{}, in the emulator:", nameOf(direction));
     run.launch(direction);
-    const double seconds = stopwatch.seconds();
-    report.line("  in all {} MFMA, {:.4g} GFLOP; emulating them took {:.3g} s", total.mfma,
-                static_cast<double>(total.mfmaFlop) * 1e-9, seconds);
-    report.set(nameOf(direction), Json::object({{"instructions", total.instructions},
-                                                {"mfma", total.mfma},
-                                                {"mfma_flop", total.mfmaFlop},
-                                                {"emulator_seconds", seconds},
-                                                {"kernels", kernels}}));
+    bench.finish(nameOf(direction));
   }
   reportScratch(run, report);
 }

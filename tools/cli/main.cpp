@@ -26,7 +26,8 @@ public:
     compile.add_option("--emit", options.emit, "Print mlir, source, asm, or the MLIR after a named stage");
 
     addRunner("check", "Compare compiled with eager, and try each promise of determinism", checkCommand);
-    addRunner("bench", "Measure a graph's speed", benchCommand);
+    addRunner("bench", "Measure a graph's speed on a GPU, or model it in the emulator", benchCommand)
+        .add_flag("--profile", options.profile, "Emulator: list each instruction with its modelled stalls");
     add("audit", "List what in AMD code objects can make results vary", auditCommand)
         .add_option("FILE", options.files, "Code objects, or bundles")
         ->required();

@@ -33,6 +33,7 @@ struct Options {
   bool grad = false;
   bool fast = false;
   bool noCache = false;
+  bool profile = false;
   bool json = false;
   FuzzOptions fuzz;
 };

@@ -1,0 +1,7 @@
+samebits_test(emulator
+  SOURCES compiled_code_test.cpp fault_test.cpp instruction_test.cpp launch_test.cpp timing_test.cpp
+  LIBRARIES samebits_emulator samebits_audit samebits_assemble samebits_toolchain)
+
+# The loops for hosts without AVX2 have to give the same bits.
+add_test(NAME emulator_portable COMMAND emulator_test --gtest_filter=*Compiled*clang*:Instruction*)
+set_tests_properties(emulator_portable PROPERTIES ENVIRONMENT SAMEBITS_EMULATOR_PORTABLE=1)
