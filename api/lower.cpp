@@ -88,7 +88,8 @@ LoweredProgram lower(const Graph& graph, const LowerOptions& options) {
       tile::KernelOp kernel = rest[count];
       ops += sizeOf(kernel);
       program.kernels.push_back({kernel.getSymName().str(), static_cast<int>(lowered.sources.size()),
-                                 static_cast<int>(kernel.getWaves()) * target.waveSize});
+                                 static_cast<int>(kernel.getWaves()) * target.waveSize,
+                                 target.sizesSharedAtLaunch ? static_cast<int>(kernel.getSharedBytes()) : 0});
     }
     lowered.sources.push_back(printKernels(rest.take_front(count), target));
     rest = rest.drop_front(count);

@@ -65,10 +65,34 @@ Target gfx950() {
   return target;
 }
 
+/// A lane holds two columns side by side, in two rows. Here too a result is the next product's operand as it
+/// stands. Groups multiply the 16-bit types; f32 is left to each wave, which keeps all of its bits.
+Target sm90() {
+  Target target;
+  target.name = "sm_90";
+  target.waveSize = 32;
+  target.rowsPerWave = 16;
+  target.lanesPerRow = 4;
+  target.laneBases = {{0, 2}, {0, 4}, {1, 0}, {2, 0}, {4, 0}};
+  target.elementBases = {{0, 1}, {8, 0}, {0, 8}, {0, 16}};
+  target.operandLaneBases = target.laneBases;
+  target.sharedBytes = 227 << 10;
+  target.segmentKeys = 4096;
+  target.roundsToBf16 = true;
+  target.hasTanh = true;
+  target.sizesSharedAtLaunch = true;
+  target.bf16.depth = 16;
+  target.f16.depth = 16;
+  target.f32 = {"mma_16x8x8_f32", 8};
+  target.groups = {.waves = 4, .producerRegisters = 40, .consumerRegisters = 232, .tileRegisters = 192};
+  target.prelude = {prelude::common, prelude::hopper, prelude::wgmma};
+  return target;
+}
+
 } // namespace
 
 const std::vector<Target>& allTargets() {
-  static const std::vector<Target> targets{gfx942(), gfx950()};
+  static const std::vector<Target> targets{gfx942(), gfx950(), sm90()};
   return targets;
 }
 

@@ -7,7 +7,7 @@
 
 namespace samebits {
 
-/// A matrix instruction with a square result of Target::rowsPerWave.
+/// A matrix instruction with Target::rowsPerWave rows a wave.
 struct MatrixInstruction {
   std::string_view function; ///< In the prelude.
   int depth = 0;             ///< The products that it adds to each element.
@@ -36,6 +36,15 @@ struct IssueCosts {
   int f32WaitStates = 0;
 };
 
+/// Waves that run one asynchronous product together, on operands that the matrix unit reads from shared
+/// memory. One more group of a workgroup copies those operands. Registers are counted by thread.
+struct WaveGroups {
+  int waves = 0;             ///< In a group; 0 if each wave multiplies alone.
+  int producerRegisters = 0; ///< Beside two groups that compute.
+  int consumerRegisters = 0;
+  int tileRegisters = 0; ///< The part of those that the operands and results of products may take.
+};
+
 /// All that the passes know of a GPU. They never compare its name.
 struct Target {
   std::string_view name;
@@ -46,19 +55,24 @@ struct Target {
   std::vector<Position> laneBases;
   std::vector<Position> elementBases;
   /// Where each lane reads the instruction's shared operand: a row is a column of the result, and a column
-  /// is a depth. A lane takes eight depths in a row.
+  /// is a depth. A lane takes several depths in a row.
   std::vector<Position> operandLaneBases;
   int sharedBytes = 0; ///< The most that a workgroup can have.
   int segmentKeys = 0; ///< Part of the numerics: see docs/numerics.md.
   bool transposesOnRead = false;
   bool roundsToBf16 = false; ///< In one instruction.
+  bool hasTanh = false;
+  bool sizesSharedAtLaunch = false;
   MatrixInstruction bf16;
   MatrixInstruction f16;
   MatrixInstruction f32;
   SharedBanks banks;
   IssueCosts issue;
+  WaveGroups groups;
   /// The functions that stand for the ops of the wave dialect.
   std::vector<std::string_view> prelude;
+
+  bool hasGroups() const { return groups.waves > 0; }
 };
 
 const std::vector<Target>& allTargets();

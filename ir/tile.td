@@ -284,6 +284,30 @@ def Tile_CommitOp : Tile_Op<"commit"> {
   let assemblyFormat = "operands attr-dict `:` qualified(type($tile)) `,` qualified(type($buffer))";
 }
 
+//===--- What specialising waves makes of staging and of products ---===//
+
+def Tile_CopyOp : Tile_Op<"copy"> {
+  let summary = "One group of waves starts to copy a window, as of `tile.stage`, into a buffer";
+  let arguments = (ins Tile_Shared:$buffer, I64:$base, I32:$pitch, I32:$rows, I32:$columns);
+  let regions = (region MaxSizedRegion<1>:$locate);
+  let assemblyFormat = "operands attr-dict `:` qualified(type($buffer)) ($locate^)?";
+}
+
+def Tile_IssueOp : Tile_Op<"issue", [AllTypesMatch<["accumulator", "tile"]>]> {
+  let summary = "Starts a `tile.matmul`, whose result only `wave.await_products` makes readable";
+  let arguments = (ins AnyTypeOf<[Tile_Registers, Tile_Shared]>:$lhs, Tile_Shared:$rhs,
+                       Tile_Registers:$accumulator, UnitAttr:$by_rows);
+  let results = (outs Tile_Registers:$tile);
+  let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
+}
+
+def Tile_SettleOp : Tile_Op<"settle", [AllTypesMatch<["input", "tile"]>]> {
+  let summary = "Its operand, computed before this point and read after it";
+  let arguments = (ins Tile_Registers:$input);
+  let results = (outs Tile_Registers:$tile);
+  let assemblyFormat = "$input attr-dict `:` qualified(type($tile))";
+}
+
 def Tile_YieldOp : Tile_Op<"yield", [Pure, Terminator]> {
   let summary = "The results of a region";
   let arguments = (ins Variadic<AnyType>:$values);

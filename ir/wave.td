@@ -95,8 +95,52 @@ def Wave_WidenF16Op : Wave_FloatOp<"widen_f16", "The f16 in the low half", (ins 
 def Wave_Exp2Op : Wave_FloatOp<"exp2", "The hardware's 2^x, which flushes denormal results">;
 def Wave_Log2Op : Wave_FloatOp<"log2", "The hardware's logarithm, which flushes denormal operands">;
 def Wave_ReciprocalOp : Wave_FloatOp<"reciprocal", "The hardware's 1/x, good to one unit in the last place">;
+def Wave_TanhOp : Wave_FloatOp<"tanh", "The hardware's hyperbolic tangent, good to 11 bits">;
 def Wave_LdexpOp : Wave_FloatOp<"ldexp", "x * 2^exponent", (ins F32:$x, I32:$exponent)>;
 def Wave_LargerOp : Wave_FloatOp<"larger", "The maximum; either operand, or NaN, if one is NaN",
                                  (ins F32:$a, F32:$b)>;
+
+//===--- Signals: counters in shared memory that start a new phase when all have arrived ---===//
+
+def Wave_InitSignalOp : Wave_Op<"init_signal", "Sets how many arrivals end a phase", [],
+                                (ins I32:$offset, I32Attr:$arrivals)>;
+def Wave_SignalOp : Wave_Op<"signal", "Arrives once for the whole wave, if `guard`", [],
+                            (ins I32:$offset, I1:$guard)>;
+def Wave_SignalCopiesOp : Wave_Op<"signal_copies", "Arrives when this thread's copies have landed", [],
+                                  (ins I32:$offset)>;
+def Wave_AwaitSignalOp : Wave_Op<"await_signal", "Waits for the end of the phase of this parity", [],
+                                 (ins I32:$offset, I32:$parity)>;
+
+//===--- Asynchronous copies ---===//
+
+def Wave_CopyOp : Wave_Op<"copy", "Starts a copy from global to shared memory; of zeros unless `guard`", [],
+                          (ins I32:$offset, I64:$address, I1:$guard, I32Attr:$bytes)>;
+def Wave_AwaitCopiesOp : Wave_Op<"await_copies", "Waits for this thread's copies", [], (ins)>;
+
+//===--- Groups of waves ---===//
+
+def Wave_TakeTurnOp : Wave_Op<"take_turn", "Waits until the other group has given `group` its turn", [],
+                              (ins I32:$group)>;
+def Wave_GiveTurnOp : Wave_Op<"give_turn", "Lets `group` take one turn", [], (ins I32:$group)>;
+def Wave_ShedRegistersOp : Wave_Op<"shed_registers", "Leaves all but `count` registers to other groups", [],
+                                   (ins I32Attr:$count)>;
+def Wave_ClaimRegistersOp : Wave_Op<"claim_registers", "Waits until the group has `count` registers", [],
+                                    (ins I32Attr:$count)>;
+
+//===--- Asynchronous products ---===//
+
+def Wave_DescribeOp : Wave_Op<"describe", "Names a tile of panels to `group_matrix`; 1 more is 16 bytes on",
+                              [Pure], (ins I32:$offset, I32Attr:$panel_bytes), (outs I32:$result)>;
+def Wave_BeginProductOp : Wave_Op<"begin_product", "Orders writes to registers before `group_matrix`", [], (ins)>;
+def Wave_GroupMatrixOp
+    : Wave_Op<"group_matrix", "Starts a matrix instruction of the group; `a` is registers or a description",
+              [AllTypesMatch<["accumulator", "result"]>],
+              (ins AnyType:$a, I32:$b, AnyVectorOfNonZeroRank:$accumulator, I32Attr:$adds, I32Attr:$by_rows,
+                   I32Attr:$is_f16), AnyResult>;
+def Wave_EndProductOp : Wave_Op<"end_product", "Makes one product of the instructions since the last", [], (ins)>;
+def Wave_AwaitProductsOp : Wave_Op<"await_products", "Waits until at most `running` products run", [],
+                                   (ins I32Attr:$running)>;
+def Wave_SettleOp : Wave_Op<"settle", "Its operand, computed before this point and read after it",
+                            [SameOperandsAndResultType], (ins AnyType:$value), AnyResult>;
 
 #endif

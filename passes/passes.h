@@ -18,6 +18,7 @@ LogicalResult outlineKernels(ModuleOp module);
 LogicalResult planMemory(ModuleOp module);
 
 LogicalResult assignLayouts(ModuleOp module);
+LogicalResult specialiseWaves(ModuleOp module);
 LogicalResult pipelineSweeps(ModuleOp module);
 LogicalResult lowerToWaves(ModuleOp module);
 LogicalResult interleave(ModuleOp module);

@@ -38,6 +38,8 @@ constexpr std::array stages{
     Stage{"outline-kernels", "Separate the kernels from the plan", outlineKernels},
     Stage{"plan-memory", "Place intermediate tensors", planMemory, Tidy::Duplicates},
     Stage{"assign-layouts", "Lay tiles out in registers and shared memory", assignLayouts},
+    Stage{"specialise-waves", "Leave copies to waves of their own, where they are asynchronous",
+          specialiseWaves},
     Stage{"pipeline-sweeps", "Fetch tiles ahead, and place buffers and barriers", pipelineSweeps,
           Tidy::Duplicates},
     Stage{"lower-to-waves", "Replace tiles by what each lane holds", lowerToWaves, Tidy::Duplicates},

@@ -4,6 +4,7 @@
 // Results are good to a few units in the last place. Only on the path of the score in 16-bit attention,
 // whose weights are rounded to 8 or 11 bits anyway, are quicker forms used.
 
+#include "codegen/target.h"
 #include "ir/module.h"
 #include "ir/regions.h"
 #include "ir/wave.h"
@@ -167,14 +168,16 @@ Scalar scaled(Scalar x, double factor) {
   return x * factor;
 }
 
-Scalar expandQuickly(Operation* op, ArrayRef<Scalar> x) {
+Scalar expandQuickly(Operation* op, ArrayRef<Scalar> x, bool withNativeTanh) {
   auto logistic = [&](double factor) {
     return x[0].emitter().emit<wave::ReciprocalOp>(nativeExp2(scaled(x[0], -factor * log2e)) + 1);
   };
   return llvm::TypeSwitch<Operation*, Scalar>(op)
       .Case([&](math::ExpOp) { return nativeExp2(scaled(x[0], log2e)); })
       .Case([&](math::Exp2Op) { return nativeExp2(x[0]); })
-      .Case([&](math::TanhOp) { return multiplyAdd(logistic(2), 2, -1); })
+      .Case([&](math::TanhOp) {
+        return withNativeTanh ? x[0].emitter().emit<wave::TanhOp>(x[0]) : multiplyAdd(logistic(2), 2, -1);
+      })
       .Case([&](attn::SigmoidOp) { return logistic(1); })
       .Case([&](arith::DivFOp) {
         const auto divisor = constantOf(x[1]);
@@ -183,10 +186,13 @@ Scalar expandQuickly(Operation* op, ArrayRef<Scalar> x) {
       .Default([](Operation*) { return Scalar(); });
 }
 
-void expandRegion(Region& region) {
+void expandRegion(Region& region, bool hasTanh) {
   Operation* node = region.getParentOp();
   const bool isShort = isa<attn::AttentionOp, attn::AttentionGradOp>(node) &&
                        !attn::typeOf(node->getOperand(0)).getElementType().isF32();
+  // Its 11 bits are too few beside f16.
+  const bool withNativeTanh =
+      hasTanh && isShort && attn::typeOf(node->getOperand(0)).getElementType().isBF16();
   const Dependence dependence(region);
   for (Operation& op : llvm::make_early_inc_range(region.getOps())) {
     if (op.getNumResults() != 1 || !op.getResult(0).getType().isF32())
@@ -195,7 +201,7 @@ void expandRegion(Region& region) {
     const Scalars operands = emit.wrap(op.getOperands());
     Scalar expanded;
     if (isShort && dependence.onAny(op.getResult(0), {attn::Variable::Score, attn::Variable::ScoreGradient}))
-      expanded = expandQuickly(&op, operands);
+      expanded = expandQuickly(&op, operands, withNativeTanh);
     if (!expanded.isSet())
       expanded = expandPrecisely(&op, operands);
     if (expanded.isSet())
@@ -206,9 +212,11 @@ void expandRegion(Region& region) {
 } // namespace
 
 LogicalResult expandMath(ModuleOp module) {
+  const Target* target = findTarget(targetNameOf(module));
   for (attn::GraphOp graph : module.getOps<attn::GraphOp>())
     for (Operation& node : *graph.getBody())
-      llvm::for_each(node.getRegions(), expandRegion);
+      for (Region& region : node.getRegions())
+        expandRegion(region, target && target->hasTanh);
   eraseDeadOps(module);
   return success();
 }

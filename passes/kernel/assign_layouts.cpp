@@ -3,6 +3,7 @@
 // neither they nor its writer meet a bank conflict.
 
 #include "passes/kernel/layouts.h"
+#include "passes/kernel/panels.h"
 #include "passes/passes.h"
 #include "passes/target_of.h"
 
@@ -22,7 +23,7 @@ public:
     });
     kernel.walk([&](Operation* op) {
       if (isa<tile::StageOp, tile::ShareOp>(op))
-        assignShared(op);
+        target.hasGroups() ? assignPanels(op->getResult(0)) : assignShared(op);
     });
   }
 
@@ -32,6 +33,12 @@ private:
       value.setType(tile::RegistersType::get(
           type.getContext(), type.getRows(), type.getColumns(), type.getElementType(),
           matrixLayout(target, waves, type.getRows(), type.getColumns()).toAttribute(type.getContext())));
+  }
+
+  void assignPanels(Value tile) const {
+    const auto type = cast<tile::SharedType>(tile.getType());
+    const bool hasRecords = llvm::any_of(tile.getUsers(), llvm::IsaPred<tile::ColumnOp>);
+    tile.setType(hasRecords ? inColumns(type, target.elementBases) : inPanels(type));
   }
 
   bool wantsColumnMajor(Operation* reader) const {

@@ -294,6 +294,8 @@ LogicalResult interleave(ModuleOp module) {
   const Target* target = targetOf(module);
   if (!target)
     return failure();
+  if (target->issue.gapTicks == 0) // Its toolchain orders instructions well enough.
+    return success();
   module.walk([&](scf::ForOp loop) {
     if (auto products = loop.getOps<wave::MatrixOp>(); !products.empty())
       Interleaving(target->issue, loop, (*products.begin()).getA().getType().isF32()).run();

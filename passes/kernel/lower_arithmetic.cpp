@@ -89,6 +89,8 @@ void WaveLowering::lower(tile::AnyOp op) {
 }
 
 void WaveLowering::lower(tile::MatmulOp op) {
+  if (target.hasGroups())
+    return lowerInFragments(op);
   constexpr int run = 8; // The depths that a lane holds side by side.
   const LaneTile lhs = tileOf(op.getLhs());
   const Type element = lhs.type.getElementType();

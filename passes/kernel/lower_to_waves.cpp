@@ -36,7 +36,8 @@ void WaveLowering::lowerOp(Operation* op) {
   llvm::TypeSwitch<Operation*>(op)
       .Case<scf::IfOp, scf::ForOp, tile::SplatOp, tile::IotaOp, tile::MapOp, tile::ConvertOp, tile::ReduceOp,
             tile::AnyOp, tile::MatmulOp, tile::LoadOp, tile::StoreOp, tile::FetchOp, tile::BufferOp,
-            tile::CommitOp, tile::ColumnOp>([&](auto typed) { lower(typed); })
+            tile::CommitOp, tile::ColumnOp, tile::CopyOp, tile::SettleOp, tile::IssueOp>(
+          [&](auto typed) { lower(typed); })
       .Default([&](Operation*) {
         unflatten(op->getResults(), copyWithOperands(emit, op, flatten(op->getOperands())));
       });

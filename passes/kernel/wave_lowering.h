@@ -43,6 +43,13 @@ private:
   void lower(tile::CommitOp op);
   void lower(tile::ColumnOp op);
 
+  // Where waves work in groups: lower_groups.cpp
+  void lower(tile::CopyOp op);
+  void lower(tile::SettleOp op);
+  void lower(tile::IssueOp op);
+  /// A product that each wave does alone, in square blocks of the shared operand.
+  void lowerInFragments(tile::MatmulOp op);
+
   Scalar scalarOf(Value value) const { return lowered.at(value).front(); }
   LaneTile tileOf(Value value) const { return {tile::typeOf(value), lowered.at(value)}; }
   Scalar thread();

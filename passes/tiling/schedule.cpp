@@ -7,8 +7,9 @@ namespace samebits {
 static constexpr int residentBudget = 128;
 
 static int registersFor(const Scores& scores, int operandColumns, int accumulatorColumns) {
-  return (operandColumns * tile::bytesOf(scores.element) / 4 + accumulatorColumns) /
-         scores.plan.target.lanesPerRow;
+  const Target& target = scores.plan.target;
+  return (operandColumns * tile::bytesOf(scores.element) / 4 + accumulatorColumns) * target.rowsPerWave /
+         target.waveSize;
 }
 
 /// The shared memory that one position takes in a tile of each head size.
@@ -22,13 +23,29 @@ static Schedule scheduleOf(const Target& target, int waves, int tile) {
           waves == 8};
 }
 
+/// Whether products are done by groups of waves. Those can leave the operands that stay for a sweep in shared
+/// memory, so two groups always fit, and they are faster the wider a tile is.
+static bool isGrouped(const Scores& scores) {
+  return scores.plan.target.hasGroups() && !scores.element.isF32();
+}
+
+static int wavesFor(const Scores& scores, int registers) {
+  return isGrouped(scores) || registers <= residentBudget ? 8 : 4;
+}
+
+static int backwardTile(const Scores& scores) {
+  return isGrouped(scores) && stagedBytes(scores) <= 512 ? 64 : 32;
+}
+
 static int forwardTile(const Scores& scores) {
+  if (isGrouped(scores))
+    return stagedBytes(scores) <= 512 ? 128 : 64;
   return stagedBytes(scores) <= 512 ? 64 : 32;
 }
 
 Schedule prefillSchedule(const Scores& scores) {
-  const bool isLight = registersFor(scores, scores.headSize, scores.valueSize) <= residentBudget;
-  return scheduleOf(scores.plan.target, isLight ? 8 : 4, forwardTile(scores));
+  const int registers = registersFor(scores, scores.headSize, scores.valueSize);
+  return scheduleOf(scores.plan.target, wavesFor(scores, registers), forwardTile(scores));
 }
 
 Schedule decodeSchedule(const Scores& scores) {
@@ -36,9 +53,8 @@ Schedule decodeSchedule(const Scores& scores) {
 }
 
 Schedule queryGradientSchedule(const Scores& scores) {
-  const bool isLight =
-      registersFor(scores, scores.headSize + scores.valueSize, scores.headSize) <= residentBudget;
-  return scheduleOf(scores.plan.target, isLight ? 8 : 4, 32);
+  const int registers = registersFor(scores, scores.headSize + scores.valueSize, scores.headSize);
+  return scheduleOf(scores.plan.target, wavesFor(scores, registers), backwardTile(scores));
 }
 
 static int keyGradientRegisters(const Scores& scores) {
@@ -46,20 +62,24 @@ static int keyGradientRegisters(const Scores& scores) {
 }
 
 Schedule keyGradientSchedule(const Scores& scores, bool withQuery) {
-  return scheduleOf(scores.plan.target, keyGradientRegisters(scores) <= residentBudget && !withQuery ? 8 : 4,
-                    32);
+  return scheduleOf(scores.plan.target, withQuery ? 4 : wavesFor(scores, keyGradientRegisters(scores)),
+                    backwardTile(scores));
 }
 
 Schedule plainSchedule(const Target& target) {
-  return scheduleOf(target, 4, 32);
+  return scheduleOf(target, target.hasGroups() ? 8 : 4, 32);
 }
 
 bool fitsKeyAndValueGradients(const Scores& scores) {
-  return keyGradientRegisters(scores) <= 2 * residentBudget;
+  const Target& target = scores.plan.target;
+  if (isGrouped(scores))
+    return registersFor(scores, 0, scores.headSize + scores.valueSize + 2 * backwardTile(scores)) <=
+           target.groups.tileRegisters;
+  return keyGradientRegisters(scores) <= (target.hasGroups() ? 1 : 2) * residentBudget;
 }
 
 bool fitsAllGradients(const Scores& scores) {
-  return !scores.element.isF32() &&
+  return !scores.element.isF32() && !scores.plan.target.hasGroups() &&
          std::max(scores.headSize, scores.valueSize) <= keyGradientSchedule(scores, true).rows;
 }
 

@@ -1,0 +1,156 @@
+template <typename T, int Count> struct alignas(Count <= 4 ? Count * sizeof(T) : sizeof(T)) Vector {
+  T elements[Count];
+  __device__ __forceinline__ T operator[](int index) const { return elements[index]; }
+};
+typedef Vector<u32, 2> Words2;
+typedef Vector<u32, 4> Words4;
+
+template <typename To, typename From> SB_DEVICE To sb_bits(From from) {
+  To to;
+  memcpy(&to, &from, sizeof to);
+  return to;
+}
+#define SB_BITS(T, value) sb_bits<T>(value)
+template <typename T> SB_DEVICE T* sb_global(u64 address) { return (T*)__cvta_global_to_generic(address); }
+
+// With one workgroup a multiprocessor, the toolchain knows how many registers the groups have to trade.
+#define SB_KERNEL(threads) extern "C" __global__ __launch_bounds__(threads, 1)
+#define SB_SHARED(bytes)
+extern __shared__ __align__(1024) char sb_shared[];
+#define SB_SHARED_BASE ((u32)__cvta_generic_to_shared(sb_shared))
+
+SB_DEVICE u32 sb_thread() { return threadIdx.x; }
+SB_DEVICE u32 sb_workgroup() { return blockIdx.x; }
+SB_DEVICE u64 sb_ballot(bool bit) { return __ballot_sync(~0u, bit); }
+SB_DEVICE u32 sb_uniform(u32 value) { return __shfl_sync(~0u, value, 0); }
+template <int Lanes> SB_DEVICE f32 sb_exchange(f32 value) { return __shfl_xor_sync(~0u, value, Lanes); }
+SB_DEVICE void sb_barrier() { __syncthreads(); }
+
+template <typename T> SB_DEVICE T sb_read(u64 address, bool guard) {
+  return guard ? __ldg(sb_global<const T>(address)) : T();
+}
+template <typename T> SB_DEVICE T sb_load(u64 address, bool guard) {
+  return guard ? *sb_global<const T>(address) : T();
+}
+template <typename T> SB_DEVICE void sb_store(u64 address, T value) { *sb_global<T>(address) = value; }
+template <typename T> SB_DEVICE void sb_atomic_add(u64 address, T value) { atomicAdd(sb_global<T>(address), value); }
+SB_DEVICE void sb_atomic_max(u64 address, u32 value) { atomicMax(sb_global<u32>(address), value); }
+template <typename T> SB_DEVICE T sb_shared_load(u32, u32 offset) { return *(const T*)(sb_shared + offset); }
+
+template <int Arrivals> SB_DEVICE void sb_init_signal(u32 offset) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(SB_SHARED_BASE + offset), "n"(Arrivals) : "memory");
+}
+SB_DEVICE void sb_signal(u32 offset, bool guard) {
+  __syncwarp();
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; @p mbarrier.arrive.shared::cta.b64 _, [%0]; }" ::"r"(
+                   SB_SHARED_BASE + offset), "r"((u32)(guard && sb_thread() % 32 == 0)) : "memory");
+}
+SB_DEVICE void sb_signal_copies(u32 offset) {
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(SB_SHARED_BASE + offset) : "memory");
+}
+SB_DEVICE void sb_await_signal(u32 offset, u32 parity) {
+  asm volatile("{ .reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra again; }" ::"r"(
+                   SB_SHARED_BASE + offset), "r"(parity) : "memory");
+}
+
+// Only whole vectors may pass the first-level cache by.
+#define SB_COPY(cache)                                                                                     \
+  asm volatile("{ .reg .pred p; setp.eq.u32 p, %3, 0; cp.async." cache ".shared.global [%0], [%1], %2, p; }" ::"r"( \
+                   SB_SHARED_BASE + offset), "l"(address), "n"(Bytes), "r"((u32)guard) : "memory")
+template <int Bytes> SB_DEVICE void sb_copy(u32 offset, u64 address, bool guard) {
+  if constexpr (Bytes == 16)
+    SB_COPY("cg");
+  else
+    SB_COPY("ca");
+}
+SB_DEVICE void sb_await_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+// Barrier 0 is the whole workgroup's.
+SB_DEVICE void sb_take_turn(u32 group) { asm volatile("bar.sync %0, 256;" ::"r"(group + 1) : "memory"); }
+SB_DEVICE void sb_give_turn(u32 group) { asm volatile("bar.arrive %0, 256;" ::"r"(group + 1) : "memory"); }
+template <int Count> SB_DEVICE void sb_shed_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Count));
+}
+template <int Count> SB_DEVICE void sb_claim_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Count));
+}
+
+SB_DEVICE u32 sb_opaque(u32 value) {
+  asm("" : "+r"(value));
+  return value;
+}
+SB_DEVICE f32 sb_opaque(f32 value) {
+  asm("" : "+f"(value));
+  return value;
+}
+
+#define SB_ROUND(type)                                                                                     \
+  SB_DEVICE u32 sb_round_##type(f32 low, f32 high) {                                                       \
+    u32 word;                                                                                              \
+    asm("cvt.rn." #type "x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));                          \
+    return word;                                                                                           \
+  }
+SB_ROUND(bf16)
+SB_ROUND(f16)
+SB_DEVICE f32 sb_widen_f16(u32 word) {
+  f32 wide;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"((u16)word));
+  return wide;
+}
+
+#define SB_NATIVE(name, instruction)                                                                       \
+  SB_DEVICE f32 sb_##name(f32 x) {                                                                         \
+    f32 y;                                                                                                 \
+    asm(instruction ".f32 %0, %1;" : "=f"(y) : "f"(x));                                                    \
+    return y;                                                                                              \
+  }
+SB_NATIVE(exp2, "ex2.approx.ftz")
+SB_NATIVE(log2, "lg2.approx.ftz")
+SB_NATIVE(reciprocal, "rcp.approx.ftz")
+SB_NATIVE(tanh, "tanh.approx")
+SB_DEVICE f32 sb_ldexp(f32 x, u32 exponent) { return ldexpf(x, exponent); }
+SB_DEVICE f32 sb_larger(f32 a, f32 b) { return fmaxf(a, b); }
+
+#define SB_MATH(name, builtin)                                                                             \
+  template <typename... Rest> SB_DEVICE f32 sb_##name(f32 x, Rest... rest) { return builtin##f(x, rest...); } \
+  template <typename... Rest> SB_DEVICE f64 sb_##name(f64 x, Rest... rest) { return builtin(x, rest...); }
+SB_MATH(fma, fma)
+SB_MATH(absf, fabs)
+SB_MATH(sqrt, sqrt)
+SB_MATH(floor, floor)
+SB_MATH(ceil, ceil)
+SB_MATH(roundeven, rint)
+SB_MATH(copysign, copysign)
+#define SB_EXTREME(name, instruction)                                                                      \
+  SB_DEVICE f32 sb_##name(f32 a, f32 b) {                                                                  \
+    asm(instruction ".NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));                                            \
+    return a;                                                                                              \
+  }
+SB_EXTREME(maximumf, "max")
+SB_EXTREME(minimumf, "min")
+SB_DEVICE u32 sb_ctlz(u32 x) { return __clz(x); }
+SB_DEVICE u32 sb_cttz(u32 x) { return __clz(__brev(x)); }
+SB_DEVICE u32 sb_ctpop(u32 x) { return __popc(x); }
+
+// Each f32 is the sum of two tf32, which leaves out 2^-22 of it. The matrix unit truncates its sums, so
+// they start from zero, and only a rounded addition touches the accumulator.
+struct SplitFloat {
+  u32 high, low;
+  __device__ __forceinline__ SplitFloat(f32 x) {
+    high = SB_BITS(u32, x) & 0xffffe000;
+    asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(low) : "f"(x - SB_BITS(f32, high)));
+  }
+};
+#define SB_MMA_TF32(A, B)                                                                                  \
+  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                                                     \
+      : "r"(x[0].A), "r"(x[2].A), "r"(x[1].A), "r"(x[3].A), "r"(y[0].B), "r"(y[1].B))
+SB_DEVICE Vector<f32, 4> mma_16x8x8_f32(Vector<f32, 4> a, Vector<f32, 2> b, Vector<f32, 4> c) {
+  const SplitFloat x[] = {a[0], a[1], a[2], a[3]}, y[] = {b[0], b[1]};
+  f32 d[4] = {};
+  SB_MMA_TF32(low, low);
+  SB_MMA_TF32(low, high);
+  SB_MMA_TF32(high, low);
+  SB_MMA_TF32(high, high);
+  return {c[0] + d[0], c[1] + d[1], c[2] + d[2], c[3] + d[3]};
+}

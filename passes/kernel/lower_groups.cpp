@@ -1,0 +1,127 @@
+// The lowering of copies and products on a target whose waves work in groups.
+
+#include "ir/wave.h"
+#include "passes/kernel/panels.h"
+#include "passes/kernel/wave_lowering.h"
+
+namespace samebits {
+
+/// Neighbouring lanes take the pieces of one row of a panel, and further lanes further rows.
+static Bases copyingThreads(int piece, int across, int threads) {
+  Bases bases;
+  for (int column = piece; column < across; column *= 2)
+    bases.push_back({0, column});
+  for (int row = 1; 1 << bases.size() < threads; row *= 2)
+    bases.push_back({row, 0});
+  return bases;
+}
+
+void WaveLowering::lower(tile::CopyOp op) {
+  const tile::SharedType type = op.getBuffer().getType();
+  const int elementBytes = tile::bytesOf(type.getElementType());
+  const bool hasPanels = SharedLayout::of(type).columns.front() == 1;
+  const int piece = hasPanels ? tile::vectorBytes / elementBytes : 1;
+  const int across = hasPanels ? panelWidth / elementBytes : type.getColumns();
+  const int threads = target.groups.waves * target.waveSize;
+  const RegisterLayout layout{{}, copyingThreads(piece, across, threads)};
+  const int rowsAtOnce = threads * piece / across;
+  const Scalar firstRow = layout.rowOf(thread());
+  const Scalar firstColumn = layout.columnOf(thread());
+  const Scalar pitch = scalarOf(op.getPitch());
+  const Scalar columns = scalarOf(op.getColumns());
+
+  // All rows are located first, so that the reads of a page table are in flight together.
+  SmallVector<std::pair<Scalar, Scalar>> places;
+  const Scalar rowsLeft = scalarOf(op.getRows()) - firstRow;
+  Scalar next = scalarOf(op.getBase()) + (firstRow * pitch + firstColumn * elementBytes).unsignedI64();
+  for (int row = 0; row < type.getRows(); row += rowsAtOnce) {
+    if (op.getLocate().empty()) {
+      places.emplace_back(next, rowsLeft > row);
+      next = next + (pitch * rowsAtOnce).unsignedI64();
+    } else {
+      const Scalars place = call(op.getLocate(), firstRow + row);
+      places.emplace_back(place[0] + (firstColumn * elementBytes).unsignedI64(), place[1] && rowsLeft > row);
+    }
+  }
+
+  SharedAddresses addresses(type, scalarOf(op.getBuffer()), layout.threads);
+  for (int row = 0; const auto& [address, exists] : places) {
+    for (int column = 0; column < type.getColumns(); column += across) {
+      const bool isWhole = columns.constant().value_or(0) >= column + across;
+      const Scalar guard = isWhole ? exists : exists && firstColumn + column < columns;
+      wave::CopyOp::create(emit, addresses.at({row, column}).value(),
+                           (address + column * elementBytes).value(), guard.value(), piece * elementBytes);
+    }
+    row += rowsAtOnce;
+  }
+}
+
+void WaveLowering::lower(tile::SettleOp op) {
+  lowered[op] = unpack(emit.emit<wave::SettleOp>(pack(lowered.at(op.getInput()))));
+}
+
+static bool isZero(Value tile) {
+  auto splat = tile.getDefiningOp<tile::SplatOp>();
+  return splat && mlir::matchPattern(splat.getValue(), mlir::m_PosZeroFloat());
+}
+
+void WaveLowering::lower(tile::IssueOp op) {
+  const tile::SharedType rhs = op.getRhs().getType();
+  const bool isF16 = rhs.getElementType().isF16();
+  const int step = (isF16 ? target.f16 : target.bf16).depth;
+  auto describe = [&](tile::SharedType type, Scalar offset) {
+    return emit.emit<wave::DescribeOp>(offset, uint32_t(type.getRows() * panelWidth));
+  };
+  auto advance = [](tile::SharedType type, Scalar description, Position to) {
+    return description +
+           SharedLayout::of(type).offsetOf(to) * tile::bytesOf(type.getElementType()) / tile::vectorBytes;
+  };
+
+  const auto sharedLhs = dyn_cast<tile::SharedType>(op.getLhs().getType());
+  Scalar left;
+  if (sharedLhs) {
+    const Scalar group = emit.emit<wave::UniformOp>(thread() / (target.groups.waves * target.waveSize));
+    left = describe(sharedLhs, scalarOf(op.getLhs())) +
+           group * (target.groups.waves * target.rowsPerWave * panelWidth / tile::vectorBytes);
+  }
+  auto lhsAt = [&](int depth) {
+    if (sharedLhs)
+      return advance(sharedLhs, left, {0, depth});
+    const LaneTile lhs = tileOf(op.getLhs());
+    return pack(ArrayRef(lhs.registers).slice(lhs.indexOf({0, depth}) / 2, lhs.indexOf({0, 16}) / 2));
+  };
+
+  const Scalar right = describe(rhs, scalarOf(op.getRhs()));
+  Scalar sums = pack(lowered.at(op.getAccumulator()));
+  wave::BeginProductOp::create(emit);
+  for (int depth = 0; depth < (op.getByRows() ? rhs.getRows() : rhs.getColumns()); depth += step)
+    sums = emit.emit<wave::GroupMatrixOp>(
+        lhsAt(depth), advance(rhs, right, op.getByRows() ? Position{depth, 0} : Position{0, depth}), sums,
+        uint32_t(depth > 0 || !isZero(op.getAccumulator())), uint32_t(op.getByRows()), uint32_t(isF16));
+  wave::EndProductOp::create(emit);
+  lowered[op] = unpack(sums);
+}
+
+void WaveLowering::lowerInFragments(tile::MatmulOp op) {
+  const LaneTile lhs = tileOf(op.getLhs());
+  LaneTile sums = tileOf(op.getAccumulator());
+  const int step = target.f32.depth;
+  const int size = sums.indexOf({0, step});
+  auto oriented = [&](Position position) { return op.getByRows() ? position.transposed() : position; };
+  SharedAddresses addresses(op.getRhs().getType(), scalarOf(op.getRhs()),
+                            llvm::map_to_vector(target.operandLaneBases, oriented));
+  for (int depth = 0; depth < lhs.type.getColumns(); depth += step)
+    for (int column = 0; column < sums.type.getColumns(); column += step) {
+      Scalars right;
+      addresses.load({oriented({column, depth}), oriented({column, depth + 1})}, right);
+      const auto block = llvm::MutableArrayRef(sums.registers).slice(sums.indexOf({0, column}), size);
+      llvm::copy(
+          unpack(emit.emit<wave::MatrixOp>(StringRef(target.f32.function),
+                                           pack(ArrayRef(lhs.registers).slice(lhs.indexOf({0, depth}), size)),
+                                           pack(right), pack(block))),
+          block.begin());
+    }
+  lowered[op] = sums.registers;
+}
+
+} // namespace samebits

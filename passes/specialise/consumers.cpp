@@ -1,0 +1,202 @@
+// A consumer waits for a tile just before its first reader, and for a product just before the first use of
+// its result. The trailing products of a step run on under the first product of the next, so the matrix
+// unit goes from one to the other without a gap. Two groups take turns at that run of products: while one
+// has the matrix unit, the other does its vector work.
+
+#include "ir/wave.h"
+#include "passes/specialise/role.h"
+
+namespace samebits {
+namespace {
+
+bool reads(Operation& op, Value value) {
+  return llvm::any_of(value.getUsers(), [&](Operation* user) { return op.isAncestor(user); });
+}
+
+class Consumers final : public Role {
+public:
+  Consumers(Emitter& emit, tile::SweepOp sweep, const Rings& rings, Scalar group)
+      : Role(emit, sweep, rings), body(*sweep.getBody()) {
+    for (tile::IssueOp product : body.getOps<tile::IssueOp>())
+      (isTrailing(product) ? trailing : leading).push_back(product);
+    if (!leading.empty() && !trailing.empty() && leading.back()->isBeforeInBlock(trailing.front()))
+      this->group = group;
+  }
+
+private:
+  bool carriesValues() const override { return true; }
+
+  void begin() override {
+    if (group.isSet())
+      emit.when(ne(group, 0), [&] { giveTurn(); });
+  }
+
+  void end() override {
+    if (group.isSet())
+      emit.when(eq(group, 0), [&] { takeTurn(); });
+  }
+
+  void takeTurn() {
+    if (group.isSet())
+      wave::TakeTurnOp::create(emit, group.value());
+  }
+
+  void giveTurn() {
+    if (group.isSet())
+      wave::GiveTurnOp::create(emit, (group ^ 1).value());
+  }
+
+  void copy(Operation& op) override {
+    if (!isa<tile::StageOp>(op))
+      emit.clone(op, mapping);
+  }
+
+  void awaitTile(const Ring& ring, Scalar use) {
+    wave::AwaitSignalOp::create(emit, ring.filled(use).value(), ring.parity(use).value());
+    mapping.map(ring.stage->getResult(0), ring.bufferFor(use));
+  }
+
+  void settle(Value original) {
+    mapping.map(original, tile::SettleOp::create(emit, mapping.lookup(original)).getTile());
+  }
+
+  /// Whether a step's buffer is held into the next step.
+  bool isHeldOver(const Ring& ring) const {
+    return !trailing.empty() && llvm::any_of(ring.stage->getUsers(), [&](Operation* reader) {
+      return !llvm::is_contained(leading, reader);
+    });
+  }
+
+  void release(const Ring& ring, Scalar use, Scalar guard) {
+    wave::SignalOp::create(emit, ring.drained(use).value(), guard.value());
+  }
+
+  /// Waits for the trailing products of the step before `use`, if the sweep has had one.
+  void retireTrailing(Scalar use, int stillRunning) {
+    if (trailing.empty())
+      return;
+    wave::AwaitProductsOp::create(emit, stillRunning);
+    for (const Ring& ring : rings.streamed)
+      if (isHeldOver(ring))
+        release(ring, use + (ring.depth - 1), ne(use, firstUse));
+  }
+
+  void copySweep(Scalar steps) override {
+    firstUse = steps;
+    for (const Ring& ring : rings.resident)
+      awaitTile(ring, emit.i32(0));
+    const Values inits = llvm::map_to_vector(llvm::enumerate(copiesOf(sweep.getInits())), [&](auto each) {
+      return isAccumulator(each.index()) ? tile::SettleOp::create(emit, each.value()) : each.value();
+    });
+    takeTurn();
+    mapping.map(sweep.getResults(), forEachStep(steps, inits, [&](Scalar use, ValueRange soFar) {
+                  mapping.map(body.getArguments().drop_front(), soFar);
+                  return copyStep(use);
+                }));
+    giveTurn();
+    retireTrailing(steps + stepCount(), 0);
+    for (const mlir::OpResult result : sweep.getResults())
+      if (isAccumulator(result.getResultNumber()))
+        settle(result);
+  }
+
+  bool isAccumulator(size_t carried) const {
+    return llvm::is_contained(trailing, body.getTerminator()->getOperand(carried).getDefiningOp());
+  }
+
+  Values copyStep(Scalar use) {
+    held.clear();
+    hasIssued = false;
+    for (Operation& op : body.without_terminator()) {
+      awaitProductsFor(op, use);
+      for (const Ring& ring : rings.streamed)
+        if (reads(op, ring.stage->getResult(0)) && !llvm::is_contained(held, &ring)) {
+          awaitTile(ring, use);
+          held.push_back(&ring);
+        }
+      if (auto product = dyn_cast<tile::IssueOp>(op))
+        issue(product, use);
+      else
+        copy(op);
+    }
+    releaseUnread(*body.getTerminator(), use);
+    return copiesOf(body.getTerminator()->getOperands());
+  }
+
+  /// No instruction may write a product's registers between its first matrix instruction and its last.
+  void settleOperands(tile::IssueOp product, Operation* now) {
+    for (const Value operand : {Value(product.getLhs()), Value(product.getAccumulator())})
+      if (Operation* source = operand.getDefiningOp();
+          source && source->getBlock() == &body && source->isBeforeInBlock(now) &&
+          !isa<tile::SplatOp, tile::StageOp>(source) &&
+          !mapping.lookup(operand).getDefiningOp<tile::SettleOp>())
+        settle(operand);
+  }
+
+  void issue(tile::IssueOp product, Scalar use) {
+    settleOperands(product, product);
+    if (!trailing.empty() && product == trailing.front()) {
+      for (const tile::IssueOp each : trailing)
+        settleOperands(each, product);
+      takeTurn();
+    }
+    emit.clone(*product, mapping);
+    if (!isTrailing(product))
+      running.push_back(product);
+    if (!leading.empty() && product == leading.back())
+      giveTurn();
+    if (std::exchange(hasIssued, true))
+      return;
+    retireTrailing(use, 1);
+    for (auto [index, argument] : llvm::enumerate(body.getArguments().drop_front()))
+      if (isAccumulator(index) && !reads(*product, argument))
+        settle(argument);
+  }
+
+  /// Products end in the order of their start.
+  void awaitProductsFor(Operation& op, Scalar use) {
+    const auto last =
+        llvm::find_if(llvm::reverse(running), [&](tile::IssueOp product) { return reads(op, product); });
+    if (last == running.rend())
+      return;
+    const auto later = llvm::count_if(llvm::make_range(std::next((*last)->getIterator()), op.getIterator()),
+                                      [](Operation& each) { return isa<tile::IssueOp>(each); });
+    wave::AwaitProductsOp::create(emit, later);
+    for (const tile::IssueOp product : llvm::make_range(running.begin(), last.base()))
+      settle(product->getResult(0));
+    running.erase(running.begin(), last.base());
+    releaseUnread(op, use);
+  }
+
+  /// Gives back the buffers whose readers all came before `op`, and have ended.
+  void releaseUnread(Operation& op, Scalar use) {
+    llvm::erase_if(held, [&](const Ring* ring) {
+      const bool isDone = !isHeldOver(*ring) && llvm::all_of(ring->stage->getUsers(), [&](Operation* reader) {
+        return body.findAncestorOpInBlock(*reader)->isBeforeInBlock(&op) &&
+               !llvm::is_contained(running, reader);
+      });
+      if (isDone)
+        release(*ring, use, emit.boolean(true));
+      return isDone;
+    });
+  }
+
+  Block& body;
+  Scalar group;
+  SmallVector<tile::IssueOp> leading;
+  SmallVector<tile::IssueOp> trailing;
+  Scalar firstUse;
+  // The state within a step.
+  SmallVector<tile::IssueOp> running;
+  SmallVector<const Ring*> held;
+  bool hasIssued = false;
+};
+
+} // namespace
+
+void buildConsumers(Emitter& emit, Block& code, tile::KernelOp kernel, tile::SweepOp sweep,
+                    const Rings& rings, Scalar group) {
+  Consumers(emit, sweep, rings, group).build(code, kernel);
+}
+
+} // namespace samebits

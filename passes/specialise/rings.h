@@ -1,0 +1,36 @@
+#pragma once
+
+#include "codegen/target.h"
+#include "ir/emitter.h"
+#include "ir/tile.h"
+
+namespace samebits {
+
+/// The buffers of one staged tile, which the producer fills in turn. Each has two signals: one that its
+/// copies have landed, and one that every consumer has read it. `use` counts the tiles before this one.
+struct Ring {
+  tile::StageOp stage;
+  int offset = 0;
+  int bytes = 0;
+  int depth = 1;
+  int signals = 0; ///< Their offset.
+
+  Value bufferFor(Scalar use) const;
+  Scalar filled(Scalar use) const;
+  Scalar drained(Scalar use) const;
+  Scalar parity(Scalar use) const { return use / depth & 1; }
+};
+
+/// A kernel's shared memory.
+struct Rings {
+  SmallVector<Ring> resident; ///< Filled once, ahead of the sweep.
+  SmallVector<Ring> streamed; ///< Filled for each step.
+  int bytes = 0;
+
+  /// Makes the streamed rings as deep as fits, or reports that two buffers each do not.
+  static std::optional<Rings> place(const Target& target, tile::KernelOp kernel, tile::SweepOp sweep);
+  auto all() const { return llvm::concat<const Ring>(resident, streamed); }
+  const Ring* find(Value tile) const;
+};
+
+} // namespace samebits

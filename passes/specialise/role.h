@@ -1,0 +1,62 @@
+#pragma once
+
+#include "passes/specialise/rings.h"
+
+namespace samebits {
+
+/// Copies a kernel's code for the waves of one role. All roles take the same branches and loops on their
+/// way to the sweep, and count its steps alike, which is how they agree on the buffers.
+class Role {
+public:
+  Role(Emitter& emit, tile::SweepOp sweep, const Rings& rings) : emit(emit), sweep(sweep), rings(rings) {}
+  virtual ~Role() = default;
+  Role(const Role&) = delete;
+  Role& operator=(const Role&) = delete;
+
+  /// `code` stands for the body of `kernel`.
+  void build(Block& code, tile::KernelOp kernel);
+
+protected:
+  virtual void begin() {}
+  virtual void end() {}
+  /// Whether the role has the values that loops and branches carry.
+  virtual bool carriesValues() const = 0;
+  /// Takes each op that neither is nor holds the sweep.
+  virtual void copy(Operation& op) = 0;
+  /// Emits the sweep, after `steps` earlier steps.
+  virtual void copySweep(Scalar steps) = 0;
+
+  Scalar scalarFor(Value value) const { return emit.wrap(mapping.lookup(value)); }
+  Values copiesOf(ValueRange values) const;
+  /// The number of steps of the sweep.
+  Scalar stepCount() const;
+  /// Loops over the bits of the sweep. `step` gets the number of all earlier steps.
+  Values forEachStep(Scalar steps, ValueRange inits, function_ref<Values(Scalar use, ValueRange)> step);
+
+  Emitter& emit;
+  tile::SweepOp sweep;
+  const Rings& rings;
+  IRMapping mapping;
+
+private:
+  /// Returns what the block yields, and last the count of steps.
+  Values copyBlock(Block& block, Scalar steps);
+  Scalar copyBranch(scf::IfOp branch, Scalar steps);
+  Scalar copyLoop(scf::ForOp loop, Scalar steps);
+  Values carried(ValueRange values, Scalar steps) const;
+  Scalar receive(ValueRange originals, ValueRange copies);
+};
+
+/// One group of waves, which starts every copy to shared memory.
+void buildProducer(Emitter& emit, Block& code, tile::KernelOp kernel, tile::SweepOp sweep,
+                   const Rings& rings);
+/// All the others, which compute. If `group` is set, it is 0 or 1, and the two take turns at their products.
+void buildConsumers(Emitter& emit, Block& code, tile::KernelOp kernel, tile::SweepOp sweep,
+                    const Rings& rings, Scalar group);
+
+/// Whether nothing reads this product's result within its step.
+inline bool isTrailing(tile::IssueOp product) {
+  return llvm::all_of(product->getUsers(), [](Operation* user) { return isa<tile::YieldOp>(user); });
+}
+
+} // namespace samebits

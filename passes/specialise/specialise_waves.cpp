@@ -1,0 +1,160 @@
+// On a target whose copies and products are asynchronous, splits each kernel that sweeps into consumers,
+// which compute, and one more group of waves, which copies their tiles to shared memory ahead of them.
+// No arithmetic moves, so no bit depends on what is decided here.
+
+#include "ir/module.h"
+#include "ir/wave.h"
+#include "passes/kernel/panels.h"
+#include "passes/passes.h"
+#include "passes/specialise/role.h"
+#include "passes/target_of.h"
+
+namespace samebits {
+namespace {
+
+class Specialisation {
+public:
+  Specialisation(const Target& target, tile::KernelOp kernel, tile::SweepOp sweep)
+      : target(target), kernel(kernel), sweep(sweep), body(*sweep.getBody()), emit(sweep),
+        consumers(static_cast<int>(kernel.getWaves())) {}
+
+  LogicalResult run() {
+    makeProductsAsynchronous();
+    placeOperands();
+    readColumnsLate();
+    const std::optional<Rings> rings = Rings::place(target, kernel, sweep);
+    if (!rings)
+      return failure();
+    Region code;
+    code.takeBody(kernel.getCode());
+    emit.fill(kernel.getCode(), code.getArgumentTypes(), [&](Block&) { buildRoles(code.front(), *rings); });
+    kernel.setWaves(consumers + target.groups.waves);
+    kernel.setSharedBytes(rings->bytes);
+    return success();
+  }
+
+private:
+  void makeProductsAsynchronous() {
+    for (tile::MatmulOp product : llvm::make_early_inc_range(body.getOps<tile::MatmulOp>())) {
+      if (product.getRhs().getType().getElementType().isF32())
+        continue;
+      emit.setInsertionPoint(product);
+      product.replaceAllUsesWith(tile::IssueOp::create(emit, product.getLhs(), product.getRhs(),
+                                                       product.getAccumulator(), product.getByRows())
+                                     .getTile());
+      product.erase();
+    }
+  }
+
+  int registersOf(Value tile) const {
+    const tile::RegistersType type = tile::typeOf(tile);
+    return static_cast<int>(elementsOf(type).size()) * tile::bytesOf(type.getElementType()) / 4;
+  }
+
+  /// A loaded operand stays in registers while they last, which spares shared memory its reads.
+  void placeOperands() {
+    int registers = 0;
+    SmallVector<tile::LoadOp> loads;
+    for (tile::IssueOp product : body.getOps<tile::IssueOp>()) {
+      registers += registersOf(product);
+      if (auto load = product.getLhs().getDefiningOp<tile::LoadOp>(); load && load->hasOneUse())
+        loads.push_back(load);
+      else
+        registers += registersOf(product.getLhs());
+    }
+    const int budget = target.groups.tileRegisters;
+    for (tile::LoadOp load : loads) {
+      const bool isStreamed = load->getBlock() == &body;
+      const bool runsOnce = !load->getParentOfType<scf::ForOp>();
+      if (isStreamed || (runsOnce && registers + registersOf(load) > budget))
+        stageInstead(load);
+      else
+        registers += registersOf(load);
+    }
+  }
+
+  void stageInstead(tile::LoadOp load) {
+    emit.setInsertionPoint(load);
+    const tile::RegistersType type = load.getType();
+    const auto shared = tile::SharedType::get(emit.getContext(), type.getRows(), type.getColumns(),
+                                              type.getElementType(), {});
+    auto stage = tile::StageOp::create(emit, inPanels(shared), emit.i64(0).value(), emit.i32(0).value(),
+                                       emit.i32(type.getRows()).value(), load.getColumns());
+    stage.getLocate().takeBody(load.getLocate());
+    load->replaceAllUsesWith(stage);
+    load.erase();
+  }
+
+  /// The toolchain moves no load past a wait, and a column would hold its registers through the products.
+  void readColumnsLate() {
+    for (tile::ColumnOp column : llvm::to_vector(body.getOps<tile::ColumnOp>())) {
+      Operation* first = body.getTerminator();
+      for (Operation* user : column->getUsers())
+        if (Operation* reader = body.findAncestorOpInBlock(*user); reader->isBeforeInBlock(first))
+          first = reader;
+      column->moveBefore(first);
+    }
+  }
+
+  void initialiseSignals(const Rings& rings, int producerThreads) {
+    emit.when(eq(emit.emit<wave::ThreadOp>(), 0), [&] {
+      for (const Ring& ring : rings.all())
+        for (int use = 0; use < ring.depth; ++use) {
+          wave::InitSignalOp::create(emit, ring.filled(emit.i32(use)).value(), producerThreads);
+          wave::InitSignalOp::create(emit, ring.drained(emit.i32(use)).value(), consumers);
+        }
+    });
+    wave::BarrierOp::create(emit);
+  }
+
+  void buildRoles(Block& code, const Rings& rings) {
+    const int groupThreads = target.groups.waves * target.waveSize;
+    const int consumerGroups = consumers / target.groups.waves;
+    initialiseSignals(rings, groupThreads);
+    const Scalar group = emit.emit<wave::UniformOp>(emit.emit<wave::ThreadOp>() / groupThreads);
+    auto roles = scf::IfOp::create(emit, mlir::TypeRange(), eq(group, consumerGroups).value(), false, false);
+    // One consumer group and the producer already have all the registers that a thread can name.
+    const bool isPair = consumerGroups == 2;
+    emit.fill(roles.getThenRegion(), {}, [&](Block&) {
+      if (isPair)
+        wave::ShedRegistersOp::create(emit, target.groups.producerRegisters);
+      buildProducer(emit, code, kernel, sweep, rings);
+      scf::YieldOp::create(emit);
+    });
+    emit.fill(roles.getElseRegion(), {}, [&](Block&) {
+      if (isPair)
+        wave::ClaimRegistersOp::create(emit, target.groups.consumerRegisters);
+      buildConsumers(emit, code, kernel, sweep, rings, isPair && sweep.getStaggered() ? group : Scalar());
+      scf::YieldOp::create(emit);
+    });
+  }
+
+  const Target& target;
+  tile::KernelOp kernel;
+  tile::SweepOp sweep;
+  Block& body;
+  Emitter emit;
+  int consumers;
+};
+
+} // namespace
+
+LogicalResult specialiseWaves(ModuleOp module) {
+  const Target* target = targetOf(module);
+  if (!target)
+    return failure();
+  if (!target->hasGroups())
+    return success();
+  for (tile::KernelOp kernel : module.getOps<tile::KernelOp>()) {
+    SmallVector<tile::SweepOp> sweeps;
+    kernel.walk([&](tile::SweepOp sweep) { sweeps.push_back(sweep); });
+    if (sweeps.size() > 1)
+      return sweeps[1].emitOpError("is its kernel's second, and a producer serves one");
+    if (!sweeps.empty() && failed(Specialisation(*target, kernel, sweeps[0]).run()))
+      return failure();
+  }
+  eraseDeadOps(module);
+  return success();
+}
+
+} // namespace samebits
