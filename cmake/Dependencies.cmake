@@ -1,8 +1,12 @@
+find_package(MLIR 22.1 CONFIG HINTS /usr/lib/llvm-22)
+if(NOT MLIR_FOUND)
+  message(FATAL_ERROR "samebits needs LLVM and MLIR 22.1 to build. scripts/build installs them, and "
+                      "docs/install.md lists every package.")
+endif()
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 find_package(CLI11 REQUIRED)
-find_package(MLIR 22.1 REQUIRED CONFIG HINTS /usr/lib/llvm-22)
 
 # hiprtc and Triton bring LLVMs of their own, so ours is linked statically and hidden.
 # Distributions point MLIR's static libraries at the shared LLVM: point them back.

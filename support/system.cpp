@@ -14,7 +14,7 @@ namespace fs = std::filesystem;
 constexpr int newestSoVersion = 16;
 
 std::vector<fs::path> libraryFolders(std::initializer_list<const char*> homes, const char* usualHome,
-                                     const char* subfolder) {
+                                     const char* subfolder, std::initializer_list<const char*> wheels) {
   std::vector<fs::path> folders;
   for (const char* name : homes)
     if (const auto home = environmentValue(name))
@@ -22,6 +22,9 @@ std::vector<fs::path> libraryFolders(std::initializer_list<const char*> homes, c
   for (const fs::path& folder : searchPath("LD_LIBRARY_PATH"))
     folders.push_back(folder);
   folders.push_back(fs::path(usualHome) / subfolder);
+  // When installed as a Python package, we are two folders below site-packages.
+  for (const char* wheel : wheels)
+    folders.push_back(ownFolder().parent_path().parent_path() / wheel);
   if (const auto conda = environmentValue("CONDA_PREFIX"))
     folders.push_back(fs::path(*conda) / "lib");
   folders.insert(folders.end(), {"/usr/lib/x86_64-linux-gnu", "/usr/lib64", "/usr/lib"});
@@ -68,11 +71,12 @@ const fs::path& ownFolder() {
 }
 
 std::vector<fs::path> rocmLibraryFolders() {
-  return libraryFolders({"ROCM_PATH", "HIP_PATH"}, "/opt/rocm", "lib");
+  return libraryFolders({"ROCM_PATH", "HIP_PATH"}, "/opt/rocm", "lib", {"torch/lib"});
 }
 
 std::vector<fs::path> cudaLibraryFolders() {
-  return libraryFolders({"CUDA_HOME", "CUDA_PATH"}, "/usr/local/cuda", "lib64");
+  return libraryFolders({"CUDA_HOME", "CUDA_PATH"}, "/usr/local/cuda", "lib64",
+                        {"nvidia/cu13/lib", "nvidia/cuda_nvrtc/lib"});
 }
 
 std::optional<fs::path> findLibrary(const fs::path& folder, std::string_view stem) {

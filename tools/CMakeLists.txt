@@ -1,5 +1,2 @@
-# What scripts/build makes: all that is installed.
-add_custom_target(product DEPENDS samebits-worker)
-
 add_executable(samebits-opt opt.cpp)
 target_link_libraries(samebits-opt PRIVATE samebits_ir samebits_passes MLIROptLib)

@@ -1,7 +1,7 @@
 // Messages between samebits and its worker, over a socket. A message is a list of strings.
 //
 // Request: the source, then the compiler's options.
-// Reply: the library's version, the log, and the code object, which is empty if the compile failed.
+// Reply: the log, and the code object, which is empty if the compile failed.
 #pragma once
 
 #include <cerrno>

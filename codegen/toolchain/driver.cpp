@@ -60,10 +60,9 @@ std::string ToolchainDriver::compileInWorker(const std::string& source,
     const std::string ending = std::unique_ptr(std::move(worker))->finish();
     throw Error(ErrorKind::Unavailable, ending.empty() ? "it exited without a result" : ending);
   }
-  version = reply->at(0);
-  if (reply->at(2).empty())
-    fail(ErrorKind::Unavailable, "it rejected the source: {:.4000}", reply->at(1).c_str());
-  return std::move(reply->at(2));
+  if (reply->at(1).empty())
+    fail(ErrorKind::Unavailable, "it rejected the source: {:.4000}", reply->at(0).c_str());
+  return std::move(reply->at(1));
 }
 
 std::string ToolchainDriver::compileWithClang(const std::string& source,

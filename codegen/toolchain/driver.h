@@ -17,16 +17,12 @@ public:
   /// The code object. A rejected source, a crash and an exit are each Error(Unavailable).
   std::string compile(const std::string& source, const std::vector<std::string>& options);
 
-  /// As hiprtc or NVRTC gave it in the last compile.
-  const std::string& libraryVersion() const { return version; }
-
 private:
   std::string compileInWorker(const std::string& source, const std::vector<std::string>& options);
   std::string compileWithClang(const std::string& source, const std::vector<std::string>& options) const;
 
   Toolchain toolchain;
   std::unique_ptr<Process> worker;
-  std::string version;
 };
 
 } // namespace samebits

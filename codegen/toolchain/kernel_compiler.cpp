@@ -34,6 +34,14 @@ std::string versionIn(std::string_view object) {
   return version;
 }
 
+/// As in " 6.4.43484", from the file's name: hiprtcVersion gives a number that is unrelated to the release.
+std::string releaseOf(const std::filesystem::path& library) {
+  std::error_code ignored;
+  const std::string name = std::filesystem::canonical(library, ignored).filename();
+  const size_t suffix = name.find(".so.");
+  return suffix == std::string::npos ? "" : " " + name.substr(suffix + 4);
+}
+
 /// The sets of options to try, the fastest first. None lets the compiler fuse a multiply and an add.
 std::vector<Options> optionSets(const Toolchain& toolchain, const std::string& target) {
   if (toolchain.name == "nvrtc")
@@ -89,7 +97,7 @@ void KernelCompiler::probe(const Toolchain& candidate) {
   }
   toolchain = candidate;
   majorVersion = static_cast<int>(std::strtol(version.c_str(), nullptr, 10));
-  summary = toolchain.name == "hiprtc" ? fmt::format("hiprtc {} (LLVM {})", driver->libraryVersion(), version)
+  summary = toolchain.name == "hiprtc" ? fmt::format("hiprtc{} (LLVM {})", releaseOf(toolchain.path), version)
                                        : fmt::format("{} {}", toolchain.name, version);
   for (const Workaround& workaround : workaroundsFor(target, majorVersion))
     options.insert(options.end(), workaround.options.begin(), workaround.options.end());

@@ -10,7 +10,6 @@ struct RtcApi {
   struct OpaqueProgram;
   using Program = OpaqueProgram*;
 
-  int (*version)(int* major, int* minor);
   int (*createProgram)(Program*, const char* source, const char* name, int headerCount, const char** headers,
                        const char** headerNames);
   int (*compileProgram)(Program, int optionCount, const char** options);

@@ -27,7 +27,6 @@ RtcApi loadApi(const std::string& prefix, const char* path) {
   };
   const std::string getCode = prefix == "nvrtc" ? "GetCUBIN" : "GetCode";
   RtcApi api{};
-  resolve(api.version, "Version");
   resolve(api.createProgram, "CreateProgram");
   resolve(api.compileProgram, "CompileProgram");
   resolve(api.getProgramLogSize, "GetProgramLogSize");
@@ -48,19 +47,14 @@ std::string fetch(RtcApi::Program program, int (*getSize)(RtcApi::Program, size_
 }
 
 Message compile(const RtcApi& api, const Message& request) {
-  int major = 0;
-  int minor = 0;
-  api.version(&major, &minor);
-  const std::string version = std::to_string(major) + "." + std::to_string(minor);
-
   RtcApi::Program program = nullptr;
   if (api.createProgram(&program, request[0].c_str(), "kernel", 0, nullptr, nullptr) != 0)
-    return {version, "the library could not create a program", ""};
+    return {"the library could not create a program", ""};
   std::vector<const char*> options;
   for (size_t i = 1; i < request.size(); ++i)
     options.push_back(request[i].c_str());
   const bool compiled = api.compileProgram(program, static_cast<int>(options.size()), options.data()) == 0;
-  Message reply{version, fetch(program, api.getProgramLogSize, api.getProgramLog),
+  Message reply{fetch(program, api.getProgramLogSize, api.getProgramLog),
                 compiled ? fetch(program, api.getCodeSize, api.getCode) : ""};
   api.destroyProgram(&program);
   return reply;

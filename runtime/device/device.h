@@ -49,6 +49,8 @@ public:
   /// Aligned to 256 bytes, with every byte set to `poison`. In the emulator, a kernel that reads a byte
   /// before anything has written it faults.
   virtual DeviceBuffer allocate(std::string_view name, size_t bytes, uint8_t poison) = 0;
+  /// Lets kernels reach the caller's own memory for as long as the result lives. A GPU needs no telling.
+  virtual DeviceBuffer share(std::string_view name, std::span<std::byte> memory) { return nullptr; }
   /// Both wait for earlier launches on the default stream, and for the copy.
   virtual void upload(void* device, const void* host, size_t bytes) = 0;
   virtual void download(void* host, const void* device, size_t bytes) = 0;

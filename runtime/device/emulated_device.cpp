@@ -65,10 +65,11 @@ DeviceBuffer EmulatedDevice::allocate(std::string_view name, size_t bytes, uint8
   return buffer;
 }
 
-DeviceBuffer EmulatedDevice::map(std::string_view name, void* host, size_t bytes,
-                                 emulator::Memory::Access access) {
-  buffers.map(std::string(name), host, bytes, access);
-  return own(host);
+DeviceBuffer EmulatedDevice::share(std::string_view name, std::span<std::byte> memory) {
+  if (memory.empty())
+    return nullptr;
+  buffers.map(std::string(name), memory.data(), memory.size());
+  return own(memory.data());
 }
 
 void EmulatedDevice::upload(void* device, const void* host, size_t bytes) {

@@ -26,9 +26,7 @@ public:
   DeviceBuffer allocate(std::string_view name, size_t bytes, uint8_t poison) override;
   void upload(void* device, const void* host, size_t bytes) override;
   void download(void* host, const void* device, size_t bytes) override;
-
-  /// Lets kernels reach the caller's own memory for as long as the result lives.
-  DeviceBuffer map(std::string_view name, void* host, size_t bytes, emulator::Memory::Access access);
+  DeviceBuffer share(std::string_view name, std::span<std::byte> memory) override;
 
   /// For callers that allocate for themselves, such as a huge buffer that is used sparsely.
   emulator::Memory& memory() { return buffers; }

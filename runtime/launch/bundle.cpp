@@ -1,6 +1,7 @@
 #include "runtime/launch/bundle.h"
 
 #include "support/files.h"
+#include "support/spelling.h"
 
 #include <algorithm>
 
@@ -46,6 +47,16 @@ Bundle readBundle(const fs::path& folder) {
   return parseManifest(readFile(path, maxFileBytes), path.string(), [&](size_t, const std::string& name) {
     return readFile(folder / name, maxFileBytes);
   });
+}
+
+void requireBundleFits(const Program& program, std::string_view folder, std::string_view target,
+                       bool backward, bool fast) {
+  if (!target.empty() && target != program.target)
+    fail(ErrorKind::BadInput, "{} was compiled for {}, not {}", folder, program.target, quote(target));
+  if (backward && !program.hasBackward)
+    fail(ErrorKind::BadInput, "{} has no backward pass; compile it with --grad", folder);
+  if (fast && program.deterministic)
+    fail(ErrorKind::BadInput, "{} is deterministic; give --fast when compiling it", folder);
 }
 
 } // namespace samebits

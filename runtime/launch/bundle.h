@@ -32,4 +32,8 @@ Bundle parseManifest(std::string_view text, std::string_view fileName,
 void writeBundle(const std::filesystem::path& folder, const Bundle& bundle);
 Bundle readBundle(const std::filesystem::path& folder);
 
+/// Bad input if the user asks for what the bundle was not compiled for. An empty target asks for none.
+void requireBundleFits(const Program& program, std::string_view folder, std::string_view target,
+                       bool backward, bool fast);
+
 } // namespace samebits

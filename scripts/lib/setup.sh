@@ -49,7 +49,7 @@ install_with_conda() {
     quietly "$tool" create -y -p "$conda_env" --override-channels -c conda-forge "${conda_all[@]}" || return 1
     echo "${conda_all[*]}" >"$conda_env/.packages"
   fi
-  export PATH=$conda_env/bin:$PATH CMAKE_PREFIX_PATH=$conda_env
+  export PATH=$conda_env/bin:$PATH CMAKE_PREFIX_PATH=$conda_env CC=clang CXX=clang++ LDFLAGS=-fuse-ld=lld
 }
 
 # install_packages APT_PACKAGE...
@@ -67,11 +67,15 @@ install_packages() {
 # Prints the path of one of LLVM 22's programs.
 llvm_tool() { type -P "$1-22" || type -P "$1"; }
 
+# CMake's options beyond the defaults. A change makes it run again.
+cmake_options=()
+
 configure() {
-  [[ -f $build/build.ninja ]] && return
-  quietly cmake -S "$root" -B "$build" -G Ninja -DCMAKE_C_COMPILER="$(llvm_tool clang)" \
-    -DCMAKE_CXX_COMPILER="$(llvm_tool clang++)" -DCMAKE_CXX_COMPILER_LAUNCHER=ccache \
-    -DCMAKE_{EXE,SHARED,MODULE}_LINKER_FLAGS=-fuse-ld=lld
+  local option
+  [[ -f $build/build.ninja ]] || quietly cmake -S "$root" -B "$build" -G Ninja "${cmake_options[@]}"
+  for option in "${cmake_options[@]}"; do
+    grep -qxF -- "${option#-D}" "$build/CMakeCache.txt" || quietly cmake "$build" "${cmake_options[@]}"
+  done
 }
 
 # The link lets the build find hiprtc whatever HOME is when it runs.
@@ -108,4 +112,5 @@ provide_python() {
     cp "$requirements" "$venv/requirements.txt"
   fi
   export PATH=$venv/bin:$PATH
+  cmake_options+=(-DSAMEBITS_PYTHON:BOOL=ON "-DPython_EXECUTABLE:FILEPATH=$venv/bin/python")
 }

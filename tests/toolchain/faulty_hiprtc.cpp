@@ -14,12 +14,6 @@ std::string code;
 #pragma GCC visibility push(default)
 extern "C" {
 
-int hiprtcVersion(int* major, int* minor) {
-  *major = 9;
-  *minor = 0;
-  return 0;
-}
-
 int hiprtcCreateProgram(void**, const char* text, const char*, int, const char**, const char**) {
   source = text;
   return 0;

@@ -4,6 +4,3 @@ add_executable(samebits
 target_link_libraries(samebits PRIVATE samebits_fuzz CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_compile_definitions(samebits PRIVATE SAMEBITS_VERSION="${PROJECT_VERSION}")
 set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O1)
-if(TARGET samebits_emulator AND TARGET samebits_audit)
-  add_dependencies(product samebits)
-endif()

@@ -42,19 +42,9 @@ TensorMap loadInputs(const Graph& graph, const Options& options, const JobPolicy
   return completeInputs(graph, std::move(given), madeUp);
 }
 
-void requireBundleFits(const Program& program, const Options& options) {
-  if (!options.target.empty() && options.target != program.target)
-    fail(ErrorKind::BadInput, "{} was compiled for {}, not {}", options.graph, program.target,
-         quote(options.target));
-  if (options.grad && !program.hasBackward)
-    fail(ErrorKind::BadInput, "{} has no backward pass; compile it with --grad", options.graph);
-  if (options.fast && program.deterministic)
-    fail(ErrorKind::BadInput, "{} is deterministic; give --fast when compiling it", options.graph);
-}
-
 EngineOptions engineOptions(const Options& options, const JobPolicy& policy, const CompiledProgram* bundled) {
   if (bundled)
-    requireBundleFits(bundled->program, options);
+    requireBundleFits(bundled->program, options.graph, options.target, options.grad, options.fast);
   return {.backend = chooseBackend({.backend = options.backend,
                                     .target = bundled ? bundled->program.target : options.target,
                                     .gpuIndex = options.device,

@@ -1,0 +1,55 @@
+#include "api/library/boundary.h"
+
+#include "runtime/program.h"
+
+#include <cstdio>
+
+namespace samebits {
+namespace {
+
+// A fixed buffer, so that reporting a lack of memory needs none.
+thread_local std::array<char, 4096> lastError{};
+
+samebits_status record(samebits_status status, const char* message) {
+  std::snprintf(lastError.data(), lastError.size(), "%s", message);
+  return status;
+}
+
+} // namespace
+
+samebits_status statusOfException() noexcept {
+  try {
+    throw;
+  } catch (const Error& error) {
+    switch (error.kind()) {
+    case ErrorKind::BadInput: return record(SAMEBITS_BAD_INPUT, error.what());
+    case ErrorKind::Unavailable: return record(SAMEBITS_UNAVAILABLE, error.what());
+    case ErrorKind::CheckFailed: return record(SAMEBITS_CHECK_FAILED, error.what());
+    default: return record(SAMEBITS_INTERNAL, error.what());
+    }
+  } catch (const std::bad_alloc&) {
+    return record(SAMEBITS_UNAVAILABLE, "out of memory");
+  } catch (const std::exception& error) {
+    return record(SAMEBITS_INTERNAL, error.what());
+  } catch (...) {
+    return record(SAMEBITS_INTERNAL, "an unknown exception");
+  }
+}
+
+} // namespace samebits
+
+const char* samebits_last_error() {
+  return samebits::lastError.data();
+}
+
+const char* samebits_version() {
+  return SAMEBITS_VERSION;
+}
+
+int samebits_api_version() {
+  return SAMEBITS_API_VERSION;
+}
+
+int samebits_numerics_version() {
+  return samebits::numericsVersion;
+}

@@ -1,0 +1,55 @@
+// What every function of the C API does at the boundary.
+#pragma once
+
+#include "samebits/samebits.h"
+#include "support/error.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace samebits {
+
+/// Call it in a catch block: records the exception for samebits_last_error.
+samebits_status statusOfException() noexcept;
+
+template <typename Body> samebits_status guarded(const Body& body) noexcept {
+  try {
+    body();
+    return SAMEBITS_OK;
+  } catch (...) {
+    return statusOfException();
+  }
+}
+
+template <typename Value> Value* notNull(Value* pointer, const char* name) {
+  if (!pointer)
+    fail(ErrorKind::BadInput, "the argument '{}' is null", name);
+  return pointer;
+}
+
+/// Sets `*result` to what `make` gives, or to null.
+template <typename Handle, typename Make> samebits_status create(Handle** result, const Make& make) noexcept {
+  return guarded([&] {
+    *notNull(result, "result") = nullptr;
+    *result = new Handle(make());
+  });
+}
+
+/// Reads a structure that starts with `struct_size`. Fields that the caller's header lacked are zero.
+template <typename Struct> Struct readVersioned(const Struct& given, const char* initialiser) {
+  if (given.struct_size < sizeof given.struct_size)
+    fail(ErrorKind::BadInput, "struct_size is not set; start from {}", initialiser);
+  const auto* bytes = reinterpret_cast<const char*>(&given);
+  if (given.struct_size > sizeof(Struct) &&
+      std::any_of(bytes + sizeof(Struct), bytes + given.struct_size, [](char byte) { return byte != 0; }))
+    fail(ErrorKind::Unavailable, "a field is set that needs a newer samebits");
+  Struct known{};
+  std::memcpy(&known, bytes, std::min(given.struct_size, sizeof known));
+  return known;
+}
+
+inline std::string orEmpty(const char* text) {
+  return text ? text : "";
+}
+
+} // namespace samebits

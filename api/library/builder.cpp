@@ -1,0 +1,136 @@
+// The builder writes a graph file's text, so that one parser checks every graph.
+
+#include "api/library/boundary.h"
+#include "api/library/graph.h"
+#include "frontend/parse.h"
+
+#include <nlohmann/json.hpp>
+
+#include <charconv>
+#include <sstream>
+
+using Json = nlohmann::ordered_json;
+
+// NOLINTNEXTLINE(readability-identifier-naming, bugprone-exception-escape): the C API names it.
+struct samebits_builder {
+  Json file{{"version", 1}, {"inputs", Json::object()}, {"nodes", Json::array()}, {"outputs", Json::array()}};
+};
+
+namespace samebits {
+namespace {
+
+/// The parts between separators, trimmed, without the empty ones.
+std::vector<std::string> split(const char* text, char separator) {
+  std::vector<std::string> parts;
+  std::istringstream stream(text);
+  for (std::string part; std::getline(stream >> std::ws, part, separator);)
+    parts.push_back(part.erase(part.find_last_not_of(" \t\r\n") + 1));
+  return parts;
+}
+
+Json shapeOf(const char* text) {
+  Json shape = Json::array();
+  for (const std::string& extent : split(notNull(text, "shape"), ',')) {
+    int64_t literal = 0;
+    const char* end = extent.data() + extent.size();
+    const auto parsed = std::from_chars(extent.data(), end, literal);
+    shape.push_back(parsed.ec == std::errc{} && parsed.ptr == end ? Json(literal) : Json(extent));
+  }
+  return shape;
+}
+
+Json expressionOf(const char* text) {
+  const std::vector<std::string> lines = split(text, '\n');
+  return lines.size() == 1 ? Json(lines[0]) : Json(lines);
+}
+
+Json nodeOf(std::initializer_list<std::pair<const char*, const char*>> fields) {
+  Json node;
+  for (const auto& [key, value] : fields)
+    if (value)
+      node[key] = value;
+  return node;
+}
+
+Json& partOf(samebits_builder* builder, const char* key) {
+  return notNull(builder, "builder")->file[key];
+}
+
+} // namespace
+} // namespace samebits
+
+using namespace samebits;
+
+samebits_status samebits_builder_create(samebits_builder** builder) {
+  return create(builder, [] { return samebits_builder{}; });
+}
+
+samebits_status samebits_builder_input(samebits_builder* builder, const char* name, const char* dtype,
+                                       const char* shape, int grad) {
+  return guarded([&] {
+    const Json input{{"dtype", notNull(dtype, "dtype")}, {"shape", shapeOf(shape)}, {"grad", grad != 0}};
+    Json& slot = partOf(builder, "inputs")[notNull(name, "name")];
+    if (!slot.is_null())
+      fail(ErrorKind::BadInput, "there is an input '{}' already", name);
+    slot = input;
+  });
+}
+
+samebits_status samebits_builder_attention(samebits_builder* builder, const samebits_attention* node) {
+  return guarded([&] {
+    const samebits_attention given = readVersioned(*notNull(node, "node"), "SAMEBITS_ATTENTION_INIT");
+    Json json = nodeOf({{"op", "attention"},
+                        {"query", given.query},
+                        {"key", given.key},
+                        {"value", given.value},
+                        {"out", given.out},
+                        {"lse", given.lse},
+                        {"sinks", given.sinks},
+                        {"cu_seqlens_q", given.cu_seqlens_q},
+                        {"cu_seqlens_kv", given.cu_seqlens_kv},
+                        {"page_table", given.page_table},
+                        {"kv_lens", given.kv_lens}});
+    if (given.scale)
+      json["scale"] = *given.scale;
+    if (given.score_mod)
+      json["score_mod"] = expressionOf(given.score_mod);
+    if (given.mask_mod)
+      json["mask_mod"] = expressionOf(given.mask_mod);
+    partOf(builder, "nodes").push_back(json);
+  });
+}
+
+samebits_status samebits_builder_linear(samebits_builder* builder, const char* out, const char* input,
+                                        const char* weight, const char* bias) {
+  return guarded([&] {
+    partOf(builder, "nodes")
+        .push_back(
+            nodeOf({{"op", "linear"}, {"input", input}, {"weight", weight}, {"bias", bias}, {"out", out}}));
+  });
+}
+
+samebits_status samebits_builder_map(samebits_builder* builder, const char* out, const char* dtype,
+                                     const char* shape, const char* expr) {
+  return guarded([&] {
+    Json json = nodeOf({{"op", "map"}, {"out", out}, {"dtype", dtype}});
+    json["shape"] = shapeOf(shape);
+    json["expr"] = expressionOf(notNull(expr, "expr"));
+    partOf(builder, "nodes").push_back(json);
+  });
+}
+
+samebits_status samebits_builder_output(samebits_builder* builder, const char* name) {
+  return guarded([&] { partOf(builder, "outputs").push_back(notNull(name, "name")); });
+}
+
+samebits_status samebits_builder_finish(const samebits_builder* builder, samebits_graph** graph) {
+  return create(graph, [&] {
+    const std::string text =
+        notNull(builder, "builder")->file.dump(2, ' ', false, Json::error_handler_t::replace);
+    return samebits_graph{text, parseGraph(text, "the built graph")};
+  });
+}
+
+void samebits_builder_free(samebits_builder* builder) {
+  delete builder;
+}

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "frontend/graph.h"
+
+// NOLINTNEXTLINE(readability-identifier-naming): the C API names it.
+struct samebits_graph {
+  std::string text;
+  samebits::Graph graph;
+};

@@ -1,0 +1,21 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+                OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(_native NB_SUPPRESS_WARNINGS native.cpp)
+target_link_libraries(_native PRIVATE libsamebits)
+set_target_properties(_native PROPERTIES
+  LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/samebits INSTALL_RPATH "$ORIGIN/lib")
+
+if(SKBUILD)
+  install(TARGETS _native DESTINATION .)
+else()
+  # Links make build/python a folder that the package can be imported from.
+  file(GLOB parts CONFIGURE_DEPENDS samebits/*.py samebits/torch)
+  file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/samebits)
+  foreach(part IN LISTS parts ITEMS ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+    cmake_path(GET part FILENAME name)
+    file(CREATE_LINK ${part} ${CMAKE_CURRENT_BINARY_DIR}/samebits/${name} SYMBOLIC)
+  endforeach()
+endif()

@@ -1,0 +1,32 @@
+samebits_test(runtime SOURCES launch_test.cpp storage_test.cpp promises_test.cpp LIBRARIES samebits_check)
+
+find_path(HIP_INCLUDE_DIR hip/hip_runtime_api.h
+  HINTS $ENV{ROCM_PATH}/include /opt/rocm/include ${PROJECT_BINARY_DIR}/lib/samebits/hiprtc/usr/include
+        $ENV{HOME}/.cache/samebits/hiprtc/usr/include)
+find_path(CUDA_INCLUDE_DIR nvrtc.h HINTS $ENV{CUDA_HOME}/include /usr/local/cuda/include)
+
+# Each vendor's part is a compile-time check, so building it is the test.
+add_library(declarations OBJECT declarations.cpp)
+target_include_directories(declarations PRIVATE ${PROJECT_SOURCE_DIR})
+if(CUDA_INCLUDE_DIR)
+  target_include_directories(declarations SYSTEM PRIVATE ${CUDA_INCLUDE_DIR})
+endif()
+
+if(NOT HIP_INCLUDE_DIR)
+  message(WARNING "Without HIP's headers, the tests of the GPU path are left out")
+  return()
+endif()
+target_include_directories(declarations SYSTEM PRIVATE ${HIP_INCLUDE_DIR})
+target_compile_definitions(declarations PRIVATE __HIP_PLATFORM_AMD__)
+
+# ROCM_PATH=build/stand-in makes any program use it.
+add_library(stand_in_hip SHARED stand_in_hip.cpp)
+target_link_libraries(stand_in_hip PRIVATE samebits_emulator)
+target_link_options(stand_in_hip PRIVATE -Wl,--exclude-libs,ALL)
+target_include_directories(stand_in_hip PUBLIC ${PROJECT_SOURCE_DIR})
+target_include_directories(stand_in_hip SYSTEM PUBLIC ${HIP_INCLUDE_DIR})
+target_compile_definitions(stand_in_hip PUBLIC __HIP_PLATFORM_AMD__)
+set_target_properties(stand_in_hip PROPERTIES
+  OUTPUT_NAME amdhip64 SOVERSION 6 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/stand-in/lib)
+
+samebits_test(library SOURCES library_test.cpp LIBRARIES libsamebits stand_in_hip)
