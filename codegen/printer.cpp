@@ -101,8 +101,9 @@ public:
   void print(tile::KernelOp kernel) {
     const auto parameters = llvm::map_to_vector(kernel.getBody()->getArguments(),
                                                 [&](Value argument) { return declare(argument); });
-    line("\nSB_KERNEL({}) void {}({}) {{", kernel.getWaves() * target.waveSize, kernel.getSymName().str(),
-         fmt::join(parameters, ", "));
+    line("\nSB_KERNEL({}) {}void {}({}) {{", kernel.getWaves() * target.waveSize,
+         kernel.getPaired() ? fmt::format("SB_PAIRED({}) ", kernel.getWaves()) : "",
+         kernel.getSymName().str(), fmt::join(parameters, ", "));
     if (kernel.getSharedBytes() > 0)
       line("  SB_SHARED({});", kernel.getSharedBytes());
     print(*kernel.getBody(), {});
@@ -146,7 +147,9 @@ private:
   void print(scf::IfOp branch) {
     for (const Value result : branch.getResults())
       line("{};", declare(result));
-    line("if ({}) {{", names.at(branch.getCondition()));
+    // The hint keeps blocks in this order. Otherwise a loop's exits and rare paths end up all over the
+    // kernel.
+    line("if (__builtin_expect({}, 1)) {{", names.at(branch.getCondition()));
     print(*branch.thenBlock(), branch.getResults());
     if (branch.elseBlock()) {
       line("}} else {{");

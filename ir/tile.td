@@ -119,7 +119,8 @@ def Tile_RequireOp : Tile_Op<"require", [HasParent<"PlanOp">]> {
 
 def Tile_DispatchOp : Tile_Op<"dispatch", [HasParent<"PlanOp">, NoTerminator, SingleBlock, NoRegionArguments]> {
   let summary = "A launch with its kernel in place, reading the plan's values directly";
-  let arguments = (ins StrAttr:$label, I64:$workgroups, I32Attr:$waves, UnitAttr:$backward);
+  let arguments = (ins StrAttr:$label, I64:$workgroups, I32Attr:$waves, UnitAttr:$backward,
+                       UnitAttr:$paired);
   let regions = (region SizedRegion<1>:$code);
   let assemblyFormat = "$label $workgroups `waves` $waves attr-dict-with-keyword $code";
 }
@@ -132,7 +133,9 @@ def Tile_LaunchOp : Tile_Op<"launch", [HasParent<"PlanOp">, DeclareOpInterfaceMe
 
 def Tile_KernelOp : Tile_Op<"kernel", [IsolatedFromAbove, NoTerminator, SingleBlock, Symbol]> {
   let summary = "What one workgroup does";
-  let arguments = (ins SymbolNameAttr:$sym_name, I32Attr:$waves, DefaultValuedAttr<I32Attr, "0">:$shared_bytes);
+  let description = [{ A `paired` kernel leaves registers for a second workgroup on its compute unit. }];
+  let arguments = (ins SymbolNameAttr:$sym_name, I32Attr:$waves, DefaultValuedAttr<I32Attr, "0">:$shared_bytes,
+                       UnitAttr:$paired);
   let regions = (region SizedRegion<1>:$code);
   let assemblyFormat = "$sym_name `waves` $waves attr-dict-with-keyword $code";
 }

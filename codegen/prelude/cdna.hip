@@ -5,6 +5,7 @@ template <typename T, int Count> using Vector = T __attribute__((ext_vector_type
 #define SB_BITS(T, value) __builtin_bit_cast(T, value)
 
 #define SB_KERNEL(threads) extern "C" __attribute__((global, amdgpu_flat_work_group_size(threads, threads)))
+#define SB_PAIRED(waves) __attribute__((amdgpu_waves_per_eu(waves / 2)))
 #define SB_SHARED(bytes) __attribute__((shared, aligned(1024))) char sb_shared[bytes]
 typedef __attribute__((address_space(3))) char* SharedBase;
 #define SB_SHARED_BASE ((SharedBase)sb_shared)

@@ -292,33 +292,36 @@ private:
     const View sums = rowWorkspace(needed, segments, emit.i64(2));
     const Scalar workgroups =
         scores.queries.blockCount(schedule.rows, scores.group) * segments * scores.keyHeads;
-    plan.dispatch("decode", choose(needed, workgroups, 0), schedule.waves, [&](Scalar workgroup) {
-      const Scalar keyHead = workgroup % scores.keyHeads.i32();
-      const Scalar rest = workgroup / scores.keyHeads.i32();
-      const Scalar segment = rest % segments.i32();
-      const Scalar spread = scores.group.i32();
-      const RowBlock block = scores.queries.locate(rest / segments.i32(), schedule.rows, scores.group);
-      emit.when(block.first < block.sequence.length * spread, [&] {
-        ForwardGroup group(scores, schedule, block, keyHead, keyHead * spread, spread);
-        const Scalar start = segment * schedule.sweepLength();
-        const Values none = llvm::to_vector(ArrayRef(group.empty().values()).drop_back());
-        const Values row = emit.when(start < group.keyCount(), none, [&] {
-          const TileClasses classes = group.classify(start);
-          return emit.when(ne(classes.visited, 0), none, [&] {
-            const RowTiles state = group.sweepSegment(start, classes);
-            group.store(state.weighted, weighted.at(segment));
-            return Values{state.reference, state.sum};
+    plan.dispatch(
+        "decode", choose(needed, workgroups, 0), schedule.waves,
+        [&](Scalar workgroup) {
+          const Scalar keyHead = workgroup % scores.keyHeads.i32();
+          const Scalar rest = workgroup / scores.keyHeads.i32();
+          const Scalar segment = rest % segments.i32();
+          const Scalar spread = scores.group.i32();
+          const RowBlock block = scores.queries.locate(rest / segments.i32(), schedule.rows, scores.group);
+          emit.when(block.first < block.sequence.length * spread, [&] {
+            ForwardGroup group(scores, schedule, block, keyHead, keyHead * spread, spread);
+            const Scalar start = segment * schedule.sweepLength();
+            const Values none = llvm::to_vector(ArrayRef(group.empty().values()).drop_back());
+            const Values row = emit.when(start < group.keyCount(), none, [&] {
+              const TileClasses classes = group.classify(start);
+              return emit.when(ne(classes.visited, 0), none, [&] {
+                const RowTiles state = group.sweepSegment(start, classes);
+                group.store(state.weighted, weighted.at(segment));
+                return Values{state.reference, state.sum};
+              });
+            });
+            group.forEachRow(row, [&](auto indices, auto x, Scalar exists) {
+              emit.when(exists, [&] {
+                for (const int term : {0, 1})
+                  sums.write({segment, indices[0], indices[1], indices[2], emit.i32(term)}, x[term]);
+              });
+              return exists;
+            });
           });
-        });
-        group.forEachRow(row, [&](auto indices, auto x, Scalar exists) {
-          emit.when(exists, [&] {
-            for (const int term : {0, 1})
-              sums.write({segment, indices[0], indices[1], indices[2], emit.i32(term)}, x[term]);
-          });
-          return exists;
-        });
-      });
-    });
+        },
+        schedule.paired);
     mergeSegments(needed, weighted, sums);
   }
 

@@ -60,12 +60,13 @@ void PlanBuilder::require(Scalar condition, StringRef message) {
     tile::RequireOp::create(emit, condition.value(), message, isBackward);
 }
 
-void PlanBuilder::dispatch(StringRef label, Scalar workgroups, int waves, function_ref<void(Scalar)> body) {
+void PlanBuilder::dispatch(StringRef label, Scalar workgroups, int waves, function_ref<void(Scalar)> body,
+                           bool paired) {
   if (workgroups.constant() == 0)
     return;
   require(workgroups <= maxGridThreads / (waves * target.waveSize),
           "the tensors need more workgroups than one launch has");
-  auto op = tile::DispatchOp::create(emit, label, workgroups.value(), waves, isBackward);
+  auto op = tile::DispatchOp::create(emit, label, workgroups.value(), waves, isBackward, paired);
   emit.fill(op.getCode(), {}, [&](Block&) { body(emit.emit<wave::WorkgroupOp>()); });
 }
 

@@ -36,7 +36,8 @@ public:
 
   void require(Scalar condition, StringRef message);
   /// A kernel. `body` gets the workgroup's number as an i32.
-  void dispatch(StringRef label, Scalar workgroups, int waves, function_ref<void(Scalar)> body);
+  void dispatch(StringRef label, Scalar workgroups, int waves, function_ref<void(Scalar)> body,
+                bool paired = false);
   /// A kernel that runs `body` in a thread of its own for each point of `domain`.
   void forEachPoint(StringRef label, ArrayRef<Scalar> domain, function_ref<void(ArrayRef<Scalar>)> body);
   /// Copies as much of `from` as `to` holds, if `needed`. Where `to` has longer rows, zeros follow.

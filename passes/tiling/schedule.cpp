@@ -49,7 +49,10 @@ Schedule prefillSchedule(const Scores& scores) {
 }
 
 Schedule decodeSchedule(const Scores& scores) {
-  return scheduleOf(scores.plan.target, 4, forwardTile(scores));
+  Schedule schedule = scheduleOf(scores.plan.target, 4, forwardTile(scores));
+  schedule.paired = !scores.plan.target.hasGroups() && prefillSchedule(scores).staggered &&
+                    schedule.tile * stagedBytes(scores) * 4 <= scores.plan.target.sharedBytes;
+  return schedule;
 }
 
 Schedule queryGradientSchedule(const Scores& scores) {

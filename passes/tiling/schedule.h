@@ -12,6 +12,7 @@ struct Schedule {
   int tile = 32;      ///< The other side's positions in one step. Part of the numerics.
   int sweepTiles = 0; ///< The tiles in one sweep. In the forward pass they make a segment.
   bool staggered = false;
+  bool paired = false; ///< Two workgroups should fit the registers of a compute unit.
 
   int sweepLength() const { return tile * sweepTiles; }
 };
