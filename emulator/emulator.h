@@ -123,6 +123,7 @@ struct Options {
   uint32_t computeUnits = 0;
   /// Reports races, missing waits and wait states, and reads of unwritten memory. Bounds are always checked.
   bool checks = true;
+  bool countsBankConflicts = false;
   MfmaRounding mfmaRounding = MfmaRounding::FusedChain;
   /// Host threads; 0 means one for each core.
   uint32_t threads = 0;
@@ -145,7 +146,7 @@ struct Statistics {
   uint64_t vectorMemory = 0;
   uint64_t barriers = 0;
   uint64_t floatAtomics = 0;
-  uint64_t ldsConflictCycles = 0; ///< Cycles that bank conflicts add; counted only with checks on.
+  uint64_t ldsConflictCycles = 0; ///< Cycles that bank conflicts add, if the options ask for them.
   uint64_t globalBytesRead = 0;
   uint64_t globalBytesWritten = 0;
 

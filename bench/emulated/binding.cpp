@@ -87,9 +87,7 @@ const char* samebitsRun(const char* image, size_t size, const char* text) {
                           .onFault = [&](const std::string& fault) { faults.push_back(fault); }};
     const Statistics statistics =
         run(CodeObject::load({image, size}), request.launch, request.memory, options);
-    return json{{"faults", faults},
-                {"mfma_flop", statistics.mfmaFlop},
-                {"lds_conflict_cycles", statistics.ldsConflictCycles}};
+    return json{{"faults", faults}, {"mfma_flop", statistics.mfmaFlop}};
   });
 }
 const char* samebitsModel(const char* image, size_t size, const char* text) {

@@ -60,7 +60,6 @@ def argument_slots(code: bytes) -> list[tuple[int, int]]:
 class Outcome:
     faults: list[str]
     mfma_flop: int
-    lds_conflict_cycles: int
 
 
 @dataclass

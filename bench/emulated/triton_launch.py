@@ -1,7 +1,9 @@
 """Compiles Triton kernels for an AMD target, which needs no GPU, and makes emulator launches of them."""
 
+import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -47,6 +49,13 @@ class Tuning:
     stages: int = 1
     waves_per_simd: int = 0
     mfma_size: int = 0
+    kpack: int = 1
+    schedule: str = "none"
+    # These four are Triton's knobs of the same names.
+    use_async_copy: bool = False
+    use_block_pingpong: bool | None = None
+    use_in_thread_transpose: bool | None = None
+    scalarize_packed_fops: bool = False
 
     def launch(
         self, kernel: Any, target: str, problem: Attention, grid: tuple[int, int], *tensors: Argument
@@ -58,9 +67,15 @@ class Tuning:
             "num_stages": self.stages,
             "waves_per_eu": self.waves_per_simd,
             "matrix_instr_nonkdim": self.mfma_size,
+            "kpack": self.kpack,
+            "schedule_hint": self.schedule,
         }
         arguments = (*tensors, shape.scale, shape.group, shape.length)
-        return launch(kernel, target, (*grid, shape.batch), arguments, constants, options)
+        with triton.knobs.amd.scope():
+            for knob, value in asdict(self).items():
+                if value is not None and hasattr(triton.knobs.amd, knob):
+                    setattr(triton.knobs.amd, knob, value)
+            return launch(kernel, target, (*grid, shape.batch), arguments, constants, options)
 
 
 def forward(target: str, p: Attention, tuning: Tuning) -> Launch:
@@ -79,3 +94,17 @@ def backward_dkdv(target: str, p: Attention, tuning: Tuning) -> Launch:
     grid = (p.shape.length // tuning.keys, p.shape.kv_heads)
     tensors = (p.q, p.k, p.v, p.do, p.lse, p.delta, p.dk, p.dv)
     return tuning.launch(triton_kernels.backward_dkdv, target, p, grid, *tensors)
+
+
+KERNELS = {kernel.__name__: kernel for kernel in (forward, backward_dq, backward_dkdv)}
+TUNINGS = Path(__file__).with_name("triton_tunings.json")
+
+
+def tuning_key(target: str, kernel: str, causal: bool) -> str:
+    return f"{target} {kernel} {'causal' if causal else 'full'}"
+
+
+def tuned(target: str, problem: Attention, kernel: str) -> Launch:
+    """With the best settings that bench/tune_triton.py found."""
+    settings = json.loads(TUNINGS.read_text())[tuning_key(target, kernel, problem.shape.causal)]
+    return KERNELS[kernel](target, problem, Tuning(**settings))

@@ -32,6 +32,7 @@ bool useWideLoops();
 
 template <typename Body> SAMEBITS_INLINE inline void forEachLane(LaneMask lanes, const Body& body) {
   if (lanes == allLanes) {
+#pragma GCC unroll 4
     for (int lane = 0; lane < waveLanes; ++lane)
       body(lane);
     return;

@@ -5,7 +5,8 @@
 namespace samebits::emulator {
 namespace {
 
-Access accessAt(const Wave& wave, AccessKind kind, uint32_t bytes, int addressRegister, uint32_t offset) {
+SAMEBITS_INLINE inline Access accessAt(const Wave& wave, AccessKind kind, uint32_t bytes, int addressRegister,
+                                       uint32_t offset) {
   Access access(kind, bytes, wave.exec());
   const uint32_t* const addresses = wave.vector(addressRegister);
   SAMEBITS_EACH_LANE(lane) access.at[lane] = static_cast<uint32_t>(addresses[lane] + offset);
@@ -39,22 +40,23 @@ Operation bindRead(const Instruction& in) {
 
 /// Each 16 lanes read a 4 x 16 block of 16-bit elements, four lanes to a row, and each receives a column.
 Operation bindTransposingRead(const Instruction& in) {
-  return [offset = in.immediate(), to = vectorRegister(in.operands.at(0), 2),
-          address = vectorRegister(in.source(0))](Wave& wave) {
+  return vectorised([offset = in.immediate(), to = vectorRegister(in.operands.at(0), 2),
+                     address = vectorRegister(in.source(0))](Wave& wave) SAMEBITS_INLINE {
     if (wave.exec() != allLanes)
       wave.abort("a transposing read needs all 64 lanes enabled");
     Access access = accessAt(wave, AccessKind::Read, 8, address, offset);
     wave.admitLds(access);
-    uint16_t blocks[4][4][16] = {};
-    forEachLane(access.lanes, [&](int lane) {
-      std::memcpy(&blocks[lane / 16][lane / 4 % 4][lane % 4 * 4], access.host(lane), 8);
+    // Element [row][lane] is what that lane receives from that row of its block.
+    uint16_t rows[4][waveLanes] = {};
+    forEachLane(access.lanes, [&](unsigned lane) {
+      std::memcpy(&rows[lane / 4 % 4][lane / 16 * 16 + lane % 4 * 4], access.host(lane), 8);
     });
-    for (int pair = 0; pair < 2; ++pair)
-      for (int block = 0; block < 4; ++block)
-        for (int column = 0; column < 16; ++column)
-          wave.vector(to + pair)[16 * block + column] =
-              blocks[block][2 * pair][column] | uint32_t{blocks[block][2 * pair + 1][column]} << 16;
-  };
+    uint32_t* const result = wave.vector(to);
+    SAMEBITS_EACH_LANE(lane) {
+      result[lane] = rows[0][lane] | uint32_t{rows[1][lane]} << 16;
+      result[waveLanes + lane] = rows[2][lane] | uint32_t{rows[3][lane]} << 16;
+    }
+  });
 }
 
 Operation bindWrite(const Instruction& in) {

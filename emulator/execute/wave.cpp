@@ -44,7 +44,7 @@ void Wave::admitGlobal(Access& access) {
 }
 
 void Wave::admitLds(Access& access, Lds::Route route) {
-  if (workgroup->dispatch.options.checks || trace) {
+  if (workgroup->dispatch.options.countsBankConflicts) {
     // Data from global memory goes to consecutive addresses, at the full width of the LDS.
     const LdsCost cost = route == Lds::Route::FromMemory ? LdsCost{.phases = std::max(2U, access.bytes / 2)}
                                                          : ldsCostOf(access, workgroup->dispatch.chip);

@@ -69,6 +69,26 @@ std::string loadSegments(const Elf& elf) {
   return image;
 }
 
+/// Whether every key of every map is a string. LLVM's document reader crashes on some other keys.
+bool hasStringKeys(llvm::StringRef blob) {
+  using llvm::msgpack::Type;
+  struct Container {
+    bool isMap;
+    size_t left;
+  };
+  std::vector<Container> open{{false, 1}};
+  llvm::msgpack::Reader reader(blob);
+  for (llvm::msgpack::Object item; !open.empty() && take(reader.read(item));) {
+    if (open.back().left-- % 2 == 0 && open.back().isMap && item.Kind != Type::String)
+      return false;
+    if (item.Kind == Type::Map || item.Kind == Type::Array)
+      open.push_back({item.Kind == Type::Map, item.Length * (item.Kind == Type::Map ? 2 : 1)});
+    while (!open.empty() && open.back().left == 0)
+      open.pop_back();
+  }
+  return true;
+}
+
 DocNode field(DocNode map, llvm::StringRef key) {
   if (map.isEmpty() || !map.isMap())
     damaged("its metadata is not laid out as AMD's is");
@@ -168,7 +188,7 @@ private:
       damaged(llvm::toString(std::move(error)));
     for (const llvm::StringRef blob : blobs) {
       llvm::msgpack::Document metadata;
-      if (!metadata.readFromBlob(blob, false))
+      if (!hasStringKeys(blob) || !metadata.readFromBlob(blob, false))
         damaged("its metadata is not MessagePack");
       for (const DocNode& kernel : listIn(metadata.getRoot(), "amdhsa.kernels"))
         addKernel(kernel);

@@ -172,7 +172,7 @@ private:
 
 Timing modelTiming(const CodeObject& code, const Launch& launch, Memory& memory,
                    const TimingOptions& options) {
-  const Options unchecked{.checks = false};
+  const Options unchecked{.checks = false, .countsBankConflicts = true};
   Dispatch dispatch(code, launch, memory, unchecked);
   return Model(dispatch, options).run();
 }

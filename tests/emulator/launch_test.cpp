@@ -168,8 +168,9 @@ TEST(Statistics, CountBankConflicts) {
         "v_lshlrev_b32 v2, 6, v0; ds_write_b128 v2, v[4:7]; ds_write_b128 v2, v[4:7] offset:16;"
         "ds_write_b128 v2, v[4:7] offset:32; ds_write_b128 v2, v[4:7] offset:48;";
     const std::string body = fmt::format("{} v_mul_u32_u24 v2, {}, v0; {}, v2", fill, stride, read);
-    return Rig(assemble(target, body)).run().ldsConflictCycles -
-           Rig(assemble(target, fill)).run().ldsConflictCycles;
+    const Options counting{.countsBankConflicts = true};
+    return Rig(assemble(target, body)).run(counting).ldsConflictCycles -
+           Rig(assemble(target, fill)).run(counting).ldsConflictCycles;
   };
   EXPECT_EQ(conflicts("gfx942", "ds_read_b32 v8", 0), 0);
   EXPECT_EQ(conflicts("gfx942", "ds_read_b32 v8", 64), 2 * 15);

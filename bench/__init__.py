@@ -1,0 +1,1 @@
+"""Benchmarks, each run from the top folder as `python -m bench.NAME`."""
