@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import functools
+import itertools
 import json
 import math
 from collections.abc import Callable, Iterator
@@ -12,25 +13,32 @@ from .emulated.attention import Attention, Shape
 from .emulated.emulator import TARGETS, EmulatorError
 from .emulated.triton_launch import KERNELS, TUNINGS, Tuning, tuning_key
 
-# The rows that a workgroup owns, and those that it steps through.
-TILES = [(128, 32, 4), (128, 64, 4), (256, 32, 8), (256, 64, 8), (256, 32, 4), (128, 32, 8), (128, 16, 4)]
+# The rows that a workgroup owns, those that it steps through, its waves, and the waves on each SIMD.
+FORWARD_TILES = [(128, 32, 4, 2), (128, 64, 4, 2), (256, 32, 8, 2), (256, 64, 8, 2)]
+TILES = {
+    "forward": FORWARD_TILES,
+    "backward_dq": [*FORWARD_TILES, (256, 32, 4, 1)],
+    "backward_dkdv": [(128, 32, 4, 1), (128, 64, 4, 1), (128, 32, 8, 2), (64, 32, 4, 2), (256, 32, 4, 1)],
+}
 
 
-def changes(target: str, kernel: str) -> Iterator[dict[str, Any]]:
-    own, stepped = ("keys", "queries") if kernel == "backward_dkdv" else ("queries", "keys")
-    yield from ({own: rows, stepped: step, "waves": waves} for rows, step, waves in TILES)
-    yield from (
-        {"stages": 1, "use_async_copy": False},
-        {"stages": 2},
-        {"mfma_size": 16},
-        {"waves_per_simd": 0},
-    )
-    yield from ({"schedule": "attention"}, {"scalarize_packed_fops": True})
+def starts(target: str, kernel: str) -> Iterator[Tuning]:
+    for own, step, waves, per_simd in TILES[kernel]:
+        queries, keys = (step, own) if kernel == "backward_dkdv" else (own, step)
+        plain = Tuning(
+            queries, keys, waves, waves_per_simd=per_simd, mfma_size=32 if own >= 32 * waves else 16
+        )
+        yield plain
+        yield dataclasses.replace(plain, stages=2, use_async_copy=target == "gfx950")
+
+
+def changes(target: str) -> Iterator[dict[str, Any]]:
     if target == "gfx942":
         yield from ({"kpack": 2}, {"use_in_thread_transpose": False})
     else:
-        yield from ({"use_async_copy": True, "stages": stages} for stages in (2, 3, 4))
-        yield {"use_async_copy": True, "stages": 4, "use_block_pingpong": True}
+        yield from ({"stages": 2, "use_async_copy": False}, {"stages": 3, "use_async_copy": True})
+        yield {"stages": 4, "use_async_copy": True, "use_block_pingpong": True}
+    yield from ({"mfma_size": 16}, {"schedule": "attention"}, {"scalarize_packed_fops": True})
 
 
 def timer(target: str, kernel: str, causal: bool) -> Callable[[Tuning], float]:
@@ -47,28 +55,29 @@ def timer(target: str, kernel: str, causal: bool) -> Callable[[Tuning], float]:
     return seconds
 
 
+def tune(target: str, kernel: str) -> Iterator[tuple[bool, Tuning, float]]:
+    """Tries every start, then each change on the best so far. Causal chooses among the best of full."""
+    seconds = timer(target, kernel, causal=False)
+    tried = list(starts(target, kernel))
+    for change in changes(target):
+        tried.append(dataclasses.replace(min(tried, key=seconds), **change))
+    ranked = sorted(dict.fromkeys(tried), key=seconds)
+    yield False, ranked[0], seconds(ranked[0])
+    seconds = timer(target, kernel, causal=True)
+    best = min(ranked[:6], key=seconds)
+    yield True, best, seconds(best)
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--rounds", type=int, default=1, help="how often to try each change on the best so far"
-    )
-    options = parser.parse_args()
-    saved = json.loads(TUNINGS.read_text()) if TUNINGS.exists() else {}
-    defaults = dataclasses.asdict(Tuning(0, 0))
-    for target in TARGETS:
-        for kernel in KERNELS:
-            best = Tuning(
-                64, 64, stages=2, waves_per_simd=1 if kernel == "backward_dkdv" else 2, mfma_size=32
-            )
-            for causal in (False, True):
-                key, seconds = tuning_key(target, kernel, causal), timer(target, kernel, causal)
-                best = min(best, Tuning(**saved[key]) if key in saved else best, key=seconds)
-                for change in [*changes(target, kernel)] * options.rounds:
-                    best = min(best, dataclasses.replace(best, **change), key=seconds)
-                saved[key] = {name: value for name, value in vars(best).items() if value != defaults[name]}
-                print(f"{key}: {seconds(best) * 1e3:.2f} ms, modelled, with {saved[key]}", flush=True)
-    rows = ",\n".join(f"  {json.dumps(key)}: {json.dumps(settings)}" for key, settings in saved.items())
-    TUNINGS.write_text(f"{{\n{rows}\n}}\n")
+    argparse.ArgumentParser(description=__doc__).parse_args()
+    defaults = vars(Tuning(0, 0))
+    rows = []
+    for target, kernel in itertools.product(TARGETS, KERNELS):
+        for causal, best, seconds in tune(target, kernel):
+            settings = {name: value for name, value in vars(best).items() if value != defaults[name]}
+            rows.append(f'  "{tuning_key(target, kernel, causal)}": {json.dumps(settings)}')
+            print(f"{rows[-1]}: {seconds * 1e3:.2f} ms, modelled", flush=True)
+    TUNINGS.write_text("{\n" + ",\n".join(rows) + "\n}\n")
 
 
 if __name__ == "__main__":
