@@ -27,7 +27,7 @@ def stand_ins(trace: Trace) -> tuple[Scalar, ...]:
 
 
 def _settle_integers(trace: Trace, lines: list[str], integers: list[int]) -> list[str]:
-    """A literal compiles best, but one that changes, such as a decoding offset, must not compile each time."""
+    """A literal compiles best, but one that changes, such as a decoding offset, becomes an input."""
     seen = _integers_seen.setdefault(tuple(lines), list(integers))
     texts = []
     for i, value in enumerate(integers):

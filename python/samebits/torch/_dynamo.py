@@ -1,8 +1,8 @@
 """Attention under torch.compile.
 
-Dynamo cannot follow our tracer, but it can record the mods, on example tensors, in a subgraph that takes their
-captured tensors as arguments. When the next stage replays that subgraph, it gets our stand-ins in place of the
-examples, and so all that is left of it is one call of the custom operator.
+Dynamo cannot follow our tracer, but it can record the mods, on example tensors, in a subgraph that takes
+their captured tensors as arguments. When the next stage replays that subgraph, it gets our stand-ins in place
+of the examples, and so all that is left of it is one call of the custom operator.
 """
 
 import threading

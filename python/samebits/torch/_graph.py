@@ -42,7 +42,7 @@ class Signature:
 
     def allocate_outputs(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         """Works on symbolic shapes too. The library checks the inputs, and these, when it launches."""
-        sizes = {}
+        sizes: dict[str | int, int] = {}
         for name, tensor in zip(self.inputs, inputs, strict=True):
             declared = self._declarations[name]["shape"]
             if tensor.dim() != len(declared):
