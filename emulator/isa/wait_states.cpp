@@ -8,7 +8,7 @@ namespace samebits::emulator {
 namespace {
 
 constexpr std::string_view isaGuide = "AMD's CDNA3 and CDNA4 ISA guides, on required wait states";
-constexpr std::string_view mixedOpcodesReport = "https://github.com/llvm/llvm-project/issues/218363";
+constexpr std::string_view mixedOpcodesReport = "https://github.com/llvm/llvm-project/pull/218363";
 constexpr std::string_view storeDataReport = "https://github.com/llvm/llvm-project/issues/197267";
 
 /// Collects the strictest rule that applies to one pair of instructions.
@@ -168,6 +168,9 @@ void findHazardsAfter(const ObjectFile& object, const Chip& chip, uint32_t start
       if (distance < hazard.needed)
         hazards.push_back({start, index, hazard.needed, distance, hazard.rule, hazard.source});
     }
+    // MFMAs end in order, so from here on it is the later one that counts.
+    if (first.unit == Unit::Matrix && second.unit == Unit::Matrix && first.writes.overlaps(second.writes))
+      continue;
     for (const uint32_t next : object.successors(index))
       frontier.emplace_back(distance + second.waitStates(), next);
   }
