@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <bit>
+#include <cctype>
 #include <cstdint>
 
 namespace samebits {
@@ -62,6 +63,15 @@ int utf8Length(std::string_view text) {
   appendUtf8(canonical, code);
   const bool isCharacter = code <= 0x10ffff && !isHighSurrogate(code) && !isLowSurrogate(code);
   return isCharacter && canonical == text.substr(0, length) ? length : 0;
+}
+
+int wordCharacterLength(std::string_view text) {
+  const int length = utf8Length(text);
+  const char32_t code = length == 0 ? 0 : decode(text.substr(0, length));
+  if (code < 0x80)
+    return std::isalnum(static_cast<int>(code)) || code == '_';
+  const bool isAlphabetic = code >= 0xc0 && code < 0x2000 && code != U'\u00d7' && code != U'\u00f7';
+  return isAlphabetic || (code >= 0x3040 && code < 0xd800) ? length : 0;
 }
 
 std::string describeCharacter(std::string_view text) {

@@ -13,6 +13,10 @@ void appendUtf8(std::string& text, char32_t codePoint);
 /// The length of the well-formed UTF-8 character that starts `text`, or 0.
 int utf8Length(std::string_view text);
 
+/// The length of the letter, digit or underscore that starts `text`, or 0. Beyond ASCII it goes by blocks,
+/// which leave out the signs, spaces and quotes that come with pasted formulas.
+int wordCharacterLength(std::string_view text);
+
 inline bool isHighSurrogate(char32_t unit) {
   return unit >= 0xd800 && unit < 0xdc00;
 }

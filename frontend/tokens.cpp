@@ -20,8 +20,12 @@ constexpr std::string_view shortMarks = "+-*/%&|^~<>=()[],.:!?";
 bool isDigit(char c) {
   return std::isdigit(static_cast<uint8_t>(c));
 }
-bool isWordCharacter(char c) {
-  return std::isalnum(static_cast<uint8_t>(c)) || c == '_';
+
+size_t wordLength(std::string_view text) {
+  size_t length = 0;
+  while (const int next = wordCharacterLength(text.substr(length)))
+    length += next;
+  return length;
 }
 
 size_t numberLength(std::string_view text) {
@@ -30,7 +34,7 @@ size_t numberLength(std::string_view text) {
   for (; length < text.size(); ++length) {
     const char c = text[length];
     const bool isExponentSign = (c == '+' || c == '-') && !isHex && std::tolower(text[length - 1]) == 'e';
-    if (!isWordCharacter(c) && c != '.' && !isExponentSign)
+    if (wordCharacterLength(text.substr(length, 1)) == 0 && c != '.' && !isExponentSign)
       break;
   }
   return length;
@@ -40,10 +44,8 @@ size_t numberLength(std::string_view text) {
 Token firstToken(std::string_view text) {
   if (isDigit(text[0]) || (text[0] == '.' && text.size() > 1 && isDigit(text[1])))
     return {Token::Kind::Number, text.substr(0, numberLength(text))};
-  if (isWordCharacter(text[0])) {
-    const std::string_view word(text.begin(), std::ranges::find_if_not(text, isWordCharacter));
+  if (const std::string_view word = text.substr(0, wordLength(text)); !word.empty())
     return {std::ranges::count(keywords, word) > 0 ? Token::Kind::Mark : Token::Kind::Name, word};
-  }
   if (text[0] == '\n' || text[0] == ';')
     return {Token::Kind::LineEnd, text.substr(0, 1)};
   if (std::ranges::count(longMarks, text.substr(0, 2)) > 0)

@@ -108,9 +108,11 @@ private:
     for (int64_t i = 1; i < std::ssize(table); ++i)
       std::swap(table[i], table[random.below(i + 1)]);
     std::vector<int64_t> used(table.size());
-    for (int64_t i = 0; i < std::ssize(table); ++i)
-      if ((used[table[i]] = std::clamp<int64_t>(lengths[i / width] - i % width * pageSize, 0, pageSize)) == 0)
+    for (int64_t i = 0; i < std::ssize(table); ++i) {
+      used[table[i]] = std::clamp<int64_t>(lengths[i / width] - i % width * pageSize, 0, pageSize);
+      if (used[table[i]] == 0)
         table[i] = i % 2 ? -1 : INT32_MAX;
+    }
     addTable("page_table", {problem.batch, {width, "P"}}, table);
     addTable("kv_lens", {problem.batch}, lengths);
     const Shape slots{{std::ssize(table), "Pages"}, {pageSize, isNamed ? "PageSize" : ""}, problem.keyHeads};

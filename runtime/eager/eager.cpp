@@ -28,6 +28,7 @@ public:
               options.warn ? &warnings : nullptr} {
     if (grad)
       requireDifferentiable(graph);
+    checkMemory();
     for (const Node& node : graph.nodes)
       totalWork += weightOf(node) * (1 + (isDifferentiated(node) ? backwardWeight : 0));
     for (size_t id = 0; id < graph.tensors.size() && graph.tensors[id].isInput; ++id)
@@ -78,6 +79,19 @@ private:
     if (!found->second.data && found->second.elementCount() != 0)
       fail(ErrorKind::BadInput, "the tensor {} has a null address", quote(name));
     return Array(found->second);
+  }
+
+  /// Refuses at once what would fit only one array at a time.
+  void checkMemory() const {
+    double bytes = 0;
+    for (size_t id = 0; id < graph.tensors.size(); ++id) {
+      const TensorDecl& tensor = graph.tensors[id];
+      const int sumBytes = frame.isWide() ? 8 : 4;
+      const int valueBytes = tensor.isInput ? 0 : frame.isWide() ? 8 : bytesOf(tensor.dtype);
+      bytes += static_cast<double>(bytesThatFit(shapeOf(tensor, frame.sizes),
+                                                valueBytes + hasGradient[id] * sumBytes, quote(tensor.name)));
+    }
+    requireMemory(bytes, "eager mode's results and gradients");
   }
 
   bool isDifferentiated(const Node& node) const {

@@ -1,6 +1,6 @@
 #include "runtime/eager/lane_ops.h"
 
-#include "runtime/eager/simd.h"
+#include "runtime/eager/exponential.h"
 
 #include <algorithm>
 #include <cmath>
@@ -123,6 +123,11 @@ SAMEBITS_KERNEL void applyToReals(ExprOp op, const OperandLanes* x, double* out,
   const double* a = (*x)[0].reals;
   const double* b = (*x)[1].reals;
   const double* c = (*x)[2].reals;
+  if (op == ExprOp::Tanh && narrow) { // A soft cap takes it of every score.
+    for (int i = 0; i < n; ++i)
+      out[i] = hyperbolicTangent(static_cast<float>(a[i]));
+    return;
+  }
   const auto floorOfQuotient = [=](double p, double q) {
     return q == 0 ? 0 : std::floor(narrow ? static_cast<float>(p / q) : p / q);
   };

@@ -1,37 +1,15 @@
 #pragma once
 
+#include "runtime/eager/exponential.h"
 #include "runtime/eager/matrix.h"
-#include "runtime/eager/simd.h"
 
 #include <array>
-#include <bit>
-#include <cmath>
 #include <limits>
 
 /// Kernels over one row of a tile of scores. Counts are padded, and the padding holds -inf.
 namespace samebits::eager {
 
 template <typename Real> inline constexpr Real minusInfinity = -std::numeric_limits<Real>::infinity();
-
-/// For x <= 0 or NaN.
-SAMEBITS_KERNEL double exponential(double x) {
-  return std::exp(x);
-}
-
-/// Within about an ulp; what would be a denormal is 0.
-SAMEBITS_KERNEL float exponential(float x) {
-  // The sum rounds x / ln 2 to an integer n in its last bits. Then e^x = 2^n e^r, with r at most ln 2 / 2.
-  constexpr float shifter = 0x1.8p23F;
-  const float shifted = std::fma(x, 0x1.715476p0F, shifter);
-  const float n = shifted - shifter;
-  const float r = std::fma(n, 0x1.05c610p-29F, std::fma(n, -0x1.62e430p-1F, x));
-  float series = 1.0F / 5040;
-#pragma GCC unroll 7
-  for (const float coefficient : {1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F})
-    series = std::fma(series, r, coefficient);
-  const float result = series * std::bit_cast<float>((std::bit_cast<uint32_t>(shifted) + 127) << 23);
-  return x < -87.0F ? 0.0F : result;
-}
 
 /// The state of one row of an online softmax.
 template <typename Real> struct RunningSoftmax {

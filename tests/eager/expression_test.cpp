@@ -1,4 +1,5 @@
 #include "runtime/eager/compare.h"
+#include "runtime/eager/exponential.h"
 #include "runtime/made_up.h"
 #include "tests/eager/graphs.h"
 #include "tests/expect_error.h"
@@ -63,6 +64,7 @@ TEST(Expression, IntegersMeanWhatPythonMeans) {
       {"sum(t[i] > 10 for i in range(4))", 3},
       {"i = 5; sum(sum(i * j for j in range(3)) for i in range(4)) + i", 23},
       {"x = 1; x = x + 1; x", 2},
+      {"\u03b8 = 4; \u03b8 + 1", 5},
       {"all(False for i in range(0)) + any([t[i] == 30 for i in range(4)])", 2},
   };
   for (const auto& [expr, expected] : cases)
@@ -103,6 +105,16 @@ TEST(Expression, FloatsComputeInF32) {
     EXPECT_TRUE(std::isnan(evaluate(expr, "f32").get(0))) << expr;
   EXPECT_EQ(evaluate("16777216.0 + 1 - 16777216", "f32", {Precision::F64}).get(0), 1);
   EXPECT_EQ(valuesOf(evaluate("256 + i0 * 1.5", "bf16")), (std::vector<double>{256, 258, 260}));
+}
+
+TEST(Expression, VectorisedFunctionsAreWithinThreeUlps) {
+  for (int step = -200000; step < 44000; ++step) {
+    const auto x = static_cast<float>(std::exp(step * 1e-4));
+    ASSERT_NEAR(eager::exponential(-x) / std::exp(-double{x}), 1, 0x3p-24) << x;
+    ASSERT_NEAR(eager::hyperbolicTangent(-x) / std::tanh(-double{x}), 1, 0x3p-23) << x;
+  }
+  EXPECT_EQ(eager::hyperbolicTangent(INFINITY), 1);
+  EXPECT_TRUE(std::isnan(eager::hyperbolicTangent(NAN)));
 }
 
 TEST(Expression, WarnsOnlyOfFaultsThatReachAKeptPosition) {

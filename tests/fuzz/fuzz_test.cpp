@@ -1,6 +1,7 @@
 #include "frontend/parse.h"
 #include "fuzz/campaign.h"
 #include "fuzz/readers/readers.h"
+#include "runtime/eager/eager.h"
 #include "runtime/safetensors.h"
 
 #include <gtest/gtest.h>
@@ -73,13 +74,22 @@ std::unique_ptr<Engine> honestEngine(const EngineOptions& options) {
   return std::make_unique<Engine>(options);
 }
 
-/// Checks that the fuzzer finds the fault, and leaves small files that show it.
-void expectFoundAndShrunk(const EngineOptions& options, const Tester::EngineFactory& faulty, int attempts,
-                          int64_t mostElements) {
-  Tester tester(options, faulty);
-  std::optional<Shrunk> found;
-  for (uint64_t seed = 0; seed < 100 && !found; ++seed)
-    found = testSeed(seed, Mode::Graphs, tester, attempts);
+std::optional<Shrunk> firstFailure(Tester& tester, int shrinkAttempts) {
+  for (uint64_t seed = 0; seed < 100; ++seed)
+    if (auto found = testSeed(seed, Mode::Graphs, tester, shrinkAttempts))
+      return found;
+  return std::nullopt;
+}
+
+class PlantedMiscompile : public testing::TestWithParam<Miscompile> {};
+
+// Eager runs the wrong graphs, which spares hundreds of compiles. SAMEBITS_BACKEND=emulator compiles them.
+TEST_P(PlantedMiscompile, IsFoundAndShrunkToSmallFilesThatShowIt) {
+  const EngineOptions options{.backend = chooseBackend({}), .useCache = false};
+  Tester tester(options, [](const EngineOptions& settings) {
+    return std::make_unique<MiscompilingEngine>(settings, GetParam());
+  });
+  const std::optional<Shrunk> found = firstFailure(tester, 300);
   ASSERT_TRUE(found);
   const std::filesystem::path folder = fmt::format("{}samebits fuzz-{}", testing::TempDir(), getpid());
   const std::string command = saveCase(found->smallest, folder, options);
@@ -94,24 +104,69 @@ void expectFoundAndShrunk(const EngineOptions& options, const Tester::EngineFact
   EXPECT_FALSE(Tester(options, honestEngine).test(saved));
   EXPECT_LE(parseGraph(saved.graphText, "").nodes.size(), 2);
   for (const auto& [name, tensor] : saved.inputs)
-    EXPECT_LE(tensor.elementCount(), mostElements) << name;
-}
-
-class PlantedMiscompile : public testing::TestWithParam<Miscompile> {};
-
-// Eager runs the wrong graphs, which spares hundreds of compiles. SAMEBITS_BACKEND=emulator compiles them.
-TEST_P(PlantedMiscompile, IsFoundAndShrunk) {
-  const EngineOptions options{.backend = chooseBackend({}), .useCache = false};
-  expectFoundAndShrunk(
-      options,
-      [](const EngineOptions& settings) {
-        return std::make_unique<MiscompilingEngine>(settings, GetParam());
-      },
-      300, 32);
+    EXPECT_LE(tensor.elementCount(), 32) << name;
 }
 
 INSTANTIATE_TEST_SUITE_P(Fuzzer, PlantedMiscompile, testing::ValuesIn(miscompiles),
                          [](const auto& info) { return info.param.name; });
+
+EngineOptions emulated(const std::string& target) {
+  return {.backend = chooseBackend({.backend = "emulator", .target = target}), .useCache = false};
+}
+
+/// Runs the real kernels, from a plan whose last launch has a grid of one workgroup.
+class ShortGridEngine : public Engine {
+public:
+  using Engine::Engine;
+
+  TensorMap run(const Graph& graph, const TensorMap& inputs, bool grad, const Variation& variation) override {
+    auto wrong = std::make_shared<CompiledProgram>(*compile(graph, grad).compiled);
+    Plan& plan = wrong->program.forward;
+    plan.launches.back().grid.fill(static_cast<PlanValueId>(plan.values.size()));
+    plan.values.push_back({PlanValue::Op::Constant, 1});
+    adopt(graph, grad, wrong);
+    return Engine::run(graph, inputs, grad, variation);
+  }
+};
+
+TEST(Fuzzer, FindsAFaultInThePlan) {
+  Tester tester(emulated("gfx942"),
+                [](const EngineOptions& options) { return std::make_unique<ShortGridEngine>(options); });
+  EXPECT_TRUE(firstFailure(tester, 0));
+}
+
+/// Right to within a bit, which changes with the schedule.
+class DriftingEngine : public Engine {
+public:
+  using Engine::Engine;
+
+  TensorMap run(const Graph& graph, const TensorMap& inputs, bool grad, const Variation& variation) override {
+    TensorMap results = runEager(graph, inputs, grad);
+    if (const Tensor& last = results.rbegin()->second; variation.scheduleSeed && last.elementCount() > 0)
+      last.data()[0] ^= std::byte{1};
+    return results;
+  }
+};
+
+TEST(Fuzzer, FindsABrokenPromise) {
+  Tester tester(emulated("gfx942"),
+                [](const EngineOptions& options) { return std::make_unique<DriftingEngine>(options); });
+  const std::optional<Shrunk> found = firstFailure(tester, 0);
+  ASSERT_TRUE(found);
+  EXPECT_EQ(found->failure.kind, Failure::Kind::Promise) << found->failure.message;
+}
+
+TEST(Fuzzer, FindsNothingInASeededSample) {
+  uint64_t seed = 0;
+  for (const std::string target : {"gfx942", "gfx950"}) {
+    Tester tester(emulated(target), honestEngine);
+    for (const Mode mode :
+         {Mode::Sweep, Mode::Graphs, Mode::Graphs, Mode::Graphs, Mode::Graphs, Mode::Graphs, Mode::Graphs})
+      if (const auto failed = testSeed(++seed, mode, tester, 0))
+        ADD_FAILURE() << failed->failure.message << "\nsamebits fuzz --count 1 --target " << target
+                      << " --seed " << seed << (mode == Mode::Sweep ? " --sweep" : "");
+  }
+}
 
 TEST(Fuzzer, GeneratesValidCasesThatRepeatAndCoverTheFormat) {
   std::string all;
