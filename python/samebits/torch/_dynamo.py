@@ -46,6 +46,9 @@ def _replayed(subgraph: Callable[..., Any]) -> Callable[..., Any]:
     def replay(*arguments: Any) -> Any:
         _replay.active = True
         try:
+            if isinstance(subgraph, torch.fx.GraphModule):
+                # The interpreter adds the user's own line to an error.
+                return torch.fx.Interpreter(subgraph).run(*arguments)
             return subgraph(*arguments)
         finally:
             _replay.active = False
