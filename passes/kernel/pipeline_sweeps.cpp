@@ -88,7 +88,7 @@ private:
     ring.ahead = 1;
     ring.refillBefore = onlyTrails ? readers.front() : firstProduct;
     if (form == Form::Staggered && !onlyLeads && !onlyTrails) {
-      ring.depth = 3; // The late waves may still be reading the tile before last.
+      ring.depth = 4; // The late waves may still read the tile before last. Three would need a division.
     } else if (form == Form::Alternating && (onlyLeads || onlyTrails)) {
       ring.depth = 1;
       ring.ahead = onlyLeads;

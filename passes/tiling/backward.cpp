@@ -13,18 +13,19 @@ Backward::Backward(PlanBuilder& plan, attn::AttentionGradOp op)
 
 Value Backward::weights(Tiles& tiles, const Step& step, PlaceOf placeOf) {
   auto columns = [&] { return tiles.columnNumbers(step.columns, step.firstColumn); };
-  Value logits = tiles.map({step.products, step.rows, columns()},
-                           [&](ArrayRef<Scalar> x) { return scores.modified(x[0], placeOf(x[1], x[2])); });
-  logits = plan.emit.when(step.isPartial, logits, [&] {
-    return Values{tiles.map({logits, step.rows, columns()}, [&](ArrayRef<Scalar> x) {
+  const Values inputs{step.products, step.rows, columns(), step.terms[attn::ShiftTerm],
+                      step.terms[attn::LogarithmTerm]};
+  const Value unmasked = tiles.map(inputs, [&](ArrayRef<Scalar> x) {
+    return softmax.weight(scores.modified(x[0], placeOf(x[1], x[2])) - x[3], x[4]);
+  });
+  return plan.emit.when(step.isPartial, unmasked, [&] {
+    return Values{tiles.map({unmasked, step.rows, columns()}, [&](ArrayRef<Scalar> x) {
       const ScorePlace place = placeOf(x[1], x[2]);
       return choose(place.query < place.queries.length && place.key < place.keys.length &&
                         scores.keeps(place),
-                    x[0], -INFINITY);
+                    x[0], 0);
     })};
   })[0];
-  return tiles.map({logits, step.terms[attn::ShiftTerm], step.terms[attn::LogarithmTerm]},
-                   [&](ArrayRef<Scalar> x) { return softmax.weight(x[0] - x[1], x[2]); });
 }
 
 Scalar Backward::scoreGradient(const ScorePlace& place, Scalar product, Scalar weight, Scalar weightGradient,

@@ -120,13 +120,10 @@ private:
     const Value queries = stage(scores.query, first, scores.headSize);
     const Value outGradients = stage(backward.outGradient, first, scores.valueSize);
     const Value products = tiles.dotRows(key, queries);
+    const Value weightGradients = sums.key ? tiles.dotRows(value, outGradients) : Value();
     const Values terms = termsOf(first);
-    // One wave alone on its SIMD hides the exponentials behind this product, so it comes after the mask.
-    Value weightGradients = sums.key && schedule.staggered ? tiles.dotRows(value, outGradients) : Value();
     const Value weights = backward.weights(tiles, {rows, first, schedule.tile, isPartial, products, terms},
                                            [&](Scalar row, Scalar column) { return placeOf(row, column); });
-    if (sums.key && !weightGradients)
-      weightGradients = tiles.dotRows(value, outGradients);
     const Value rounded = tiles.roundOperand(weights, scores.element);
     Value gradients;
     if (sums.key) {

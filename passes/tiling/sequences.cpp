@@ -59,9 +59,10 @@ Scalars Sequences::indicesOf(const Sequence& sequence, Scalar head, Scalar posit
 
 Value Sequences::stage(Tiles& tiles, const View& view, const Sequence& sequence, Scalar head, Scalar first,
                        int tileRows, int tileColumns) const {
-  const Window window{table ? view.address : view.addressOf(indicesOf(sequence, head, first)),
-                      (view.strides[2] * view.elementBytes()).i32(), minOf(sequence.length - first, tileRows),
-                      view.shape.back().i32()};
+  const Scalar pitch = (view.strides[2] * view.elementBytes()).i32();
+  const Scalar start = table ? view.address : view.addressOf({sequence.batch, head, sequence.start});
+  const Window window{start + first.unsignedI64() * pitch.unsignedI64(), pitch,
+                      minOf(sequence.length - first, tileRows), view.shape.back().i32()};
   if (!table)
     return tiles.stage(view.element, tileRows, tileColumns, window);
   return tiles.stage(view.element, tileRows, tileColumns, window, [&](Scalar row) {

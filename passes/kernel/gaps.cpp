@@ -1,0 +1,170 @@
+#include "passes/kernel/gaps.h"
+
+#include "ir/emitter.h"
+#include "ir/module.h"
+#include "ir/wave.h"
+
+#include <mlir/Analysis/SliceAnalysis.h>
+#include <mlir/IR/PatternMatch.h>
+
+namespace samebits {
+namespace {
+
+/// A barrier waits for the loads before it, so it follows them by this many matrix instructions, and has
+/// this many behind it to cover the loads that come after it.
+constexpr int barrierLead = 3;
+/// More would fill the queue of shared memory, and stall the wave.
+constexpr int loadsPerGap = 3;
+/// The gaps from one refill to the next, which take the arithmetic of its address.
+constexpr int refillSpacing = 3;
+
+/// Makes the previous step issue the loads that the first matrix instructions of a step need. Returns the
+/// new loop; `earlyBy` gets, for each moved load, how many matrix instructions of that step should follow it.
+scf::ForOp rotateFirstLoads(scf::ForOp loop, int distance, DenseMap<Operation*, int>& earlyBy) {
+  SmallVector<std::pair<Operation*, int>> loads;
+  llvm::SetVector<Operation*> addressing;
+  int products = 0;
+  for (Operation& op : *loop.getBody()) {
+    products += isa<wave::MatrixOp>(op);
+    if (products == distance || isa<wave::BarrierOp, scf::IfOp>(op))
+      break;
+    if (!isSharedLoad(&op))
+      continue;
+    loads.emplace_back(&op, distance - products);
+    mlir::BackwardSliceOptions options([&](Operation* each) { return each->getParentOp() == loop; });
+    options.omitBlockArguments = true;
+    options.inclusive = true;
+    (void)mlir::getBackwardSlice(&op, &addressing, options);
+  }
+
+  // Buffers are picked by the step's number alone.
+  auto loadFor = [&](Emitter& emit, Value step) {
+    IRMapping mapping;
+    mapping.map(loop.getInductionVar(), step);
+    for (Operation* op : addressing)
+      emit.clone(*op, mapping);
+    return llvm::map_to_vector(loads,
+                               [&](const auto& load) { return mapping.lookup(load.first->getResult(0)); });
+  };
+  Emitter emit(loop);
+  const Values first = loadFor(emit, loop.getLowerBound());
+  emit.setInsertionPoint(loop.getBody()->getTerminator());
+  Values next = loadFor(emit, emit.wrap(loop.getInductionVar()) + emit.wrap(loop.getStep()));
+  mlir::IRRewriter rewriter(loop);
+  return cast<scf::ForOp>(*loop.replaceWithAdditionalYields(
+      rewriter, first, false, [&](mlir::OpBuilder&, mlir::Location, ArrayRef<mlir::BlockArgument> carried) {
+        for (auto [load, value, moved] : llvm::zip_equal(loads, carried, next)) {
+          load.first->getResult(0).replaceAllUsesWith(value);
+          earlyBy[moved.getDefiningOp()] = load.second;
+        }
+        return next;
+      }));
+}
+
+bool feedsProduct(Operation* op) {
+  return llvm::any_of(op->getUsers(), [](Operation* user) {
+    return isa<wave::MatrixOp>(user) ||
+           (isa<wave::ExtractOp, wave::PackOp, arith::BitcastOp>(user) && feedsProduct(user));
+  });
+}
+
+bool reads(Operation* branch, Operation* product) {
+  llvm::SetVector<Operation*> slice;
+  mlir::getForwardSlice(product, &slice);
+  return llvm::any_of(slice, [&](Operation* op) { return branch->isAncestor(op); });
+}
+
+/// The ops between two barriers, each with the gap that it would like.
+class Phase {
+public:
+  explicit Phase(int start) : start(start) {}
+
+  void addLoad(Operation* op, int gap) { loads.push_back({op, gap}); }
+  void addRefill(Operation* op, int gap) {
+    (isa<wave::SharedStoreOp>(op) ? stores : fetches).push_back({op, gap});
+  }
+
+  /// Gives each op its gap, and returns the first in which a barrier would not have to wait for them.
+  int deal(int end, DenseMap<Operation*, int>& gapOf) const {
+    int quiet = start;
+    DenseMap<int, int> crowd;
+    for (auto [op, gap] : llvm::reverse(loads)) {
+      for (gap = std::max(gap, start); gap > start && crowd[gap] >= loadsPerGap;)
+        --gap;
+      ++crowd[gapOf[op] = gap];
+      quiet = std::max(quiet, std::min(gap + barrierLead, end));
+    }
+    // Stores come first, since the barrier waits for them. It does not wait for fetches.
+    int previous = start;
+    for (auto [wishes, deadline] :
+         {std::pair(&stores, end - 2 * barrierLead), std::pair(&fetches, end - barrierLead)})
+      for (auto [index, wish] : llvm::enumerate(*wishes)) {
+        const int from = std::max(previous, wish.gap);
+        const int room =
+            std::max(deadline - from, 0) /
+            static_cast<int>(wishes->size() - index + (wishes == &stores ? fetches.size() / 2 : 0));
+        gapOf[wish.op] = previous = from + std::min(room, refillSpacing);
+      }
+    return std::max(quiet, previous);
+  }
+
+private:
+  struct Wish {
+    Operation* op;
+    int gap;
+  };
+
+  int start;
+  SmallVector<Wish> loads;
+  SmallVector<Wish> stores;
+  SmallVector<Wish> fetches;
+};
+
+} // namespace
+
+bool isSharedLoad(Operation* op) {
+  return isa<wave::SharedLoadOp, wave::SharedLoadTransposedOp>(op);
+}
+
+bool isArithmetic(Operation* op) {
+  return op->getNumRegions() == 0 && !isa<wave::MatrixOp>(op) && mlir::isMemoryEffectFree(op);
+}
+
+Gaps::Gaps(scf::ForOp original, const IssueCosts& costs) {
+  DenseMap<Operation*, int> earlyBy;
+  const int distance = std::max(costs.loadDistance, 2 * barrierLead);
+  loop = rotateFirstLoads(original, distance, earlyBy);
+  eraseDeadOps(loop);
+
+  DenseMap<Operation*, int> gapOf;
+  Phase phase(0);
+  int lastFixed = 0;
+  for (Operation& op : loop.getBody()->without_terminator()) {
+    const int gap = static_cast<int>(products.size());
+    if (isa<wave::MatrixOp>(op)) {
+      products.push_back(&op);
+    } else if (isSharedLoad(&op)) {
+      // What vector work reads is wanted a whole product early, so that the work can hide behind that
+      // product.
+      const bool isOperand = feedsProduct(&op);
+      phase.addLoad(&op, gap - earlyBy.lookup_or(&op, isOperand ? distance : 2 * distance));
+    } else if (isa<wave::SharedStoreOp, wave::WindowLoadOp, wave::LoadOp>(op)) {
+      phase.addRefill(&op, gap);
+    } else if (isa<wave::BarrierOp>(op)) {
+      gapOf[&op] = lastFixed = std::max({gap - barrierLead, lastFixed, phase.deal(gap, gapOf)});
+      phase = Phase(lastFixed);
+    } else if (!isArithmetic(&op)) {
+      // A product that ends after a branch covers the branch, and its result need not be copied across.
+      const bool goesEarly = isa<scf::IfOp>(op) && gap > 0 && !reads(&op, products.back());
+      gapOf[&op] = lastFixed = std::max(gap - goesEarly, lastFixed);
+    }
+  }
+  phase.deal(static_cast<int>(products.size()), gapOf);
+
+  events.resize(products.size() + 1);
+  for (Operation& op : *loop.getBody())
+    if (gapOf.contains(&op))
+      events[gapOf[&op]].push_back(&op);
+}
+
+} // namespace samebits

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "codegen/target.h"
+#include "ir/mlir.h"
+
+namespace samebits {
+
+/// The body of a loop of matrix instructions, with its loads, stores, barriers and branches dealt to the gaps
+/// between them. Gap n comes before instruction n, and one more follows the last.
+struct Gaps {
+  /// Replaces `original` by a loop in which each step issues the first loads of the next.
+  Gaps(scf::ForOp original, const IssueCosts& costs);
+
+  scf::ForOp loop;
+  SmallVector<Operation*> products;
+  SmallVector<SmallVector<Operation*>> events;
+};
+
+bool isSharedLoad(Operation* op);
+/// Whether `op` may go anywhere between its operands and its users.
+bool isArithmetic(Operation* op);
+
+} // namespace samebits
