@@ -84,7 +84,7 @@ Target sm90() {
   target.bf16.depth = 16;
   target.f16.depth = 16;
   target.f32 = {"mma_16x8x8_f32", 8};
-  target.groups = {.waves = 4, .producerRegisters = 40, .consumerRegisters = 232, .tileRegisters = 192};
+  target.groups = {.waves = 4, .producerRegisters = 24, .consumerRegisters = 240, .tileRegisters = 192};
   target.prelude = {prelude::common, prelude::hopper, prelude::wgmma};
   return target;
 }

@@ -42,7 +42,7 @@ struct WaveGroups {
   int waves = 0;             ///< In a group; 0 if each wave multiplies alone.
   int producerRegisters = 0; ///< Beside two groups that compute.
   int consumerRegisters = 0;
-  int tileRegisters = 0; ///< The part of those that the operands and results of products may take.
+  int tileRegisters = 0; ///< The part of those that the results of products may take.
 };
 
 /// All that the passes know of a GPU. They never compare its name.

@@ -56,6 +56,44 @@ void WaveLowering::lower(tile::CopyOp op) {
   }
 }
 
+LaneTile WaveLowering::withLongRuns(LaneTile tile) {
+  if (tile.perRegister() != 2 || columnRunOf(tile.type) != 2)
+    return tile;
+  RegisterLayout layout = RegisterLayout::of(tile.type);
+  auto relaid = [&] {
+    return tile::RegistersType::get(emit.getContext(), tile.type.getRows(), tile.type.getColumns(),
+                                    tile.type.getElementType(), layout.toAttribute(emit.getContext()));
+  };
+  // Each round exchanges the meaning of one bit of the lane's number with one of the register's.
+  for (int lanes = 1; lanes < target.lanesPerRow; lanes *= 2) {
+    Position& laneBase = layout.threads[llvm::Log2_32(lanes)];
+    const int bit = tile.indexOf({0, laneBase.column * target.lanesPerRow}) / 2;
+    const Scalar isUpper = ne(thread() & lanes, 0);
+    for (size_t index = 0; index < tile.registers.size(); ++index) {
+      if (index & bit)
+        continue;
+      Scalar& low = tile.registers[index];
+      Scalar& high = tile.registers[index | bit];
+      const Scalar sent = choose(isUpper, low, high).bitcast(emit.getF32Type());
+      const Scalar received = emit.emit<wave::ExchangeOp>(sent, uint32_t(lanes)).bitcast(low.type());
+      low = choose(isUpper, received, low);
+      high = choose(isUpper, high, received);
+    }
+    std::swap(laneBase, layout.elements[llvm::Log2_32(2 * bit)]);
+  }
+
+  tile.type = relaid();
+  llvm::sort(layout.elements, [](Position a, Position b) {
+    auto rank = [](Position base) { return base.row != 0 ? tile::vectorBytes : base.column; };
+    return rank(a) < rank(b);
+  });
+  LaneTile result{relaid()};
+  for (const auto [index, position] : llvm::enumerate(elementsOf(result.type)))
+    if (index % 2 == 0)
+      result.registers.push_back(tile.at(position));
+  return result;
+}
+
 void WaveLowering::lower(tile::SettleOp op) {
   lowered[op] = unpack(emit.emit<wave::SettleOp>(pack(lowered.at(op.getInput()))));
 }

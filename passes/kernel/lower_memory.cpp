@@ -93,7 +93,7 @@ void WaveLowering::lower(tile::LoadOp op) {
 }
 
 void WaveLowering::lower(tile::StoreOp op) {
-  const LaneTile tile = tileOf(op.getTile());
+  const LaneTile tile = withLongRuns(tileOf(op.getTile()));
   const RowPieces pieces(tile.type, thread());
   const auto rows = pieces.byRow();
   for (const auto& row : llvm::make_second_range(rows)) {

@@ -49,6 +49,8 @@ private:
   void lower(tile::IssueOp op);
   /// A product that each wave does alone, in square blocks of the shared operand.
   void lowerInFragments(tile::MatmulOp op);
+  /// If a lane holds single words of a row, trades them with its neighbours for whole vectors.
+  LaneTile withLongRuns(LaneTile tile);
 
   Scalar scalarOf(Value value) const { return lowered.at(value).front(); }
   LaneTile tileOf(Value value) const { return {tile::typeOf(value), lowered.at(value)}; }

@@ -1,5 +1,5 @@
 // A consumer waits for a tile just before its first reader, and for a product just before the first use of
-// its result. The trailing products of a step run on under the first product of the next, so the matrix
+// its result. The trailing products of a step run on under the leading products of the next, so the matrix
 // unit goes from one to the other without a gap. Two groups take turns at that run of products: while one
 // has the matrix unit, the other does its vector work.
 
@@ -36,6 +36,8 @@ private:
       emit.when(eq(group, 0), [&] { takeTurn(); });
   }
 
+  Operation* firstTrailing() { return trailing.empty() ? nullptr : trailing.front(); }
+
   void takeTurn() {
     if (group.isSet())
       wave::TakeTurnOp::create(emit, group.value());
@@ -46,10 +48,10 @@ private:
       wave::GiveTurnOp::create(emit, (group ^ 1).value());
   }
 
-  void copy(Operation& op) override {
-    if (!isa<tile::StageOp>(op))
-      emit.clone(op, mapping);
-  }
+  void copy(Operation& op) override { emit.clone(op, mapping); }
+
+  /// The wait for a resident tile is left to the sweep, so that classifying its tiles hides some of it.
+  void acquire(const Ring& /*ring*/, Scalar /*use*/) override {}
 
   void awaitTile(const Ring& ring, Scalar use) {
     wave::AwaitSignalOp::create(emit, ring.filled(use).value(), ring.parity(use).value());
@@ -67,18 +69,15 @@ private:
     });
   }
 
-  void release(const Ring& ring, Scalar use, Scalar guard) {
-    wave::SignalOp::create(emit, ring.drained(use).value(), guard.value());
+  void release(const Ring& ring, Scalar use) {
+    wave::SignalOp::create(emit, ring.drained(use).value(), emit.boolean(true).value());
   }
 
-  /// Waits for the trailing products of the step before `use`, if the sweep has had one.
-  void retireTrailing(Scalar use, int stillRunning) {
-    if (trailing.empty())
-      return;
-    wave::AwaitProductsOp::create(emit, stillRunning);
+  /// Gives back the buffers of the step before `use`, if the sweep has had one.
+  void releaseHeldOver(Scalar use) {
     for (const Ring& ring : rings.streamed)
       if (isHeldOver(ring))
-        release(ring, use + (ring.depth - 1), ne(use, firstUse));
+        wave::SignalOp::create(emit, ring.drained(use + (ring.depth - 1)).value(), ne(use, firstUse).value());
   }
 
   void copySweep(Scalar steps) override {
@@ -94,7 +93,10 @@ private:
                   return copyStep(use);
                 }));
     giveTurn();
-    retireTrailing(steps + stepCount(), 0);
+    if (trailing.empty())
+      return;
+    wave::AwaitProductsOp::create(emit, 0);
+    releaseHeldOver(steps + stepCount());
     for (const mlir::OpResult result : sweep.getResults())
       if (isAccumulator(result.getResultNumber()))
         settle(result);
@@ -106,9 +108,12 @@ private:
 
   Values copyStep(Scalar use) {
     held.clear();
-    hasIssued = false;
+    hasWaited = false;
     for (Operation& op : body.without_terminator()) {
       awaitProductsFor(op, use);
+      for (const tile::IssueOp product :
+           &op == firstTrailing() ? ArrayRef(trailing) : ArrayRef<tile::IssueOp>())
+        settleOperands(product, &op);
       for (const Ring& ring : rings.streamed)
         if (reads(op, ring.stage->getResult(0)) && !llvm::is_contained(held, &ring)) {
           awaitTile(ring, use);
@@ -116,7 +121,7 @@ private:
         }
       if (auto product = dyn_cast<tile::IssueOp>(op))
         issue(product, use);
-      else
+      else if (!isa<tile::StageOp>(op))
         copy(op);
     }
     releaseUnread(*body.getTerminator(), use);
@@ -135,37 +140,42 @@ private:
 
   void issue(tile::IssueOp product, Scalar use) {
     settleOperands(product, product);
-    if (!trailing.empty() && product == trailing.front()) {
-      for (const tile::IssueOp each : trailing)
-        settleOperands(each, product);
+    if (product == firstTrailing())
       takeTurn();
-    }
     emit.clone(*product, mapping);
-    if (!isTrailing(product))
-      running.push_back(product);
+    running.push_back(product);
     if (!leading.empty() && product == leading.back())
       giveTurn();
-    if (std::exchange(hasIssued, true))
-      return;
-    retireTrailing(use, 1);
-    for (auto [index, argument] : llvm::enumerate(body.getArguments().drop_front()))
-      if (isAccumulator(index) && !reads(*product, argument))
-        settle(argument);
+    // The next step needs the registers of all operands but the last one's.
+    if (!trailing.empty() && product == trailing.back() && (trailing.size() > 1 || leading.empty()))
+      awaitProducts(1, *product, use);
   }
 
-  /// Products end in the order of their start.
   void awaitProductsFor(Operation& op, Scalar use) {
     const auto last =
         llvm::find_if(llvm::reverse(running), [&](tile::IssueOp product) { return reads(op, product); });
-    if (last == running.rend())
+    if (last != running.rend())
+      awaitProducts(last - running.rbegin(), op, use);
+    if (isa<tile::IssueOp>(op))
       return;
-    const auto later = llvm::count_if(llvm::make_range(std::next((*last)->getIterator()), op.getIterator()),
-                                      [](Operation& each) { return isa<tile::IssueOp>(each); });
-    wave::AwaitProductsOp::create(emit, later);
-    for (const tile::IssueOp product : llvm::make_range(running.begin(), last.base()))
-      settle(product->getResult(0));
-    running.erase(running.begin(), last.base());
-    releaseUnread(op, use);
+    // The toolchain believes that a product of the step before has ended only if it waits for all.
+    for (auto [index, argument] : llvm::enumerate(body.getArguments().drop_front()))
+      if (isAccumulator(index) && reads(op, argument)) {
+        if (!hasWaited || !running.empty())
+          awaitProducts(0, op, use);
+        settle(argument);
+      }
+  }
+
+  /// Products end in the order of their start, so the first wait of a step ends those of the step before.
+  void awaitProducts(size_t stillRunning, Operation& now, Scalar use) {
+    wave::AwaitProductsOp::create(emit, stillRunning);
+    for (; running.size() > stillRunning; running.erase(running.begin()))
+      if (!isTrailing(running.front()))
+        settle(running.front());
+    if (!std::exchange(hasWaited, true))
+      releaseHeldOver(use);
+    releaseUnread(now, use);
   }
 
   /// Gives back the buffers whose readers all came before `op`, and have ended.
@@ -176,7 +186,7 @@ private:
                !llvm::is_contained(running, reader);
       });
       if (isDone)
-        release(*ring, use, emit.boolean(true));
+        release(*ring, use);
       return isDone;
     });
   }
@@ -189,7 +199,7 @@ private:
   // The state within a step.
   SmallVector<tile::IssueOp> running;
   SmallVector<const Ring*> held;
-  bool hasIssued = false;
+  bool hasWaited = false;
 };
 
 } // namespace

@@ -14,29 +14,25 @@ private:
   bool carriesValues() const override { return false; }
   void end() override { wave::AwaitCopiesOp::create(emit); }
 
-  /// Whether `op` computes scalars, from what the producer has.
-  bool canRepeat(Operation& op) const {
-    auto has = [&](Value value) {
-      return mapping.contains(value) || op.isAncestor(value.getParentBlock()->getParentOp());
-    };
-    auto isScalar = [](Type type) { return type.isIntOrFloat(); };
-    return mlir::isMemoryEffectFree(&op) &&
-           !op.walk([&](Operation* inner) {
-                return llvm::all_of(inner->getOperands(), has) &&
-                               llvm::all_of(inner->getResultTypes(), isScalar)
-                           ? mlir::WalkResult::advance()
-                           : mlir::WalkResult::interrupt();
-              }).wasInterrupted();
-  }
-
+  /// Repeats `op` if it computes scalars, from what the producer has.
   void copy(Operation& op) override {
-    if (auto stage = dyn_cast<tile::StageOp>(op))
-      fill(*rings.find(stage), emit.i32(0));
-    else if (canRepeat(op))
+    auto has = [&](Value value) {
+      return mapping.contains(value) || llvm::any_of(op.getRegions(), [&](Region& region) {
+               return region.isAncestor(value.getParentRegion());
+             });
+    };
+    bool canRepeat = mlir::isMemoryEffectFree(&op);
+    op.walk([&](Operation* inner) {
+      canRepeat &= llvm::all_of(inner->getOperands(), has) &&
+                   llvm::all_of(inner->getResultTypes(), std::mem_fn(&Type::isIntOrFloat));
+    });
+    if (canRepeat)
       emit.clone(op, mapping);
   }
 
-  void fill(const Ring& ring, Scalar use) {
+  void acquire(const Ring& ring, Scalar use) override {
+    // The phase before a signal's first counts as ended, so the first round does not wait.
+    wave::AwaitSignalOp::create(emit, ring.drained(use).value(), (ring.parity(use) ^ 1).value());
     tile::StageOp stage = ring.stage;
     const Values window = copiesOf(stage.getOperands());
     auto op = tile::CopyOp::create(emit, ring.bufferFor(use), window[0], window[1], window[2], window[3]);
@@ -47,15 +43,10 @@ private:
   void copySweep(Scalar steps) override {
     forEachStep(steps, {}, [&](Scalar use, ValueRange) {
       for (Operation& op : sweep.getBody()->without_terminator()) {
-        auto stage = dyn_cast<tile::StageOp>(op);
-        if (!stage) {
+        if (auto stage = dyn_cast<tile::StageOp>(op))
+          acquire(*rings.find(stage), use);
+        else
           copy(op);
-          continue;
-        }
-        // The phase before a signal's first counts as ended, so the first round does not wait.
-        const Ring& ring = *rings.find(stage);
-        wave::AwaitSignalOp::create(emit, ring.drained(use).value(), (ring.parity(use) ^ 1).value());
-        fill(ring, use);
       }
       return Values();
     });

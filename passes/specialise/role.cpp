@@ -32,6 +32,8 @@ Values Role::copyBlock(Block& block, Scalar steps) {
     if (&op == sweep) {
       copySweep(steps);
       steps = steps + stepCount();
+    } else if (auto stage = dyn_cast<tile::StageOp>(op)) {
+      acquire(*rings.find(stage), emit.i32(0));
     } else if (!op.isAncestor(sweep)) {
       copy(op);
     } else if (auto branch = dyn_cast<scf::IfOp>(op)) {

@@ -21,8 +21,10 @@ protected:
   virtual void end() {}
   /// Whether the role has the values that loops and branches carry.
   virtual bool carriesValues() const = 0;
-  /// Takes each op that neither is nor holds the sweep.
+  /// Takes each op that is no stage, and neither is nor holds the sweep.
   virtual void copy(Operation& op) = 0;
+  /// Takes a stage's place.
+  virtual void acquire(const Ring& ring, Scalar use) = 0;
   /// Emits the sweep, after `steps` earlier steps.
   virtual void copySweep(Scalar steps) = 0;
 

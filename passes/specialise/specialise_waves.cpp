@@ -20,12 +20,12 @@ public:
 
   LogicalResult run() {
     makeProductsAsynchronous();
-    placeOperands();
+    stageOperands();
     readColumnsLate();
     const std::optional<Rings> rings = Rings::place(target, kernel, sweep);
     if (!rings)
       return failure();
-    Region code;
+    Region code(kernel);
     code.takeBody(kernel.getCode());
     emit.fill(kernel.getCode(), code.getArgumentTypes(), [&](Block&) { buildRoles(code.front(), *rings); });
     kernel.setWaves(consumers + target.groups.waves);
@@ -46,31 +46,12 @@ private:
     }
   }
 
-  int registersOf(Value tile) const {
-    const tile::RegistersType type = tile::typeOf(tile);
-    return static_cast<int>(elementsOf(type).size()) * tile::bytesOf(type.getElementType()) / 4;
-  }
-
-  /// A loaded operand stays in registers while they last, which spares shared memory its reads.
-  void placeOperands() {
-    int registers = 0;
-    SmallVector<tile::LoadOp> loads;
-    for (tile::IssueOp product : body.getOps<tile::IssueOp>()) {
-      registers += registersOf(product);
-      if (auto load = product.getLhs().getDefiningOp<tile::LoadOp>(); load && load->hasOneUse())
-        loads.push_back(load);
-      else
-        registers += registersOf(product.getLhs());
-    }
-    const int budget = target.groups.tileRegisters;
-    for (tile::LoadOp load : loads) {
-      const bool isStreamed = load->getBlock() == &body;
-      const bool runsOnce = !load->getParentOfType<scf::ForOp>();
-      if (isStreamed || (runsOnce && registers + registersOf(load) > budget))
+  /// The producer fetches the loaded operands too: ahead of time, and into no register.
+  void stageOperands() {
+    for (tile::IssueOp product : body.getOps<tile::IssueOp>())
+      if (auto load = product.getLhs().getDefiningOp<tile::LoadOp>();
+          load && load->hasOneUse() && (load->getBlock() == &body || !load->getParentOfType<scf::ForOp>()))
         stageInstead(load);
-      else
-        registers += registersOf(load);
-    }
   }
 
   void stageInstead(tile::LoadOp load) {
@@ -107,6 +88,17 @@ private:
     wave::BarrierOp::create(emit);
   }
 
+  /// What each consumer can leave to the producer, which spills with its least share.
+  int spareRegisters() const {
+    constexpr int spare = 16;
+    size_t results = 0;
+    for (Operation& op : body)
+      if (isa<tile::IssueOp, tile::MatmulOp>(op))
+        results += elementsOf(tile::typeOf(op.getResult(0))).size();
+    const bool hasOperands = !body.getOps<tile::MatmulOp>().empty();
+    return !hasOperands && std::cmp_less_equal(results + 4 * spare, target.groups.tileRegisters) ? spare : 0;
+  }
+
   void buildRoles(Block& code, const Rings& rings) {
     const int groupThreads = target.groups.waves * target.waveSize;
     const int consumerGroups = consumers / target.groups.waves;
@@ -115,15 +107,16 @@ private:
     auto roles = scf::IfOp::create(emit, mlir::TypeRange(), eq(group, consumerGroups).value(), false, false);
     // One consumer group and the producer already have all the registers that a thread can name.
     const bool isPair = consumerGroups == 2;
+    const int spare = spareRegisters();
     emit.fill(roles.getThenRegion(), {}, [&](Block&) {
       if (isPair)
-        wave::ShedRegistersOp::create(emit, target.groups.producerRegisters);
+        wave::ShedRegistersOp::create(emit, target.groups.producerRegisters + 2 * spare);
       buildProducer(emit, code, kernel, sweep, rings);
       scf::YieldOp::create(emit);
     });
     emit.fill(roles.getElseRegion(), {}, [&](Block&) {
       if (isPair)
-        wave::ClaimRegistersOp::create(emit, target.groups.consumerRegisters);
+        wave::ClaimRegistersOp::create(emit, target.groups.consumerRegisters - spare);
       buildConsumers(emit, code, kernel, sweep, rings, isPair && sweep.getStaggered() ? group : Scalar());
       scf::YieldOp::create(emit);
     });
