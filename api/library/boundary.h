@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <memory>
 
 namespace samebits {
 
@@ -31,7 +32,7 @@ template <typename Value> Value* notNull(Value* pointer, const char* name) {
 template <typename Handle, typename Make> samebits_status create(Handle** result, const Make& make) noexcept {
   return guarded([&] {
     *notNull(result, "result") = nullptr;
-    *result = new Handle(make());
+    *result = std::make_unique<Handle>(make()).release();
   });
 }
 

@@ -61,9 +61,9 @@ int compileCommand(const Options& options) {
     writeBundle(options.out, {.graphText = source.text, .compiled = compilation.compiled});
     notify(fmt::format("wrote {}: target {}, {}", options.out, compileOptions.target,
                        reportCompilation(compilation, report)));
-    std::vector<std::string> files;
+    std::vector<std::string> files(compiled.objects.size());
     for (size_t module = 0; module < compiled.objects.size(); ++module)
-      files.push_back(objectFileName(compiled, module));
+      files[module] = objectFileName(compiled, module);
     report.set("bundle", options.out);
     report.set("objects", files);
   }

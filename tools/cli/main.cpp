@@ -59,6 +59,7 @@ private:
 
   [[noreturn]] void failOnCommand(std::string_view word) const {
     std::vector<std::string_view> names;
+    names.reserve(commands.size());
     for (const auto& [name, command] : commands)
       names.push_back(name);
     const std::string suggestion = suggestSpelling(word, names);
