@@ -4,6 +4,7 @@
 #include "api/pipeline/cache.h"
 #include "api/pipeline/cache_key.h"
 #include "codegen/audit/audit.h"
+#include "codegen/audit/repair.h"
 #include "codegen/toolchain/kernel_compiler.h"
 #include "support/stopwatch.h"
 #include "support/system.h"
@@ -32,6 +33,27 @@ Compilation build(const Graph& graph, const LowerOptions& options, const std::ve
           .notes = compiler.rejections()};
 }
 
+std::vector<Finding> findingsIn(const CompiledProgram& compiled) {
+  std::vector<Finding> findings;
+  if (isAmdTarget(compiled.program.target))
+    for (const std::string& object : compiled.objects)
+      for (Finding& finding : auditCodeObject(object))
+        if (compiled.program.deterministic || finding.kind != FindingKind::FloatAtomic)
+          findings.push_back(std::move(finding));
+  return findings;
+}
+
+/// Returns whether there was anything to repair, which is rare.
+bool repair(Compilation& result) {
+  if (findingsIn(*result.compiled).empty())
+    return false;
+  auto repaired = std::make_shared<CompiledProgram>(*result.compiled);
+  for (std::string& object : repaired->objects)
+    object = addMissingWaitStates(std::move(object));
+  result.compiled = std::move(repaired);
+  return true;
+}
+
 } // namespace
 
 LowerOptions lowerOptionsFor(const Graph& graph, const CompileOptions& options) {
@@ -44,13 +66,7 @@ LowerOptions lowerOptionsFor(const Graph& graph, const CompileOptions& options) 
 }
 
 void auditProgram(const CompiledProgram& compiled) {
-  if (!isAmdTarget(compiled.program.target))
-    return;
-  std::vector<Finding> findings;
-  for (const std::string& object : compiled.objects)
-    for (Finding& finding : auditCodeObject(object))
-      if (compiled.program.deterministic || finding.kind != FindingKind::FloatAtomic)
-        findings.push_back(std::move(finding));
+  const std::vector<Finding> findings = findingsIn(compiled);
   if (!findings.empty())
     fail(ErrorKind::CheckFailed,
          "the code from {} fails the audit, so it will not run. The first of {}:\n  {}", compiled.toolchain,
@@ -58,7 +74,9 @@ void auditProgram(const CompiledProgram& compiled) {
 }
 
 Compilation compileUnaudited(const Graph& graph, const CompileOptions& options) {
-  return build(graph, lowerOptionsFor(graph, options), toolchainsFor(options));
+  Compilation result = build(graph, lowerOptionsFor(graph, options), toolchainsFor(options));
+  repair(result);
+  return result;
 }
 
 Compilation compile(const Graph& graph, const CompileOptions& options) {
@@ -71,7 +89,8 @@ Compilation compile(const Graph& graph, const CompileOptions& options) {
     return {.compiled = std::move(found), .fromCache = true, .seconds = stopwatch.seconds()};
 
   Compilation result = build(graph, lowerOptions, toolchains);
-  auditProgram(*result.compiled);
+  if (repair(result))
+    auditProgram(*result.compiled);
   try {
     if (cache)
       cache->store(key, result.compiled);

@@ -1,1 +1,1 @@
-samebits_library(audit SOURCES audit.cpp missing_waits.cpp PUBLIC samebits_support PRIVATE samebits_isa)
+samebits_library(audit SOURCES audit.cpp missing_waits.cpp repair.cpp PUBLIC samebits_support PRIVATE samebits_isa)

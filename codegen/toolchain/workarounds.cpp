@@ -27,6 +27,12 @@ std::vector<Workaround> allWorkarounds() {
        .lastVersion = unfixed,
        .remedy = "LLVM omits the wait states between different MFMAs on one accumulator, so none are chained",
        .source = "github.com/llvm/llvm-project/issues/218363"},
+      {.name = "wait-states-across-branches",
+       .targets = {"gfx942", "gfx950"},
+       .lastVersion = unfixed,
+       .remedy =
+           "LLVM can leave too few wait states on a shorter branch, so an s_nop is lengthened afterwards",
+       .source = "the output of LLVM 21 and 22"},
       {.name = "constant-store-offset",
        .targets = {"gfx942", "gfx950"},
        .lastVersion = 22,
