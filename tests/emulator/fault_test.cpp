@@ -1,5 +1,6 @@
 // Each case is a sound kernel in which one part, between < and >, can be dropped to plant a fault.
 #include "codegen/audit/audit.h"
+#include "codegen/audit/repair.h"
 #include "tests/emulator/rig.h"
 #include "tests/expect_error.h"
 
@@ -150,6 +151,22 @@ TEST(Audit, FindsPackedF32OnGfx950Only) {
   ASSERT_EQ(findings.size(), 1);
   EXPECT_EQ(findings[0].kind, FindingKind::PackedF32);
   EXPECT_NE(describe(findings[0]).find("llvm-project/issues/206825"), std::string::npos);
+}
+
+TEST(Repair, LengthensOnlyANopThatLiesOnEveryPath) {
+  // The product needs 11 wait states, and the taken branch gives it one.
+  const auto kernel = [](const char* before, const char* skipped, const char* after) {
+    return assemble(
+        "gfx942", fmt::format("v_mfma_f32_32x32x8_bf16 v[16:31], v[2:3], v[4:5], 0; {}; s_cbranch_scc0 join;"
+                              "{}; join: {}; v_mov_b32 v6, v16",
+                              before, skipped, after));
+  };
+  EXPECT_EQ(addMissingWaitStates(kernel("", "s_nop 1", "s_nop 7")), kernel("", "s_nop 1", "s_nop 9"));
+  EXPECT_EQ(addMissingWaitStates(kernel("s_nop 0", "s_nop 1", "")), kernel("s_nop 9", "s_nop 1", ""));
+  EXPECT_TRUE(auditCodeObject(kernel("", "s_nop 1", "s_nop 9")).empty());
+  const std::string beyondRepair = kernel("", "s_nop 1", "");
+  EXPECT_EQ(addMissingWaitStates(beyondRepair), beyondRepair);
+  EXPECT_FALSE(auditCodeObject(beyondRepair).empty());
 }
 
 TEST(Audit, AllowsALoadToLdsThatALaterBarrierPublishes) {
