@@ -1,6 +1,8 @@
 cmake_minimum_required(VERSION 3.25)
 include(cmake/Compiler.cmake)
-project(samebits VERSION 0.1.0 LANGUAGES C CXX)
+file(STRINGS pyproject.toml version REGEX "^version = ")
+string(REGEX MATCH "[0-9.]+" version "${version}")
+project(samebits VERSION ${version} LANGUAGES C CXX)
 
 option(SAMEBITS_TESTS "Build the tests" ON)
 option(SAMEBITS_SANITIZE "Build with ASan and UBSan, and add the libFuzzer programs; needs clang" OFF)

@@ -1,7 +1,7 @@
-# Included before project(). Unless the user has chosen otherwise, builds with clang 22, lld and ccache where
-# they are installed, which is several times quicker than g++ on MLIR's headers.
+# Included before project(). Unless the user has chosen a clang, builds with clang 22, and with lld and ccache
+# where they are installed. A CXX that names no clang is ignored, as Python's build tools set it to g++.
 
-if(NOT DEFINED CMAKE_CXX_COMPILER AND NOT DEFINED ENV{CXX})
+if(NOT DEFINED CMAKE_CXX_COMPILER AND NOT "$ENV{CXX}" MATCHES clang)
   find_program(SAMEBITS_CLANG clang-22)
   find_program(SAMEBITS_CLANGXX clang++-22)
   find_program(SAMEBITS_LLD ld.lld-22)
