@@ -6,6 +6,7 @@
 #include "ir/module.h"
 #include "passes/passes.h"
 #include "passes/pipeline.h"
+#include "runtime/device/device.h"
 
 #include <mlir/IR/Verifier.h>
 
@@ -14,6 +15,13 @@ namespace {
 
 /// Kernels with fewer ops than this compile sooner together than a toolchain starts.
 constexpr int64_t opsPerSource = 1200;
+
+SourceLocation placeOf(mlir::Location location) {
+  auto place = location->findInstanceOf<mlir::FileLineColLoc>();
+  if (!place)
+    return {};
+  return {place.getFilename().str(), static_cast<int>(place.getLine()), static_cast<int>(place.getColumn())};
+}
 
 /// A graph in MLIR, in a context of its own.
 class Lowering {
@@ -44,13 +52,9 @@ public:
 
 private:
   static Error errorOf(mlir::Diagnostic& diagnostic) {
-    SourceLocation where;
-    if (auto place = diagnostic.getLocation()->findInstanceOf<mlir::FileLineColLoc>())
-      where = {place.getFilename().str(), static_cast<int>(place.getLine()),
-               static_cast<int>(place.getColumn())};
     const std::string message = diagnostic.str();
-    return {message.starts_with(notDeterministic) ? ErrorKind::CheckFailed : ErrorKind::BadInput, where,
-            message};
+    return {message.starts_with(notDeterministic) ? ErrorKind::CheckFailed : ErrorKind::BadInput,
+            placeOf(diagnostic.getLocation()), message};
   }
 
   mlir::MLIRContext context;
@@ -62,6 +66,14 @@ const Target& targetNamed(const std::string& name) {
   if (!target)
     fail(ErrorKind::BadInput, "there is no code generator for the target '{}'", name);
   return *target;
+}
+
+void requireFewArguments(tile::KernelOp kernel) {
+  if (const size_t count = kernel.getBody()->getNumArguments(); count > maxKernelArguments)
+    failAt(placeOf(kernel.getLoc()),
+           "this reads too many tensors at once: their addresses, strides and sizes make {} numbers, and a "
+           "kernel takes {}; split it into several nodes",
+           count, maxKernelArguments);
 }
 
 int64_t sizeOf(tile::KernelOp kernel) {
@@ -76,6 +88,7 @@ LoweredProgram lower(const Graph& graph, const LowerOptions& options) {
   const Target& target = targetNamed(options.target);
   const Lowering lowering(graph, options, pipelineStages().back());
   auto kernels = llvm::to_vector(lowering.module().getOps<tile::KernelOp>());
+  llvm::for_each(kernels, requireFewArguments);
   llvm::sort(kernels, [](tile::KernelOp a, tile::KernelOp b) {
     return std::pair(-sizeOf(a), a.getSymName()) < std::pair(-sizeOf(b), b.getSymName());
   });

@@ -112,6 +112,8 @@ ValueRange yieldedBy(Region& region) {
 ArrayRef<int64_t> domainOf(Operation* node) {
   if (auto scatter = dyn_cast<ScatterOp>(node))
     return scatter.getDomain();
+  if (auto sum = dyn_cast<SumOp>(node))
+    return sum.getDomain();
   return cast<MapOp>(node).getOut().getType().getDims();
 }
 
@@ -185,6 +187,12 @@ LogicalResult MapOp::verifyRegions() {
   return verifyYields(getElement(), "the region", {scalarTypeOf(getOut().getType().getElementType())});
 }
 
+LogicalResult SumOp::verifyRegions() {
+  if (getDomain().empty() || getDomain().drop_back() != getType().getDims())
+    return emitOpError("needs a domain of its result's axes and one more");
+  return verifyYields(getTerm(), "the region", {mlir::Float32Type::get(getContext())});
+}
+
 LogicalResult ScatterOp::verify() {
   if (getOrder() == Order::Owned)
     return emitOpError("has no owner for an element; a sum of one term each is an attn.map");
@@ -204,8 +212,8 @@ LogicalResult VariableOp::verify() {
 
 LogicalResult IndexOp::verify() {
   Operation* node = (*this)->getParentOp();
-  if (!isa<MapOp, ScatterOp>(node) || getAxis() >= domainOf(node).size())
-    return emitOpError("names no axis of a map or a scatter");
+  if (!isa<MapOp, SumOp, ScatterOp>(node) || getAxis() >= domainOf(node).size())
+    return emitOpError("names no axis of a map, a sum or a scatter");
   return success();
 }
 

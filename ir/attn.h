@@ -42,7 +42,7 @@ inline TensorType typeOf(Value tensor) {
   return cast<TensorType>(tensor.getType());
 }
 
-/// The extents that the indices of a map or a scatter run over.
+/// The extents that the indices of a map, a sum or a scatter run over.
 ArrayRef<int64_t> domainOf(Operation* node);
 
 } // namespace samebits::attn

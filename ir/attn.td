@@ -209,6 +209,15 @@ def Attn_MapOp : Attn_Op<"map", [Pure, NoRegionArguments]> {
   let hasRegionVerifier = 1;
 }
 
+def Attn_SumOp : Attn_Op<"sum", [Pure, NoRegionArguments]> {
+  let summary = "Adds the terms along the last axis of `domain`, in f32 and in index order";
+  let arguments = (ins DenseI64ArrayAttr:$domain);
+  let regions = (region SizedRegion<1>:$term);
+  let results = (outs Attn_Tensor:$out);
+  let assemblyFormat = "`over` $domain $term attr-dict `:` qualified(type($out))";
+  let hasRegionVerifier = 1;
+}
+
 def Attn_ScatterOp : Attn_Op<"scatter", [Pure, NoRegionArguments]> {
   let summary = "Sums the terms that each point of `domain` hands to `attn.accumulate`";
   let arguments = (ins DenseI64ArrayAttr:$domain, Attn_Order:$order);
@@ -229,7 +238,7 @@ def Attn_VariableOp : Attn_Op<"variable", [Pure]> {
 }
 
 def Attn_IndexOp : Attn_Op<"index", [Pure]> {
-  let summary = "An index of a map or a scatter";
+  let summary = "An index of a map, a sum or a scatter";
   let arguments = (ins I32Attr:$axis);
   let results = (outs I64:$result);
   let assemblyFormat = "$axis attr-dict";

@@ -1,6 +1,7 @@
 #include "frontend/import/import.h"
 
 #include "frontend/import/import_expr.h"
+#include "frontend/import/long_sums.h"
 #include "ir/attn.h"
 
 namespace samebits {
@@ -85,8 +86,17 @@ private:
   }
 
   void import(const MapNode& node) {
-    auto op = attn::MapOp::create(emit, typeOf(node.out));
-    importExpr(emit, op.getElement(), node.expr, graph.file, tensors);
+    const attn::TensorType type = typeOf(node.out);
+    const SplitExpr split = splitLongSums(node.expr, type.getRank(), static_cast<int>(tensors.size()));
+    for (const LongSum& sum : split.sums) {
+      const auto dims = llvm::map_to_vector(sum.axes, [&](int axis) { return type.getDims()[axis]; });
+      const auto sums = attn::TensorType::get(emit.getContext(), dims, emit.getF32Type());
+      auto op = attn::SumOp::create(emit, sums, sums.withAxis(sum.length).getDims());
+      importExpr(emit, op.getTerm(), sum.term, graph.file, tensors);
+      tensors.push_back(op);
+    }
+    auto op = attn::MapOp::create(emit, type);
+    importExpr(emit, op.getElement(), split.rest, graph.file, tensors);
     tensors[node.out] = op;
   }
 

@@ -43,9 +43,7 @@ Scalar modulo(Scalar a, Scalar b) {
     // The clamp changes nothing, and tells range analysis what the subtraction cannot.
     return b.constant().value_or(0) > 0 ? minOf(maxOf(rest, 0), b - 1) : rest;
   }
-  // The rounded quotient can be one too large, and an infinite divisor leaves the dividend.
-  const Scalar quotient = floorDivide(a, b);
-  const Scalar rest = choose(eq(quotient, 0), a, multiplyAdd(-quotient, b, a));
+  const Scalar rest = a.emitter().emit<arith::RemFOp>(a, b);
   const Scalar hasWrongSign = (rest < 0 && b > 0) || (rest > 0 && b < 0);
   return choose(eq(b, 0), 0, choose(hasWrongSign, rest + b, rest));
 }

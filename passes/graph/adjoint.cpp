@@ -26,6 +26,7 @@ Scalars smoothGradients(Operation* op, Scalar g, ArrayRef<Scalar> x, Scalar y) {
       .Case([&](arith::NegFOp) { return Scalars{-g}; })
       .Case([&](arith::MulFOp) { return Scalars{g * x[1], g * x[0]}; })
       .Case([&](arith::DivFOp) { return Scalars{g / x[1], -(g * (y / x[1]))}; })
+      .Case([&](arith::RemFOp) { return Scalars{g, -(g * emit.emit<math::RoundEvenOp>((x[0] - y) / x[1]))}; })
       .Case([&](math::FmaOp) { return Scalars{g * x[1], g * x[0], g}; })
       .Case([&](math::AbsFOp) { return Scalars{choose(x[0] > 0, g, choose(x[0] < 0, -g, 0))}; })
       .Case([&](math::PowFOp) { return powerGradients(g, x[0], x[1], y); })

@@ -29,7 +29,7 @@ public:
         return node->emitError("paged attention is forward only, but a gradient is wanted through it");
       llvm::TypeSwitch<Operation*>(node)
           .Case<attn::OutputOp, attn::WantGradientOp>([&](auto op) { visit(op); })
-          .Case<attn::AttentionOp, attn::MatmulOp, attn::MapOp>([&](auto op) {
+          .Case<attn::AttentionOp, attn::MatmulOp, attn::MapOp, attn::SumOp>([&](auto op) {
             if (isReached(op))
               visit(op);
           });
@@ -127,15 +127,30 @@ private:
 
   void visit(attn::MapOp op) {
     const Value gradient = gradientOf(op.getOut());
+    visitLoads(op.getElement(), [&](ArrayRef<Scalar> indices) {
+      return Adjoint{loadInside(emit, gradient, indices), emit.boolean(true)};
+    });
+  }
+
+  void visit(attn::SumOp op) {
+    const Value gradient = gradientOf(op.getOut());
+    visitLoads(op.getTerm(), [&](ArrayRef<Scalar> indices) {
+      // The sum may have stood on a side not taken, which must hand back no NaN.
+      const Scalar seed = loadInside(emit, gradient, indices.drop_back());
+      return Adjoint{seed, ne(seed, 0)};
+    });
+  }
+
+  /// Hands the adjoint of what `region` yields at each point back to the tensors that it loads from.
+  void visitLoads(Region& region, function_ref<Adjoint(ArrayRef<Scalar> indices)> seedAt) {
     llvm::SetVector<Value> sources;
-    for (attn::LoadOp load : op.getElement().getOps<attn::LoadOp>())
+    for (attn::LoadOp load : region.getOps<attn::LoadOp>())
       if (wanted.contains(load.getTensor()))
         sources.insert(load.getTensor());
     for (const Value source : sources)
-      scatter(source, op.getType().getDims(), [&](ArrayRef<Scalar> indices) {
-        RegionCopy copy(emit, op.getElement());
-        const Adjoint seed{loadInside(emit, gradient, indices), emit.boolean(true)};
-        emitAdjoints(op.getElement(), copy, seed, [&](Operation* leaf, const Adjoint& adjoint) {
+      scatter(source, attn::domainOf(region.getParentOp()), [&](ArrayRef<Scalar> indices) {
+        RegionCopy copy(emit, region);
+        emitAdjoints(region, copy, seedAt(indices), [&](Operation* leaf, const Adjoint& adjoint) {
           if (auto load = cast<attn::LoadOp>(leaf); load.getTensor() == source)
             accumulateInto(0, load, copy, adjoint);
         });

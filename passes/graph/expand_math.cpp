@@ -83,6 +83,26 @@ Scalar tanh(Scalar x) {
   return choose(absOf(x) < 0.55, series, withSignOf(1 - 2 / (nativeExp2(absOf(x) * (2 * log2e)) + 1), x));
 }
 
+Scalar sigmoid(Scalar x) {
+  const Scalar small = exp(-absOf(x));
+  return choose(x < 0, small, 1) / (small + 1);
+}
+
+/// The exact remainder, with the dividend's sign. A quotient of floats has up to 277 bits, and each step
+/// takes off as many of them as f64 can without rounding.
+Scalar remainder(Scalar dividend, Scalar divisor) {
+  constexpr int bitsPerStep = 48;
+  const Type f64 = dividend.emitter().getF64Type();
+  const Scalar magnitude = absOf(divisor).to(f64);
+  const Scalar reciprocal = 1 / magnitude;
+  Scalar wide = absOf(dividend).to(f64);
+  for (int shift = 5 * bitsPerStep; shift >= 0; shift -= bitsPerStep) {
+    const Scalar quotient = nearestInteger(wide * (reciprocal * std::ldexp(1.0, -shift)));
+    wide = choose(eq(quotient, 0), wide, multiplyAdd(-quotient, magnitude * std::ldexp(1.0, shift), wide));
+  }
+  return withSignOf(choose(wide < 0, wide + magnitude, wide).f32(), dividend);
+}
+
 Scalar erf(Scalar x) {
   const Scalar series = x * polynomial(x * x, {1, -1. / 3, 1. / 10, -1. / 42, 1. / 216, -1. / 1320, 1. / 9360,
                                                -1. / 75600, 1. / 685440, -1. / 6894720, 1. / 76204800});
@@ -129,10 +149,11 @@ Scalar power(Scalar base, Scalar exponent) {
   Emitter& emit = base.emitter();
   if (const auto known = constantOf(exponent);
       known && *known == std::trunc(*known) && std::abs(*known) <= 4) {
+    const Scalar factor = *known < 0 ? 1 / base : base;
     Scalar product = emit.f32(1);
     for (int i = 0; i < static_cast<int>(std::abs(*known)); ++i)
-      product = product * base;
-    return *known < 0 ? 1 / product : product;
+      product = product * factor;
+    return product;
   }
   const Scalar isWhole = eq(nearestInteger(exponent), exponent);
   const Scalar isOdd = isWhole && ne(nearestInteger(exponent * 0.5), exponent * 0.5);
@@ -150,7 +171,8 @@ Scalar expandPrecisely(Operation* op, ArrayRef<Scalar> x) {
       .Case([&](math::Log2Op) { return choose(absOf(x[0] - 1) < 0.25, log(x[0]) * log2e, log2(x[0])); })
       .Case([&](math::Log1pOp) { return log1p(x[0]); })
       .Case([&](math::TanhOp) { return tanh(x[0]); })
-      .Case([&](attn::SigmoidOp) { return 1 / (exp(-x[0]) + 1); })
+      .Case([&](attn::SigmoidOp) { return sigmoid(x[0]); })
+      .Case([&](arith::RemFOp) { return remainder(x[0], x[1]); })
       .Case([&](math::ErfOp) { return erf(x[0]); })
       .Case([&](math::RsqrtOp) { return 1 / x[0].emitter().emit<math::SqrtOp>(x[0]); })
       .Case([&](math::SinOp) { return sine(x[0], 0); })

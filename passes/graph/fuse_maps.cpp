@@ -7,6 +7,9 @@
 namespace samebits {
 namespace {
 
+/// A larger map has little to gain, and a long chain of maps would be copied over and over.
+constexpr size_t maxInlinedOps = 512;
+
 /// The axis of the scatter that an index is, seen through the wrap of negative indices.
 std::optional<unsigned> axisOf(Value index) {
   if (auto wrap = index.getDefiningOp<arith::SelectOp>()) {
@@ -83,9 +86,11 @@ Scalar throughMemory(Scalar value, Type element) {
 }
 
 void inlineIfReadOnce(attn::MapOp map) {
+  if (map.getElement().front().getOperations().size() > maxInlinedOps)
+    return;
   auto load = map->hasOneUse() ? dyn_cast<attn::LoadOp>(*map->user_begin()) : attn::LoadOp();
   // A reader with more points would compute each element many times.
-  if (!load || !isa<attn::MapOp, attn::ScatterOp>(load->getParentOp()) ||
+  if (!load || !isa<attn::MapOp, attn::SumOp, attn::ScatterOp>(load->getParentOp()) ||
       !haveEqualVolume(map.getType().getDims(), attn::domainOf(load->getParentOp())))
     return;
   Emitter emit(load);

@@ -20,22 +20,56 @@ void WaveLowering::lower(tile::IotaOp op) {
                                     [&](Position at) { return first + (at.row + at.column); });
 }
 
+/// A few values for each of a lane's elements.
+using Elements = SmallVector<Scalars>;
+
+/// Whether a copy of `region` for each element could take the toolchain minutes. Loads cost it the most.
+static bool isTooLongToUnroll(Region& region) {
+  return llvm::range_size(region.getOps()) + 16 * llvm::range_size(region.getOps<wave::ReadOp>()) > 512;
+}
+
+/// Runs one copy of `body` on each element. Registers cannot be indexed, so the elements queue up: each step
+/// takes the first one's arguments, and puts its results at the back.
+static Elements mapInLoop(Emitter& emit, const Elements& arguments, mlir::TypeRange resultTypes,
+                          function_ref<Scalars(ArrayRef<Scalar>)> body) {
+  const size_t argumentCount = arguments.front().size();
+  const size_t width = argumentCount + resultTypes.size();
+  Values queue;
+  for (const Scalars& element : arguments) {
+    llvm::append_range(queue, element);
+    for (const Type type : resultTypes)
+      queue.push_back(emit.constant(type, 0));
+  }
+  const Scalars finished =
+      emit.wrap(emit.loop(0, emit.i32(std::ssize(arguments)), 1, queue, [&](Scalar, ValueRange waiting) {
+        Values next(waiting.drop_front(width));
+        llvm::append_range(next, waiting.take_front(argumentCount));
+        llvm::append_range(next, body(emit.wrap(waiting.take_front(argumentCount))));
+        return next;
+      }));
+  Elements results;
+  for (ArrayRef<Scalar> rest = finished; !rest.empty(); rest = rest.drop_front(width))
+    results.emplace_back(rest.slice(argumentCount, resultTypes.size()));
+  return results;
+}
+
 void WaveLowering::lower(tile::MapOp op) {
   const auto [rows, columns] = tile::MapOp::broadcastShape(op.getInputs());
   const RegisterLayout layout = matrixLayout(target, static_cast<int>(kernel.getWaves()), rows, columns);
   const auto whole = tile::RegistersType::get(op.getContext(), rows, columns, emit.getF32Type(),
                                               layout.toAttribute(op.getContext()));
   const auto inputs = llvm::map_to_vector(op.getInputs(), [&](Value input) { return tileOf(input); });
-  SmallVector<Scalars> outputs(op.getNumResults());
-  for (const Position position : elementsOf(whole)) {
-    const Scalars results =
-        call(op.getElement(),
-             llvm::map_to_vector(inputs, [&](const LaneTile& input) { return input.at(position); }));
-    for (auto [output, result] : llvm::zip_equal(outputs, results))
-      output.push_back(result);
-  }
-  for (auto [result, output] : llvm::zip_equal(op.getResults(), outputs))
-    lowered[result] = output;
+  const Elements arguments = llvm::map_to_vector(elementsOf(whole), [&](Position position) {
+    return llvm::map_to_vector(inputs, [&](const LaneTile& input) { return input.at(position); });
+  });
+  auto body = [&](ArrayRef<Scalar> element) { return call(op.getElement(), element); };
+  const Elements results =
+      isTooLongToUnroll(op.getElement())
+          ? mapInLoop(emit, arguments, op.getBody()->getTerminator()->getOperandTypes(), body)
+          : llvm::map_to_vector(arguments, body);
+  for (const mlir::OpResult output : op->getResults())
+    lowered[output] =
+        llvm::map_to_vector(results, [&](const Scalars& x) { return x[output.getResultNumber()]; });
 }
 
 /// Two instructions fewer for each element than to nearest-even. Ties are too rare to make a bias.

@@ -1,4 +1,4 @@
-// Maps and scatters: one thread for each point.
+// Maps, sums and scatters: one thread for each point.
 
 #include "passes/tiling/nodes.h"
 #include "passes/tiling/scattered_sum.h"
@@ -16,6 +16,24 @@ void tileNode(PlanBuilder& plan, attn::MapOp op) {
   plan.forEachPoint("map", out.shape, [&](ArrayRef<Scalar> point) {
     out.write(point, plan.evaluate(op.getElement(),
                                    [&](Operation* leaf, ValueRange) { return indexAt(leaf, point); })[0]);
+  });
+}
+
+void tileNode(PlanBuilder& plan, attn::SumOp op) {
+  Emitter& emit = plan.emit;
+  const View out = plan.define(op.getOut());
+  const Scalar length = plan.extentOf(op.getDomain().back());
+  plan.forEachPoint("sum", out.shape, [&](ArrayRef<Scalar> point) {
+    // Unlike +0, -0 leaves every first term as it is.
+    const Values total =
+        emit.loop(0, length, 1, emit.f32(-0.0).value(), [&](Scalar counter, ValueRange soFar) {
+          Scalars indices(point);
+          indices.push_back(counter);
+          const Scalar term = plan.evaluate(
+              op.getTerm(), [&](Operation* leaf, ValueRange) { return indexAt(leaf, indices); })[0];
+          return Values{emit.wrap(soFar[0]) + term};
+        });
+    out.write(point, emit.wrap(total[0]));
   });
 }
 

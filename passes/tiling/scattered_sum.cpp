@@ -31,13 +31,12 @@ void ScatteredSum::add(int pass, ArrayRef<Scalar> indices, Scalar term, Scalar g
       return;
     }
     if (peaks) {
-      // Beside an infinite term only the signs of the infinite ones count.
+      // Beside an infinite term, the low half of the sum counts each +inf and the high half each -inf.
       const Scalar peak = peaks->read(indices);
-      const Scalar sign =
-          choose(eq(absOf(term), INFINITY), emit.emit<math::CopySignOp>(emit.f32(1), term), 0);
+      const Scalar count = choose(eq(term, -INFINITY), emit.i64(int64_t{1} << 32), eq(term, INFINITY).i64());
       const Scalar fixed =
           emit.emit<math::RoundEvenOp>(emit.emit<wave::LdexpOp>(term, fixedPointExponent(peak)));
-      term = choose(peak < INFINITY, fixed, sign).i32().i64();
+      term = choose(peak < INFINITY, choose(peak < INFINITY, fixed, 0).i32().i64(), count);
     }
     wave::AtomicAddOp::create(emit, sums.addressOf(indices).value(), term.value());
   });
@@ -48,8 +47,10 @@ void ScatteredSum::finish(double factor) const {
     Scalar sum = sums.read(indices).f32();
     if (peaks) {
       const Scalar peak = peaks->read(indices);
-      sum =
-          choose(peak < INFINITY, plan->emit.emit<wave::LdexpOp>(sum, -fixedPointExponent(peak)), sum * peak);
+      const Scalar counts = sums.read(indices);
+      const Scalar infinite = choose(ne(counts.i32(), 0), peak, 0) - choose(ne(counts >> 32, 0), peak, 0);
+      sum = choose(peak < INFINITY, plan->emit.emit<wave::LdexpOp>(sum, -fixedPointExponent(peak)),
+                   choose(eq(peak, INFINITY), infinite, peak));
     }
     result.write(indices, sum * factor);
   });
