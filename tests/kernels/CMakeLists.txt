@@ -1,0 +1,9 @@
+samebits_library(kernel_harness SOURCES harness.cpp PUBLIC samebits_check GTest::gtest)
+target_compile_options(samebits_kernel_harness PRIVATE -O0)
+add_dependencies(samebits_kernel_harness samebits-worker)
+
+# Compiling kernels takes most of the time, so tests that share programs share an executable.
+samebits_test(kernels_causal SOURCES addressing_test.cpp causal_test.cpp planted_test.cpp
+              LIBRARIES samebits_kernel_harness)
+samebits_test(kernels_variants SOURCES masks_test.cpp variants_test.cpp LIBRARIES samebits_kernel_harness)
+samebits_test(kernels_graphs SOURCES expression_test.cpp graph_test.cpp LIBRARIES samebits_kernel_harness)

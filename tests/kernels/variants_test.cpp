@@ -1,0 +1,161 @@
+// Attention in other types, head sizes and storage, and with mods. Literal shapes leave out the kernels that
+// they cannot need, which saves compiling them.
+
+#include "api/check/promises.h"
+#include "tests/kernels/harness.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+namespace samebits {
+namespace {
+
+using Variants = KernelTest;
+ON_AMD_TARGETS(Variants);
+
+const std::string causal = field("mask_mod", "q_idx >= kv_idx");
+
+/// Two heads on one key head.
+std::string operands(const std::string& type, int queries, int keys, int headSize, int valueSize) {
+  return fmt::format("q {0} 1,2,{1},{3}; k {0} 1,1,{2},{3}; v {0} 1,1,{2},{4}", type, queries, keys, headSize,
+                     valueSize);
+}
+
+TEST_P(Variants, TypesAndHeadSizesMatchEager) {
+  for (const std::string& inputs : {operands("f32", 70, 75, 1, 1), operands("f16", 70, 75, 59, 59),
+                                    operands("bf16", 70, 75, 192, 128), operands("f16", 70, 75, 256, 256)}) {
+    const Graph graph = graphOf(inputs, attentionOf(causal), outAndLse);
+    EXPECT_TRUE(runsLikeEager(graph, inputsFor(graph), withGradients)) << inputs;
+  }
+}
+
+TEST_P(Variants, TheLargestTilesFitSharedMemory) {
+  const Graph graph = wanting(graphOf(operands("f32", 40, 70, 256, 256), attentionOf(""), outAndLse), {"v"});
+  EXPECT_TRUE(runsLikeEager(graph, inputsFor(graph), withGradients));
+}
+
+TEST_P(Variants, CapturedTensorsAndSinksGetGradients) {
+  // One of each kind: a scalar, one for each head, one for each score, and a table behind computed indices.
+  const Graph graph =
+      graphOf("q bf16 2,2,70,32; k bf16 2,1,45,32; v bf16 2,1,45,32; sinks f32 2; cap f32; slope f32 2; "
+              "bias bf16 2,70,45; table f32 7; bucket i32 45 i0 * i0 % 9 - 1",
+              attentionOf(field("sinks", "sinks") + field("mask_mod", "q_idx - 3 > kv_idx") +
+                          field("score_mod", "(4 + cap) * tanh(score / 4) + slope[h] * log(q_idx - kv_idx) + "
+                                             "bias[h, q_idx, kv_idx] + table[bucket[kv_idx]]")),
+              outAndLse);
+  const TensorMap inputs = inputsFor(graph);
+  const TensorMap results = run(graph, inputs, withGradients);
+  EXPECT_TRUE(matchesEager(graph, inputs, withGradients, results));
+  for (const uint64_t seed : {2, 3, 4})
+    EXPECT_TRUE(sameBits(results, run(graph, inputs, withGradients, {.scheduleSeed = seed})));
+}
+
+TEST_P(Variants, AModMayHoldALongSum) {
+  const Graph graph = wanting(
+      graphOf(operands("bf16", 20, 40, 16, 16) + "; relative f32 60,16",
+              attentionOf(field("score_mod", "score + sum(q[b, h, q_idx, j] * relative[q_idx - kv_idx, j] "
+                                             "for j in range(16)) / 4")),
+              outAndLse),
+      {"k", "relative"});
+  EXPECT_TRUE(runsLikeEager(graph, inputsFor(graph), withGradients));
+}
+
+TEST_P(Variants, PackedSequencesMayBeEmptyAndMatchDenseOnes) {
+  const std::string mask = field("mask_mod", "q_idx + kv_len - q_len >= kv_idx");
+  const Graph graph =
+      graphOf("q f16 Tq,2,32; k f16 Tkv,1,32; v f16 Tkv,1,32; cq i32 N; ck i32 N",
+              attentionOf(field("cu_seqlens_q", "cq") + field("cu_seqlens_kv", "ck") + mask), outAndLse);
+  const auto packed = [&](const std::vector<double>& queryStarts, const std::vector<double>& keyStarts) {
+    const std::vector shape{std::ssize(queryStarts)};
+    return inputsFor(
+        graph, {{"Tq", queryStarts.back()}, {"Tkv", keyStarts.back()}},
+        {{"cq", tensorOf(DType::I32, shape, queryStarts)}, {"ck", tensorOf(DType::I32, shape, keyStarts)}});
+  };
+  EXPECT_TRUE(runsLikeEager(graph, packed({0}, {0}), withGradients));
+  EXPECT_TRUE(runsLikeEager(graph, packed({0, 0, 0}, {0, 4, 9}), withGradients));
+  const TensorMap inputs = packed({0, 0, 5, 12, 12, 300, 301}, {0, 0, 0, 33, 50, 350, 420});
+  const TensorMap results = run(graph, inputs, withGradients);
+  EXPECT_TRUE(matchesEager(graph, inputs, withGradients, results));
+
+  // The fifth sequence alone, where [T, H, D] is the transposed layout of a dense batch of one.
+  const Graph dense =
+      graphOf("q f16 1,2,288,32; k f16 1,1,300,32; v f16 1,1,300,32", attentionOf(mask), R"("o")");
+  const auto fifth = [](const Tensor& tensor, int64_t first, int64_t length) {
+    const int64_t heads = tensor.shape()[1];
+    const Tensor copy(DType::F16, {1, heads, length, 32});
+    copyElements({tensor.data() + first * heads * 32 * 2, DType::F16, copy.shape(), {0, 32, heads * 32, 1}},
+                 copy.view());
+    return copy;
+  };
+  const TensorMap alone{{"q", fifth(inputs.at("q"), 12, 288)},
+                        {"k", fifth(inputs.at("k"), 50, 300)},
+                        {"v", fifth(inputs.at("v"), 50, 300)}};
+  EXPECT_TRUE(sameBits({{"o", fifth(results.at("o"), 12, 288)}}, run(dense, alone, forwardOnly)));
+}
+
+TEST_P(Variants, ScoresMayBeHugeOrTheLowestFloat) {
+  // Each row's bias swallows its scores in f64 as in f32, or leaves them alone.
+  const Graph graph = wanting(
+      graphOf(operands("f32", 70, 100, 16, 16) + "; row f32 70; other f32 70",
+              attentionOf(field("score_mod", "score + (row[q_idx] if kv_idx < 70 else other[q_idx])")),
+              R"("o")"),
+      {"q", "k", "v"});
+  constexpr double lowest = std::numeric_limits<float>::lowest();
+  constexpr double inf = std::numeric_limits<double>::infinity();
+  const std::vector biases{-1e30, lowest, 1e30, -lowest, 0.0, -inf};
+  TensorMap inputs = inputsFor(graph);
+  for (int64_t row = 0; row < 70; ++row) {
+    inputs.at("row").set(row, biases[row % 6]);
+    inputs.at("other").set(row, biases[row / 6 % 6]);
+  }
+  EXPECT_TRUE(runsLikeEager(graph, inputs, withGradients));
+}
+
+TEST_P(Variants, OneInputMayBeQueryKeyValueAndBias) {
+  const Graph graph =
+      graphOf("x f32 1,2,40,8",
+              R"({"op": "attention", "query": "x", "key": "x", "value": "x", "out": "o", "scale": -0.5,
+          "score_mod": "score + x[b, h, kv_idx, 0]"})",
+              R"("o")");
+  EXPECT_TRUE(runsLikeEager(graph, inputsFor(graph), withGradients));
+}
+
+TEST_P(Variants, EqualNodesKeepTheirOwnOutputsAndGradients) {
+  const std::string twin = R"({"op": "attention", "query": "q", "key": "k", "value": "v", "out": "twin"})";
+  const Graph graph = wanting(
+      graphOf(operands("bf16", 20, 40, 16, 16), attentionOf("") + twin, R"("twin", "o", "lse")"), {"k"});
+  EXPECT_TRUE(runsLikeEager(graph, inputsFor(graph), withGradients));
+}
+
+TEST_P(Variants, NanInAScoreSpoilsItsOwnRowOnly) {
+  const Graph graph =
+      graphOf(operands("bf16", 70, 100, 16, 16) + "; bias f32 70,100",
+              attentionOf(field("score_mod", "score + bias[q_idx, kv_idx]") + causal), outAndLse);
+  TensorMap inputs = inputsFor(graph);
+  // A row's only key, one key of many, and a masked one.
+  for (const int64_t at : {0, 66 * 100 + 65, 5 * 100 + 6})
+    inputs.at("bias").set(at, std::numeric_limits<double>::quiet_NaN());
+  const TensorMap results = run(graph, inputs, forwardOnly);
+  EXPECT_TRUE(matchesEager(graph, inputs, forwardOnly, results));
+  EXPECT_EQ(std::ranges::count_if(valuesOf(results.at("lse")), [](double x) { return std::isnan(x); }),
+            2 * 2);
+}
+
+TEST_P(Variants, EveryPromiseHoldsUnderAWindowWithAlibi) {
+  const Graph graph = graphOf("q bf16 2,4,90,32; k bf16 2,2,90,32; v bf16 2,2,90,32",
+                              attentionOf(field("score_mod", "score + exp2(-h - 1.0) * (kv_idx - q_idx)") +
+                                          field("mask_mod", "0 <= q_idx - kv_idx < 40")),
+                              outAndLse);
+  const TensorMap inputs = inputsFor(graph);
+  const TensorMap results = run(graph, inputs, withGradients);
+  EXPECT_TRUE(matchesEager(graph, inputs, withGradients, results));
+  PromiseChecker checker(engine(), graph, inputs, withGradients, results);
+  for (int number = 1; number <= promiseCount; ++number) {
+    const PromiseResult promise = checker.check(number);
+    EXPECT_EQ(promise.verdict, Verdict::Holds) << promise.subject << ": " << promise.detail;
+  }
+}
+
+} // namespace
+} // namespace samebits
