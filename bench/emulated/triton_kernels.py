@@ -1,4 +1,7 @@
-"""Matmul and attention kernels in Triton. Attention takes contiguous [batch, heads, length, D]."""
+"""Matmul and attention kernels in Triton. Attention takes contiguous [batch, heads, length, D].
+
+Attention's grid is (batch x heads, tiles), so that long tiles start first and every die gets as many of them.
+"""
 
 import triton
 import triton.language as tl
@@ -32,7 +35,7 @@ def _tile(first, ROWS: tl.constexpr, D: tl.constexpr):
 @triton.jit
 def _heads(group, length, D: tl.constexpr):
     """Where this program's query head starts, in rows, and its KV head, in elements."""
-    head = tl.program_id(2) * tl.num_programs(1) + tl.program_id(1)
+    head = tl.program_id(0)
     return head * length, head // group * length * D
 
 
@@ -69,7 +72,7 @@ def forward(
 ):
     """M queries for each program, the longest rows first. The length is a multiple of M and N."""
     head, kv = _heads(group, length, D)
-    first = (tl.num_programs(0) - 1 - tl.program_id(0)) * M
+    first = (tl.num_programs(1) - 1 - tl.program_id(1)) * M
     rows = first + tl.arange(0, M)
     query = tl.load(q + _tile(head + first, M, D))
     out, top, total = (
@@ -111,7 +114,7 @@ def backward_dq(
 ):  # fmt: skip
     """dQ for M queries, and their rows' sums of O dO for backward_dkdv."""
     head, kv = _heads(group, length, D)
-    first = (tl.num_programs(0) - 1 - tl.program_id(0)) * M
+    first = (tl.num_programs(1) - 1 - tl.program_id(1)) * M
     rows = first + tl.arange(0, M)
     own = _tile(head + first, M, D)
     query, dout = tl.load(q + own), tl.load(do + own)
@@ -166,8 +169,8 @@ def backward_dkdv(
     D: tl.constexpr, M: tl.constexpr, N: tl.constexpr, CAUSAL: tl.constexpr,
 ):  # fmt: skip
     """dK and dV for N keys of one KV head, summed over its query heads in order."""
-    kv_head = tl.program_id(2) * tl.num_programs(1) + tl.program_id(1)
-    first = tl.program_id(0) * N
+    kv_head = tl.program_id(0)
+    first = tl.program_id(1) * N
     columns = first + tl.arange(0, N)
     own = _tile(kv_head * length + first, N, D)
     keys, values = tl.load(k + own), tl.load(v + own)

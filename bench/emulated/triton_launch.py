@@ -75,7 +75,7 @@ class Tuning:
             for knob, value in asdict(self).items():
                 if value is not None and hasattr(triton.knobs.amd, knob):
                     setattr(triton.knobs.amd, knob, value)
-            return launch(kernel, target, (*grid, shape.batch), arguments, constants, options)
+            return launch(kernel, target, (shape.batch * grid[1], grid[0], 1), arguments, constants, options)
 
 
 def forward(target: str, p: Attention, tuning: Tuning) -> Launch:

@@ -5,7 +5,30 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <span>
+
 namespace samebits {
+namespace {
+
+/// Whether this is a compare-and-swap in a short loop that adds floats, which is what compilers make of an
+/// atomic addition that the chip lacks for the type or the scope.
+bool retriesFloatAddition(const emulator::ObjectFile& object, uint32_t index) {
+  constexpr uint32_t longestLoop = 40;
+  const emulator::Instruction& swap = object.code[index];
+  if (!swap.mentions("_cmpswap") && !swap.is("ds_cmpst"))
+    return false;
+  for (uint32_t last = index + 1; last < std::min<size_t>(index + longestLoop, object.code.size()); ++last) {
+    const auto first = object.indexAt(object.code[last].branchTarget().value_or(0));
+    if (first && *first <= index && last - *first < longestLoop)
+      return std::ranges::any_of(std::span(object.code).subspan(*first, last - *first), [](const auto& in) {
+        return in.isAny({"v_add_f", "v_sub_f", "v_subrev_f", "v_pk_add_f", "v_fma", "v_pk_fma"});
+      });
+  }
+  return false;
+}
+
+} // namespace
 
 std::string_view nameOf(FindingKind kind) {
   switch (kind) {
@@ -31,7 +54,7 @@ std::vector<Finding> auditCodeObject(std::string_view bytes) {
   // The rules of waiting are known for the emulator's chips only.
   const emulator::Chip* chip = emulator::findChip(object.target);
   for (uint32_t index = 0; index < object.code.size(); ++index) {
-    if (object.code[index].isFloatAtomic())
+    if (object.code[index].isFloatAtomic() || retriesFloatAddition(object, index))
       add(FindingKind::FloatAtomic, index, "a float atomic adds in the order in which waves arrive",
           "IEEE 754: float addition is not associative");
     if (chip && chip->cdna4 && object.code[index].isPackedF32())

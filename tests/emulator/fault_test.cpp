@@ -144,6 +144,18 @@ TEST(Audit, FindsFloatAtomicsButNotIntegerOnes) {
   }
 }
 
+TEST(Audit, FindsAFloatAdditionMadeOfCompareAndSwap) {
+  const auto findings = [](const std::string& addition) {
+    return auditCodeObject(
+        assemble("gfx942", "again:;" + addition +
+                               " v2, v3, v0;"
+                               "global_atomic_cmpswap v4, v1, v[2:3], s[6:7] sc0; s_waitcnt vmcnt(0);"
+                               "v_cmp_ne_u32 vcc, v3, v4; v_mov_b32 v3, v4; s_cbranch_vccnz again"));
+  };
+  EXPECT_TRUE(findings("v_add_u32").empty());
+  EXPECT_EQ(findings("v_add_f32").at(0).kind, FindingKind::FloatAtomic);
+}
+
 TEST(Audit, FindsPackedF32OnGfx950Only) {
   const std::string body = "v_pk_mul_f32 v[2:3], v[4:5], v[6:7]; v_pk_mul_f16 v2, v4, v6";
   EXPECT_TRUE(auditCodeObject(assemble("gfx942", body)).empty());
