@@ -1,11 +1,9 @@
 #include "api/pipeline/compile.h"
 
 #include "api/lower.h"
+#include "api/pipeline/audited_objects.h"
 #include "api/pipeline/cache.h"
 #include "api/pipeline/cache_key.h"
-#include "codegen/audit/audit.h"
-#include "codegen/audit/repair.h"
-#include "codegen/toolchain/kernel_compiler.h"
 #include "support/stopwatch.h"
 #include "support/system.h"
 #include "support/targets.h"
@@ -21,37 +19,27 @@ std::vector<Toolchain> toolchainsFor(const CompileOptions& options) {
   return findToolchains(options.target, options.toolchain.empty() ? preset : options.toolchain);
 }
 
-Compilation build(const Graph& graph, const LowerOptions& options, const std::vector<Toolchain>& toolchains) {
+void refuseIfAny(const std::vector<Finding>& findings, const std::string& toolchain) {
+  if (!findings.empty())
+    fail(ErrorKind::CheckFailed,
+         "the code from {} fails the audit, so it will not run. The first of {}:\n  {}", toolchain,
+         findings.size(), describe(findings.front()));
+}
+
+Compilation build(const Graph& graph, const LowerOptions& options, const std::vector<Toolchain>& toolchains,
+                  bool mustPassAudit) {
   // The toolchain loads while the passes run.
   auto starting = std::async(std::launch::async, [&] { return KernelCompiler(options.target, toolchains); });
   LoweredProgram lowered = lower(graph, options);
   KernelCompiler compiler = starting.get();
-  return {.compiled =
-              std::make_shared<CompiledProgram>(CompiledProgram{.program = std::move(lowered.program),
-                                                                .objects = compiler.compile(lowered.sources),
-                                                                .toolchain = compiler.description()}),
-          .notes = compiler.rejections()};
-}
-
-std::vector<Finding> findingsIn(const CompiledProgram& compiled) {
-  std::vector<Finding> findings;
-  if (isAmdTarget(compiled.program.target))
-    for (const std::string& object : compiled.objects)
-      for (Finding& finding : auditCodeObject(object))
-        if (compiled.program.deterministic || finding.kind != FindingKind::FloatAtomic)
-          findings.push_back(std::move(finding));
-  return findings;
-}
-
-/// Returns whether there was anything to repair, which is rare.
-bool repair(Compilation& result) {
-  if (findingsIn(*result.compiled).empty())
-    return false;
-  auto repaired = std::make_shared<CompiledProgram>(*result.compiled);
-  for (std::string& object : repaired->objects)
-    object = addMissingWaitStates(std::move(object));
-  result.compiled = std::move(repaired);
-  return true;
+  AuditedObjects audited = compileAndAudit(compiler, lowered.sources, lowered.program);
+  if (mustPassAudit)
+    refuseIfAny(audited.findings, compiler.description());
+  audited.notes.insert(audited.notes.begin(), compiler.rejections().begin(), compiler.rejections().end());
+  return {.compiled = std::make_shared<CompiledProgram>(CompiledProgram{.program = std::move(lowered.program),
+                                                                        .objects = std::move(audited.objects),
+                                                                        .toolchain = compiler.description()}),
+          .notes = std::move(audited.notes)};
 }
 
 } // namespace
@@ -66,17 +54,12 @@ LowerOptions lowerOptionsFor(const Graph& graph, const CompileOptions& options) 
 }
 
 void auditProgram(const CompiledProgram& compiled) {
-  const std::vector<Finding> findings = findingsIn(compiled);
-  if (!findings.empty())
-    fail(ErrorKind::CheckFailed,
-         "the code from {} fails the audit, so it will not run. The first of {}:\n  {}", compiled.toolchain,
-         findings.size(), describe(findings.front()));
+  for (const std::string& object : compiled.objects)
+    refuseIfAny(findingsIn(object, compiled.program), compiled.toolchain);
 }
 
 Compilation compileUnaudited(const Graph& graph, const CompileOptions& options) {
-  Compilation result = build(graph, lowerOptionsFor(graph, options), toolchainsFor(options));
-  repair(result);
-  return result;
+  return build(graph, lowerOptionsFor(graph, options), toolchainsFor(options), false);
 }
 
 Compilation compile(const Graph& graph, const CompileOptions& options) {
@@ -88,9 +71,7 @@ Compilation compile(const Graph& graph, const CompileOptions& options) {
   if (auto found = cache ? cache->find(key) : nullptr)
     return {.compiled = std::move(found), .fromCache = true, .seconds = stopwatch.seconds()};
 
-  Compilation result = build(graph, lowerOptions, toolchains);
-  if (repair(result))
-    auditProgram(*result.compiled);
+  Compilation result = build(graph, lowerOptions, toolchains, true);
   try {
     if (cache)
       cache->store(key, result.compiled);

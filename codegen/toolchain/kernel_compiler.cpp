@@ -104,6 +104,13 @@ void KernelCompiler::probe(const Toolchain& candidate) {
   drivers.push_back(std::move(driver));
 }
 
+std::string KernelCompiler::compilePadded(const std::string& source) const {
+  Options padded = options;
+  padded.insert(padded.end(), {"-mllvm", "-amdgpu-snop-padding=1"});
+  // LLVM's own options last as long as the process, so this takes a worker of its own.
+  return ToolchainDriver(toolchain).compile(source, padded);
+}
+
 std::vector<std::string> KernelCompiler::compile(const std::vector<std::string>& sources) {
   const size_t width = std::min(sources.size(), usableCores());
   while (drivers.size() < width)

@@ -13,6 +13,9 @@ public:
   /// Compiles in parallel, starting in the order given. Equal sources give equal bytes.
   std::vector<std::string> compile(const std::vector<std::string>& sources);
 
+  /// For AMD targets: with an s_nop before every instruction, so that any wait can be lengthened afterwards.
+  std::string compilePadded(const std::string& source) const;
+
   /// As in "hiprtc 6.4 (LLVM 21.1.8)".
   const std::string& description() const { return summary; }
   /// The major version of its LLVM, or of NVRTC.

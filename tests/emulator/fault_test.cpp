@@ -1,4 +1,5 @@
 // Each case is a sound kernel in which one part, between < and >, can be dropped to plant a fault.
+#include "api/pipeline/audited_objects.h"
 #include "codegen/audit/audit.h"
 #include "codegen/audit/repair.h"
 #include "tests/emulator/rig.h"
@@ -179,6 +180,21 @@ TEST(Repair, LengthensOnlyANopThatLiesOnEveryPath) {
   const std::string beyondRepair = kernel("", "s_nop 1", "");
   EXPECT_EQ(addMissingWaitStates(beyondRepair), beyondRepair);
   EXPECT_FALSE(auditCodeObject(beyondRepair).empty());
+}
+
+TEST(Repair, CompilesAgainWithPaddingIfThereIsNoNop) {
+  // LLVM sees no hazard inside assembly.
+  const std::string source = R"(extern "C" __attribute__((global)) void test() {
+    asm volatile("v_mfma_f32_32x32x8_bf16 v[16:31], v[2:3], v[4:5], 0");
+    asm volatile("v_mov_b32 v6, v16");
+  })";
+  for (const char* toolchain : {"hiprtc", "clang"}) {
+    KernelCompiler compiler("gfx942", findToolchains("gfx942", toolchain));
+    const AuditedObjects audited = compileAndAudit(compiler, {source}, {.target = "gfx942"});
+    EXPECT_TRUE(audited.findings.empty() && auditCodeObject(audited.objects[0]).empty()) << toolchain;
+    EXPECT_EQ(audited.notes.size(), 1) << toolchain;
+    EXPECT_FALSE(auditCodeObject(compiler.compile({source})[0]).empty()) << toolchain;
+  }
 }
 
 TEST(Audit, AllowsALoadToLdsThatALaterBarrierPublishes) {
