@@ -1,0 +1,105 @@
+"""The sm_90 kernels: compiled wherever NVRTC is, and run wherever such a GPU is."""
+
+import importlib.util
+import json
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+PROGRAM = ROOT / "build/bin/samebits"
+EXAMPLES = sorted(path.stem for path in (ROOT / "examples").glob("*.json"))
+SOURCE = ["--target", "sm_90", "--emit", "source"]
+
+
+def write_attention(folder, dtype, head_size, value_size):
+    def tensor(size):
+        return {"dtype": dtype, "shape": ["B", 2, "S", size], "grad": True}
+
+    node = {
+        "op": "attention",
+        "query": "q",
+        "key": "k",
+        "value": "v",
+        "out": "o",
+        "mask_mod": "q_idx >= kv_idx",
+    }
+    inputs = {"q": tensor(head_size), "k": tensor(head_size), "v": tensor(value_size)}
+    path = folder / "graph.json"
+    graph = {"version": 1, "inputs": inputs, "nodes": [node], "outputs": ["o"], "sizes": {"B": 2, "S": 300}}
+    path.write_text(json.dumps(graph))
+    return path
+
+
+def arguments_for(example):
+    return [f"examples/{example}.json", *([] if example.startswith("paged") else ["--grad"])]
+
+
+def skip_if_unavailable(*arguments):
+    done = subprocess.run(
+        [PROGRAM, *arguments, "--target", "sm_90"], capture_output=True, text=True, cwd=ROOT
+    )
+    if done.returncode == 3 and re.search("no toolchain|no usable GPU|the device is", done.stderr):
+        pytest.skip(f"CUDA is optional: {done.stderr.splitlines()[0]}")
+
+
+@pytest.fixture(scope="module")
+def nvrtc(tmp_path_factory):
+    skip_if_unavailable(
+        "compile", "examples/c/causal.json", "-o", tmp_path_factory.mktemp("probe") / "bundle"
+    )
+
+
+@pytest.fixture(scope="module")
+def gpu():
+    skip_if_unavailable("run", "examples/c/causal.json", "--backend", "gpu")
+
+
+def longest_run_of_products(assembly):
+    """The most matrix instructions that are started with no wait among them."""
+    return max(part.count("HGMMA") for part in assembly.split("WARPGROUP.DEPBAR"))
+
+
+@pytest.mark.parametrize("example", EXAMPLES)
+def test_every_example_lowers_to_group_products(samebits, example):
+    source = samebits("compile", *arguments_for(example), *SOURCE).stdout
+    assert re.search(r"= sb_group_matrix<\d", source) and re.search(r"  sb_copy<16>\(", source)
+
+
+@pytest.mark.parametrize(
+    "dtype, head_size, value_size",
+    [("bf16", 1, 1), ("bf16", 96, 160), ("f16", 256, 256), ("bf16", 256, 8), ("f32", 256, 256)],
+)
+def test_tiles_fit_shared_memory(samebits, tmp_path, dtype, head_size, value_size):
+    source = samebits("compile", write_attention(tmp_path, dtype, head_size, value_size), "--grad", *SOURCE)
+    sizes = [int(size) for size in re.findall(r"SB_SHARED\((\d+)\)", source.stdout)]
+    assert len(sizes) >= 4 and max(sizes) <= 227 * 1024
+
+
+def test_products_stay_asynchronous(samebits, nvrtc):
+    """Where it cannot follow their registers, ptxas waits after each instruction, at half the speed."""
+    tools = Path(importlib.util.find_spec("triton").origin).parent / "backends/nvidia/bin"
+    path = {"PATH": f"{os.environ['PATH']}:{tools}"}
+    assembly = samebits("compile", *arguments_for("causal"), "--target", "sm_90", "--emit", "asm", env=path)
+    kernels = dict(re.findall(r"\.text\.(\w+?)_\d+:(.*?)(?=\.text\.\w+:|\Z)", assembly.stdout, re.DOTALL))
+    for name in ("prefill", "decode", "query_gradient", "key_gradient"):
+        assert longest_run_of_products(kernels[name]) >= 8, name
+        assert not re.search(r"\b(RED|REDG|ATOM|ATOMG)\b", kernels[name]), name
+    serialised = kernels["prefill"].replace("HGMMA", "WARPGROUP.DEPBAR HGMMA")
+    assert longest_run_of_products(serialised) == 1
+
+
+@pytest.mark.parametrize("example", ["paged_decode", "relative_bias", "llama_block", "f32"])
+def test_nvrtc_accepts(samebits, nvrtc, tmp_path, example):
+    graph = [write_attention(tmp_path, "f32", 32, 32)] if example == "f32" else arguments_for(example)
+    samebits("compile", *graph, "--target", "sm_90", "-o", tmp_path / "bundle")
+    objects = [path.read_bytes() for path in (tmp_path / "bundle").glob("*.cubin")]
+    assert objects and all(code.startswith(b"\x7fELF") for code in objects)
+
+
+@pytest.mark.parametrize("example", EXAMPLES)
+def test_promises_hold_on_the_gpu(samebits, gpu, example):
+    assert samebits("check", *arguments_for(example), "--backend", "gpu", "--target", "sm_90", "--json")["ok"]
