@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import torch
+import torch._functorch.config
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention import flex_attention as pytorch
@@ -55,6 +56,8 @@ def samebits_for(case: Case) -> Contender:
 
 def contenders_for(case: Case) -> list[Contender]:
     torch.compiler.reset()
+    # A backward pass is timed several times over, and so must not overwrite what was saved for it.
+    torch._functorch.config.donated_buffer = False
     mask = None
     if case.mask_mod:
         mask = pytorch.create_block_mask(case.mask_mod, None, None, case.length, case.length)
