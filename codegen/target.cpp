@@ -33,12 +33,7 @@ Target gfx942() {
   target.banks.read4 = {1, 2, 4, 8, 16};
   target.banks.read8 = {1, 2, 4, 8};
   target.banks.read16 = {1, 2, 20};
-  target.issue = {.gapTicks = 6,
-                  .staggeredGapTicks = 3,
-                  .transcendentalTicks = 4,
-                  .loadDistance = 6,
-                  .waitStates = 11,
-                  .f32WaitStates = 18};
+  target.issue = {.gapTicks = 6, .transcendentalTicks = 4, .waitStates = 11, .f32WaitStates = 18};
   target.prelude.push_back(prelude::gfx942);
   return target;
 }
@@ -55,12 +50,7 @@ Target gfx950() {
   target.banks.read4 = {1, 2, 4, 8, 16, 32};
   target.banks.read8 = {1, 2, 4, 8, 16};
   target.banks.read16 = {1, 2, 12, 20};
-  target.issue = {.gapTicks = 5,
-                  .staggeredGapTicks = 4,
-                  .transcendentalTicks = 2,
-                  .loadDistance = 4,
-                  .waitStates = 12,
-                  .f32WaitStates = 18};
+  target.issue = {.gapTicks = 5, .transcendentalTicks = 2, .waitStates = 12, .f32WaitStates = 18};
   target.prelude.push_back(prelude::gfx950);
   return target;
 }

@@ -28,11 +28,11 @@ struct SharedBanks {
 
 /// How a wave's instructions overlap its matrix instructions, in ticks of four cycles.
 struct IssueCosts {
-  int gapTicks = 0;          ///< What one matrix instruction leaves for other work.
-  int staggeredGapTicks = 0; ///< The part of that to take while another wave is in its vector work.
+  int gapTicks = 0; ///< What one matrix instruction leaves for other work.
+
   int transcendentalTicks = 0;
-  int loadDistance = 0; ///< The matrix instructions that cover the latency of shared memory.
-  int waitStates = 0;   ///< Until the result of a matrix instruction may be read.
+
+  int waitStates = 0; ///< Until the result of a matrix instruction may be read.
   int f32WaitStates = 0;
 };
 

@@ -46,8 +46,9 @@ std::string releaseOf(const std::filesystem::path& library) {
 std::vector<Options> optionSets(const Toolchain& toolchain, const std::string& target) {
   if (toolchain.name == "nvrtc")
     return {{"--gpu-architecture=" + target + "a", "--std=c++17", "--fmad=false"}};
-  const Options plain{"--offload-arch=" + target, "-std=c++17", "-O3", "-ffp-contract=off",
-                      "-fuse-cuid=none"};
+  // The vectoriser would undo the order that the passes gave to a loop's instructions.
+  const Options plain{"--offload-arch=" + target, "-std=c++17",        "-O3",
+                      "-fno-slp-vectorize",       "-ffp-contract=off", "-fuse-cuid=none"};
   Options lean = plain;
   lean.insert(lean.end(), {"-nogpuinc", "-nogpulib"});
   if (toolchain.name == "clang")

@@ -13,6 +13,8 @@ namespace {
 /// A barrier waits for the loads before it, so it follows them by this many matrix instructions, and has
 /// this many behind it to cover the loads that come after it.
 constexpr int barrierLead = 3;
+/// The matrix instructions between a load and its use.
+constexpr int loadDistance = 2 * barrierLead;
 /// More would fill the queue of shared memory, and stall the wave.
 constexpr int loadsPerGap = 3;
 /// The gaps from one refill to the next, which take the arithmetic of its address.
@@ -20,17 +22,17 @@ constexpr int refillSpacing = 3;
 
 /// Makes the previous step issue the loads that the first matrix instructions of a step need. Returns the
 /// new loop; `earlyBy` gets, for each moved load, how many matrix instructions of that step should follow it.
-scf::ForOp rotateFirstLoads(scf::ForOp loop, int distance, DenseMap<Operation*, int>& earlyBy) {
+scf::ForOp rotateFirstLoads(scf::ForOp loop, DenseMap<Operation*, int>& earlyBy) {
   SmallVector<std::pair<Operation*, int>> loads;
   llvm::SetVector<Operation*> addressing;
   int products = 0;
   for (Operation& op : *loop.getBody()) {
     products += isa<wave::MatrixOp>(op);
-    if (products == distance || isa<wave::BarrierOp, scf::IfOp>(op))
+    if (products == loadDistance || isa<wave::BarrierOp, scf::IfOp>(op))
       break;
     if (!isSharedLoad(&op))
       continue;
-    loads.emplace_back(&op, distance - products);
+    loads.emplace_back(&op, loadDistance - products);
     mlir::BackwardSliceOptions options([&](Operation* each) { return each->getParentOp() == loop; });
     options.omitBlockArguments = true;
     options.inclusive = true;
@@ -130,10 +132,10 @@ bool isArithmetic(Operation* op) {
   return op->getNumRegions() == 0 && !isa<wave::MatrixOp>(op) && mlir::isMemoryEffectFree(op);
 }
 
-Gaps::Gaps(scf::ForOp original, const IssueCosts& costs) {
+Gaps::Gaps(scf::ForOp original) {
   DenseMap<Operation*, int> earlyBy;
-  const int distance = std::max(costs.loadDistance, 2 * barrierLead);
-  loop = rotateFirstLoads(original, distance, earlyBy);
+
+  loop = rotateFirstLoads(original, earlyBy);
   eraseDeadOps(loop);
 
   DenseMap<Operation*, int> gapOf;
@@ -147,7 +149,7 @@ Gaps::Gaps(scf::ForOp original, const IssueCosts& costs) {
       // What vector work reads is wanted a whole product early, so that the work can hide behind that
       // product.
       const bool isOperand = feedsProduct(&op);
-      phase.addLoad(&op, gap - earlyBy.lookup_or(&op, isOperand ? distance : 2 * distance));
+      phase.addLoad(&op, gap - earlyBy.lookup_or(&op, isOperand ? loadDistance : 2 * loadDistance));
     } else if (isa<wave::SharedStoreOp, wave::WindowLoadOp, wave::LoadOp>(op)) {
       phase.addRefill(&op, gap);
     } else if (isa<wave::BarrierOp>(op)) {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "codegen/target.h"
 #include "ir/mlir.h"
 
 namespace samebits {
@@ -9,7 +8,7 @@ namespace samebits {
 /// between them. Gap n comes before instruction n, and one more follows the last.
 struct Gaps {
   /// Replaces `original` by a loop in which each step issues the first loads of the next.
-  Gaps(scf::ForOp original, const IssueCosts& costs);
+  explicit Gaps(scf::ForOp original);
 
   scf::ForOp loop;
   SmallVector<Operation*> products;

@@ -40,7 +40,7 @@ void keepZerosInRegisters(scf::ForOp loop) {
 class Interleaving {
 public:
   Interleaving(const IssueCosts& costs, scf::ForOp original)
-      : costs(costs), gaps(original, costs), body(*gaps.loop.getBody()), emit(gaps.loop) {
+      : costs(costs), gaps(original), body(*gaps.loop.getBody()), emit(gaps.loop) {
     for (wave::PriorityOp priority : body.getOps<wave::PriorityOp>())
       if (priority.getLevel() > 0)
         endOfVectorWork = priority->getPrevNode();

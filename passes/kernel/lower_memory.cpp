@@ -14,7 +14,7 @@ class RowPieces {
 public:
   RowPieces(tile::RegistersType type, Scalar thread)
       : elements(elementsOf(type)), elementBytes(tile::bytesOf(type.getElementType())),
-        length(std::min(columnRunOf(type), tile::vectorBytes / elementBytes)),
+        laneRun(columnRunOf(type)), length(std::min(laneRun, tile::vectorBytes / elementBytes)),
         firstRow(RegisterLayout::of(type).rowOf(thread)),
         firstColumn(RegisterLayout::of(type).columnOf(thread)),
         laneColumns(combine(RegisterLayout::of(type).threads, ~0U).column) {}
@@ -46,6 +46,19 @@ public:
            piece.elements[0].column * elementBytes;
   }
 
+  /// Of each piece of one row. `place` is what a `locate` region yields for it.
+  Scalars addressesOf(ArrayRef<Piece> row, ArrayRef<Scalar> place) const {
+    if (place.size() == 2)
+      return llvm::map_to_vector(row, [&](const Piece& piece) { return addressOf(piece, place[0]); });
+    const Scalar first = place[0] + (firstColumn / laneRun * (length * elementBytes)).unsignedI64();
+    // Left visible, all these addresses would be computed ahead of the sweep, and kept through it.
+    auto hidden = [](Scalar half) { return half.emitter().emit<wave::OpaqueOp>(half.i32()).unsignedI64(); };
+    Scalars addresses{hidden(first) | hidden(first >> 32) << 32};
+    while (addresses.size() < row.size())
+      addresses.push_back(addresses.back() + place[2]);
+    return addresses;
+  }
+
   Scalar isWithin(const Piece& piece, Scalar columns) const {
     if (const auto known = columns.constant(); known && (piece.elements[0].column | laneColumns) < *known)
       return columns.emitter().boolean(true);
@@ -58,6 +71,7 @@ public:
 private:
   SmallVector<Position> elements;
   int elementBytes;
+  int laneRun;
   int length;
   Scalar firstRow;
   Scalar firstColumn;
@@ -76,12 +90,11 @@ void WaveLowering::lower(tile::LoadOp op) {
   for (const auto& row : llvm::make_second_range(rows)) {
     const Scalars place = call(op.getLocate(), row.front().row);
     const Values loaded = emit.when(place[1], Values(row.size(), zeros), [&] {
-      return llvm::map_to_vector(row, [&](const RowPieces::Piece& piece) {
-        return emit
-            .emit<wave::LoadOp>(pieces.type(), pieces.addressOf(piece, place[0]),
-                                pieces.isWithin(piece, scalarOf(op.getColumns())))
-            .value();
-      });
+      Values words;
+      for (auto [piece, address] : llvm::zip_equal(row, pieces.addressesOf(row, place)))
+        words.push_back(emit.emit<wave::LoadOp>(pieces.type(), address,
+                                                pieces.isWithin(piece, scalarOf(op.getColumns()))));
+      return words;
     });
     for (auto [piece, words] : llvm::zip_equal(row, loaded)) {
       Scalars registers;
@@ -93,17 +106,16 @@ void WaveLowering::lower(tile::LoadOp op) {
 }
 
 void WaveLowering::lower(tile::StoreOp op) {
-  const LaneTile tile = withLongRuns(tileOf(op.getTile()));
+  const bool isInRuns = op.getBody()->getTerminator()->getNumOperands() > 2;
+  const LaneTile tile = isInRuns ? tileOf(op.getTile()) : withLongRuns(tileOf(op.getTile()));
   const RowPieces pieces(tile.type, thread());
   const auto rows = pieces.byRow();
   for (const auto& row : llvm::make_second_range(rows)) {
     const Scalars place = call(op.getLocate(), row.front().row);
     emit.when(place[1], [&] {
-      for (const RowPieces::Piece& piece : row)
-        emit.when(pieces.isWithin(piece, scalarOf(op.getColumns())), [&] {
-          wave::StoreOp::create(emit, pieces.addressOf(piece, place[0]).value(),
-                                tile.gather(piece.elements).value());
-        });
+      for (auto [piece, address] : llvm::zip_equal(row, pieces.addressesOf(row, place)))
+        emit.when(pieces.isWithin(piece, scalarOf(op.getColumns())),
+                  [&] { wave::StoreOp::create(emit, address.value(), tile.gather(piece.elements).value()); });
     });
   }
 }

@@ -85,9 +85,15 @@ public:
                       [](ArrayRef<Scalar> x) { return Softmax::mergeValues(x[0], x[1], x[2], x[3]); })};
   }
 
-  Value load(const View& view) {
-    return tiles.load(view.element, scores.valueSize, view.shape.back(),
-                      [&](Scalar row) { return rowIn(view, row); });
+  /// `parking` is [batch, head, position, run, element].
+  void park(Value tile, const View& parking) {
+    tiles.store(tile, parking.element, emit.i32(scores.valueSize),
+                [&](Scalar row) { return parkedRow(parking, row); });
+  }
+
+  Value unpark(const View& parking) {
+    return tiles.load(parking.element, scores.valueSize, emit.i32(scores.valueSize),
+                      [&](Scalar row) { return parkedRow(parking, row); });
   }
 
   void store(Value tile, const View& view) {
@@ -123,6 +129,12 @@ private:
     return {view.addressOf(indicesOf(block.first + row)), exists(block.first + row)};
   }
 
+  RowPlace parkedRow(const View& parking, Scalar row) const {
+    RowPlace place = rowIn(parking, row);
+    place.runPitch = parking.strides[3] * parking.elementBytes();
+    return place;
+  }
+
   Value scoresOf(Scalar first, Scalar isPartial) {
     const Value keys = tiles.columnNumbers(schedule.tile, first);
     const Value products = tiles.dotRows(query, scores.keys.stage(tiles, scores.key, origin.keys, keyHead,
@@ -131,10 +143,15 @@ private:
       return scores.modified(x[0], placeOf(x[1], x[2]));
     });
     return emit.when(isPartial, modified, [&] {
-      return Values{
+      const Value kept =
           tiles.map({modified, rows, tiles.columnNumbers(schedule.tile, first)}, [&](ArrayRef<Scalar> x) {
-            return choose(x[2] < keyCount() && scores.keeps(placeOf(x[1], x[2])), x[0], -INFINITY);
-          })};
+            return choose(scores.keeps(placeOf(x[1], x[2])), x[0], -INFINITY);
+          });
+      // Counted from the end, so that the mask's numbers need not be kept for this.
+      return emit.when(first + schedule.tile > keyCount(), kept, [&] {
+        return Values{tiles.map({kept, tiles.columnNumbers(schedule.tile, first - keyCount())},
+                                [](ArrayRef<Scalar> x) { return choose(x[1] < 0, x[0], -INFINITY); })};
+      });
     })[0];
   }
 
@@ -247,9 +264,10 @@ private:
   void prefill(Scalar needed) {
     const Schedule schedule = prefillSchedule(scores);
     const Scalar one = emit.i64(1);
-    const View parked =
-        rowWorkspace(needed && scores.keys.capacity() > schedule.sweepLength(), one, out.shape.back())
-            .at(emit.i64(0));
+    constexpr int runLength = runBytes / sizeof(float);
+    const View parked = rowWorkspace(needed && scores.keys.capacity() > schedule.sweepLength(),
+                                     emit.i64(scores.valueSize / runLength), emit.i64(runLength))
+                            .permuted({1, 2, 3, 0, 4});
     const Scalar blocks = scores.queries.blockCount(schedule.rows, one);
     plan.dispatch("prefill", choose(needed, blocks * scores.heads, 0), schedule.waves, [&](Scalar workgroup) {
       const QueryWork work = scores.queryWorkOf(workgroup, schedule.rows);
@@ -274,10 +292,10 @@ private:
           return emit.when(ne(classes.visited, 0), carried, [&] {
             const RowTiles earlier = RowTiles::of(carried);
             const Scalar hasEarlier = emit.wrap(carried.back());
-            emit.when(hasEarlier, [&] { group.store(earlier.weighted, parked); });
+            emit.when(hasEarlier, [&] { group.park(earlier.weighted, parked); });
             const RowTiles later = group.sweepSegment(start, classes);
             Values next = emit.when(hasEarlier, later.values(), [&] {
-              return group.merge({earlier.reference, earlier.sum, group.load(parked)}, later).values();
+              return group.merge({earlier.reference, earlier.sum, group.unpark(parked)}, later).values();
             });
             next.push_back(emit.boolean(true));
             return next;

@@ -78,7 +78,10 @@ Scalar Tiles::any(Value tile) {
 void Tiles::fillLocate(Region& region, Locate locate) {
   emit.fill(region, {emit.getI32Type()}, [&](Block& block) {
     const RowPlace place = locate(emit.wrap(block.getArgument(0)));
-    tile::YieldOp::create(emit, valuesOf({place.address, place.exists}));
+    Scalars results{place.address, place.exists};
+    if (place.runPitch.isSet())
+      results.push_back(place.runPitch);
+    tile::YieldOp::create(emit, valuesOf(results));
   });
 }
 

@@ -9,7 +9,12 @@ namespace samebits {
 struct RowPlace {
   Scalar address;
   Scalar exists;
+  /// If set, the row is kept as runs of `runBytes` that lie this far apart, in an order that only a load of
+  /// the same tile undoes. With rows one run apart, each instruction then moves whole cache lines.
+  Scalar runPitch;
 };
+
+inline constexpr int runBytes = 32;
 
 /// Rows of global memory that lie `pitch` bytes apart. All but `base` are i32.
 struct Window {
