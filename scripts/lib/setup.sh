@@ -4,6 +4,7 @@ root=$(cd "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/../.." && pwd)
 build=$root/build
 deps=$root/.deps
 conda_env=$deps/conda
+venv=$deps/venv
 
 apt_build=(cmake ninja-build ccache clang-22 lld-22 llvm-22-dev llvm-22-tools libmlir-22-dev mlir-22-tools
   libfmt-dev nlohmann-json3-dev libcli11-dev libdlpack-dev libxxhash-dev libgtest-dev libgmock-dev
@@ -72,7 +73,10 @@ cmake_options=()
 
 configure() {
   local option
-  [[ -f $build/build.ninja ]] || quietly cmake -S "$root" -B "$build" -G Ninja "${cmake_options[@]}"
+  # A build folder that was copied with the checkout would go on building the original.
+  if [[ ! -f $build/build.ninja ]] || ! grep -qxF "CMAKE_HOME_DIRECTORY:INTERNAL=$root" "$build/CMakeCache.txt"; then
+    quietly cmake --fresh -S "$root" -B "$build" -G Ninja "${cmake_options[@]}"
+  fi
   for option in "${cmake_options[@]}"; do
     grep -qxF -- "${option#-D}" "$build/CMakeCache.txt" || quietly cmake "$build" "${cmake_options[@]}"
   done
@@ -102,15 +106,11 @@ build_targets() {
   ) 9>"$build/.lock"
 }
 
-# Makes the tests' Python environment, and puts it first on PATH.
-provide_python() {
-  local venv=$deps/venv requirements=$root/tests/requirements.txt
-  if ! cmp -s "$requirements" "$venv/requirements.txt"; then
-    say "installing the tests' Python packages into $venv"
-    [[ -x $venv/bin/pip ]] || quietly python3 -m venv "$venv"
-    quietly "$venv/bin/python" -m pip install --no-compile -r "$requirements"
-    cp "$requirements" "$venv/requirements.txt"
-  fi
-  export PATH=$venv/bin:$PATH
-  cmake_options+=(-DSAMEBITS_PYTHON:BOOL=ON "-DPython_EXECUTABLE:FILEPATH=$venv/bin/python")
+install_python_packages() {
+  local requirements=$root/tests/requirements.txt
+  cmp -s "$requirements" "$venv/requirements.txt" && return
+  say "installing the tests' Python packages into $venv"
+  [[ -x $venv/bin/pip ]] || quietly python3 -m venv "$venv"
+  quietly "$venv/bin/python" -m pip install --no-compile -r "$requirements"
+  cp "$requirements" "$venv/requirements.txt"
 }

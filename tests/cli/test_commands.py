@@ -13,10 +13,12 @@ EMULATED = [*SMALL, "--backend", "emulator", "--target", "gfx950"]
 TINY = ["examples/c/causal.json", "--backend", "emulator"]
 STAND_IN = {"ROCM_PATH": ROOT / "build/stand-in"}
 NO_GPU = {"HIP_VISIBLE_DEVICES": -1, "CUDA_VISIBLE_DEVICES": -1}
+needs_hip = pytest.mark.skipif(not STAND_IN["ROCM_PATH"].exists(), reason="conda-forge's HIP has no headers")
 
 
 def test_defaults_say_what_ran(samebits):
-    assert "backend eager (no GPU" in samebits("run", *SMALL, env=NO_GPU).stderr
+    notices = samebits("run", *SMALL, "--schedule-seed", 1, env=NO_GPU).stderr
+    assert "backend eager (no GPU" in notices and "no effect" in notices
     checked = samebits("check", TINY[0], env=NO_GPU)
     assert "backend emulator" in checked.stderr and "gfx942, compiled by hiprtc" in checked.stderr
     assert checked.stdout.endswith("Passed in the gfx942 emulator\n")
@@ -43,6 +45,7 @@ def test_defaults_say_what_ran(samebits):
         (["run", *SMALL, "--compute-units", "0"], 2, "--compute-units"),
         (["run", *SMALL, "--backend", "emulator", "--target", "sm_90"], 2, "the emulator runs"),
         (["run", *SMALL, "--out", "absent/out"], 2, "cannot write"),
+        (["run", *SMALL, "--out", ""], 2, "the path is empty"),
         (["run", *SMALL, "--backend", "gpu"], 3, "no usable GPU"),
         (["check", *SMALL, "--target", "sm_90"], 3, "no usable GPU"),
         (["compile", *SMALL], 2, "-o DIR"),
@@ -73,7 +76,7 @@ def test_emit(samebits, stage, text):
 
 def test_bundles(samebits, tmp_path):
     first, second = tmp_path / "first", tmp_path / "second"
-    samebits("compile", SMALL[0], "--target", "gfx950", "-o", first)
+    samebits("compile", SMALL[0], "--target", "gfx950", "-o", first, "--backend", "emulator")
     samebits("compile", ROOT / SMALL[0], "--target", "gfx950", "-o", second, "--no-cache")
     contents = [{file.name: file.read_bytes() for file in folder.iterdir()} for folder in (first, second)]
     assert contents[0] == contents[1]
@@ -127,6 +130,7 @@ def test_check_and_bench(samebits):
     assert counts["mfma"] == sum(kernel["mfma"] for kernel in counts["kernels"]) > 0
 
 
+@needs_hip
 def test_the_gpu_path_on_the_stand_in_runtime(samebits):
     report = samebits("run", *SMALL, "--grad", "--json", env=STAND_IN)
     assert (report["backend"], report["target"], report["device"]) == ("gpu", "gfx950", "stand-in GPU")
@@ -139,6 +143,7 @@ def test_the_gpu_path_on_the_stand_in_runtime(samebits):
     assert "is gfx950, not gfx942" in mismatch.stderr
 
 
+@needs_hip
 def test_doctor_and_the_real_hip_runtime(samebits):
     report = samebits("doctor", "--target", "gfx950", "--json", env=STAND_IN)
     assert [gpu["compute_units"] for gpu in report["gpus"][:2]] == [256, 32]

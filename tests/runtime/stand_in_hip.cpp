@@ -169,7 +169,9 @@ hipError_t hipMemsetD8(hipDeviceptr_t address, unsigned char value, size_t bytes
   });
 }
 
-hipError_t hipMemcpyHtoD(hipDeviceptr_t device, void* host, size_t bytes) {
+using HostSource = std::conditional_t<(HIP_VERSION_MAJOR >= 7), const void*, void*>;
+
+hipError_t hipMemcpyHtoD(hipDeviceptr_t device, HostSource host, size_t bytes) {
   return call([&] {
     requireOnDevice(device, bytes);
     std::memcpy(device, host, bytes);

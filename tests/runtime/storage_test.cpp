@@ -5,7 +5,9 @@
 #include "tests/expect_error.h"
 #include "tests/runtime/handmade.h"
 
+#include <csignal>
 #include <set>
+#include <sys/resource.h>
 #include <unistd.h>
 
 namespace samebits {
@@ -86,6 +88,24 @@ TEST_F(Storage, ADamagedOrMisplacedEntryIsAMiss) {
     writeFileWhole(path, damaged);
     EXPECT_FALSE(cache.find("key"));
   }
+}
+
+TEST_F(Storage, AWriteThatStopsHalfwayLosesNothing) {
+  const DiskCache cache(folder, 1 << 20);
+  cache.store("key", bundle.compiled);
+  const auto storeWithoutRoom = [&](sighandler_t onLimit) {
+    const rlimit limit{1000, 1000};
+    const rlimit noCore{};
+    std::signal(SIGXFSZ, onLimit);
+    setrlimit(RLIMIT_CORE, &noCore);
+    setrlimit(RLIMIT_FSIZE, &limit);
+    _exit(failsWith(ErrorKind::BadInput, "cannot write", [&] { cache.store("key", bundle.compiled); }) ? 0
+                                                                                                       : 1);
+  };
+  EXPECT_EXIT(storeWithoutRoom(SIG_IGN), testing::ExitedWithCode(0), "");
+  EXPECT_EQ(files().size(), 1U);
+  EXPECT_EXIT(storeWithoutRoom(SIG_DFL), testing::KilledBySignal(SIGXFSZ), "");
+  EXPECT_TRUE(cache.find("key")->objects == bundle.compiled->objects);
 }
 
 TEST_F(Storage, TheCapRemovesWhatWasUsedLongestAgo) {

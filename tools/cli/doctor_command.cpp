@@ -45,6 +45,7 @@ void reportGpus(Report& report) {
 /// Returns whether any toolchain works.
 bool reportToolchains(std::string_view target, Report& report, std::vector<Json>& entries) {
   bool anyWorks = false;
+  bool libraryWorks = false;
   for (const Toolchain& toolchain : findToolchains(target)) {
     Json::Members entry{{"target", target}, {"name", toolchain.name}, {"path", toolchain.path.string()}};
     try {
@@ -60,14 +61,16 @@ bool reportToolchains(std::string_view target, Report& report, std::vector<Json>
       entry.insert(entry.end(),
                    {{"works", true}, {"version", compiler.description()}, {"workarounds", names}});
       anyWorks = true;
+      libraryWorks |= toolchain.name != "clang";
     } catch (const Error& error) {
       report.line("  {}", indented(error.what()));
       entry.insert(entry.end(), {{"works", false}, {"problem", error.what()}});
     }
     entries.push_back(Json::object(entry));
   }
-  if (!anyWorks)
-    report.line("  {}: missing: {}", target, installAdvice(target));
+  if (!libraryWorks)
+    report.line("  {}: {} is missing: {}", target, isAmdTarget(target) ? "hiprtc" : "NVRTC",
+                installAdvice(target));
   return anyWorks;
 }
 

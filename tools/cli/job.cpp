@@ -130,6 +130,9 @@ Job prepareJob(const Options& options, const JobPolicy& policy, Report& report) 
     report.set("target", choice.target);
   }
   notify(summary);
+  if (choice.backend != Backend::Emulator &&
+      (options.scheduleSeed || options.computeUnits || options.cdna3Rounding))
+    notify("warning: the emulator's options have no effect without --backend emulator");
   return job;
 }
 

@@ -11,6 +11,11 @@
 namespace samebits::cli {
 namespace {
 
+/// An unset shell variable must not pass for an absent option.
+std::string notEmpty(const std::string& path) {
+  return path.empty() ? "the path is empty" : "";
+}
+
 class CommandLine {
 public:
   CommandLine() {
@@ -19,11 +24,14 @@ public:
     app.require_subcommand(0, 1);
 
     CLI::App& run = addRunner("run", "Compile a graph, or take it from the cache, and run it", runCommand);
-    run.add_option("-o,--out", options.out, "Write the results to this safetensors file");
+    run.add_option("-o,--out", options.out, "Write the results to this safetensors file")->check(notEmpty);
 
     CLI::App& compile = addCompiler("compile", "Write a bundle, or print a stage", compileCommand);
     compile.add_option("-o,--out", options.out, "The bundle's folder");
     compile.add_option("--emit", options.emit, "Print mlir, source, asm, or the MLIR after a named stage");
+    // Accepted without effect, so that one list of options can be given to every command.
+    for (const char* name : {"--backend", "--seed", "--schedule-seed", "--compute-units"})
+      compile.add_option(name)->group("");
 
     addRunner("check", "Compare compiled with eager, and try each promise of determinism", checkCommand);
     addRunner("bench", "Measure a graph's speed on a GPU, or model it in the emulator", benchCommand)
@@ -110,7 +118,8 @@ private:
 
   CLI::App& addRunner(const char* name, const char* summary, Command command) {
     CLI::App& parser = addCompiler(name, summary, command);
-    parser.add_option("--inputs", options.inputs, "A safetensors file. What it lacks is made up");
+    parser.add_option("--inputs", options.inputs, "A safetensors file. What it lacks is made up")
+        ->check(notEmpty);
     parser.add_option("--seed", options.seed, "The seed of made-up inputs");
     addBackend(parser);
     parser.add_option("--schedule-seed", options.scheduleSeed, "Emulator: shuffles waves and workgroups");
