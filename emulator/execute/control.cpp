@@ -1,6 +1,8 @@
 // Branches, barriers, waits and the other instructions that steer a wave.
 #include "emulator/execute/operation.h"
-#include "emulator/isa/object_file.h"
+#include "emulator/isa/wait_states.h"
+
+#include <utility>
 
 namespace samebits::emulator {
 namespace {
@@ -40,8 +42,8 @@ Operation bindControl(const Instruction& in, const ObjectFile& object) {
     const auto target = object.indexAt(*in.branchTarget());
     require(target.has_value());
     return [holds = condition->holds, index = *target](Wave& wave) {
-      if (holds(wave))
-        wave.next = index;
+      if (holds(wave) && std::exchange(wave.next, index) != index)
+        wave.waitStates += jumpWaitStates;
     };
   }
   if (in.isAny({"s_setpc", "s_swappc", "s_call"}))

@@ -172,7 +172,7 @@ void findHazardsAfter(const ObjectFile& object, const Chip& chip, uint32_t start
     if (first.unit == Unit::Matrix && second.unit == Unit::Matrix && first.writes.overlaps(second.writes))
       continue;
     for (const uint32_t next : object.successors(index))
-      frontier.emplace_back(distance + second.waitStates(), next);
+      frontier.emplace_back(distance + second.waitStates() + (next != index + 1 ? jumpWaitStates : 0), next);
   }
 }
 

@@ -6,6 +6,9 @@
 
 namespace samebits::emulator {
 
+/// What a branch adds by being taken. LLVM's loops and AMD's hand-written kernels both count on this much.
+inline constexpr int jumpWaitStates = 1;
+
 /// Two instructions that some path brings too close together.
 struct Hazard {
   uint32_t first = 0; ///< Indices into the code.

@@ -68,27 +68,22 @@ private:
       if (yields == mostYields)
         workgroup.abortWaiting("it waits for another workgroup, so the timing model cannot sample it");
     Sample sample{.statistics = workgroup.total(), .executions = std::vector<uint32_t>(costs.size())};
-    size_t requestedLines = 0;
+    std::unordered_set<uint64_t> lines;
     for (const Trace& trace : traces) {
-      requestedLines += trace.lines.size();
+      lines.insert(trace.lines.begin(), trace.lines.end());
       for (const Trace::Event& event : trace.events)
         ++sample.executions[event.instruction];
     }
-    sample.memoryBytes = memoryBytesOf(traces);
+    sample.memoryBytes = memoryBytesOf(lines);
     const double missRate =
-        sample.memoryBytes / cacheLineBytes / static_cast<double>(std::max<size_t>(1, requestedLines));
+        sample.memoryBytes / cacheLineBytes / static_cast<double>(std::max<size_t>(1, lines.size()));
     sample.replay = replay(traces, static_cast<int>(copies), costs, shareOfMemory(missRate));
     return sample;
   }
 
   /// The caches are taken to catch all reuse: a workgroup fetches the lines that it touches, but no more than
   /// its even share of each buffer.
-  double memoryBytesOf(std::span<const Trace> traces) const {
-    std::vector<uint64_t> lines;
-    for (const Trace& trace : traces)
-      lines.insert(lines.end(), trace.lines.begin(), trace.lines.end());
-    std::ranges::sort(lines);
-    lines.erase(std::unique(lines.begin(), lines.end()), lines.end());
+  double memoryBytesOf(const std::unordered_set<uint64_t>& lines) const {
     std::map<const Buffer*, double> touched;
     for (const uint64_t line : lines)
       if (const Buffer* buffer = dispatch.memory.bufferAt(line * cacheLineBytes))

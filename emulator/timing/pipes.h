@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <span>
+#include <unordered_set>
 
 namespace samebits::emulator {
 
@@ -64,8 +65,8 @@ public:
       if (isLoad && hitsL1(line + salt))
         continue;
       done = std::max(done, l2.serve(accepted, share.l2Cycles) + Machine::l2Latency);
-      // Misses are spread evenly over the lines.
-      owedMisses += share.l2MissRate;
+      // Only a line's first use can miss L2, and the misses are spread evenly over those.
+      owedMisses += used.insert(line + salt).second ? share.l2MissRate : 0;
       if (owedMisses >= 1) {
         owedMisses -= 1;
         done = std::max(done, hbm.serve(accepted, share.hbmCycles) + Machine::hbmLatency);
@@ -91,6 +92,7 @@ private:
   MemoryShare share;
   Pipe l1, l2, hbm, atomics;
   double owedMisses = 0;
+  std::unordered_set<uint64_t> used;
   std::array<std::array<uint64_t, ways>, sets> cached{};
 };
 

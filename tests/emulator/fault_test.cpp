@@ -87,6 +87,8 @@ const Planted planted[] = {
     {"StatesAfterMfma", mfma + "s_nop 9 <s_nop 0> v_mov_b32 v6, v31", "needs 11 but has 10", missingStates},
     {"StatesAfterMfmaOnCdna4", mfma + "s_nop 10 <s_nop 0> v_mov_b32 v6, v31", "needs 12 but has 11",
      missingStates, 1, "gfx950"},
+    {"StatesAcrossTakenBranch", mfma + "s_nop 7 <s_nop 0> s_branch past; s_nop 15; past:; v_mov_b32 v6, v31",
+     "needs 11 but has 10", missingStates},
     {"StatesBeforeMfma", "v_mov_b32 v2, 0; s_nop 0 <s_nop 0>" + mfma, "an MFMA reads a vector result",
      missingStates},
     {"StatesBetweenOpcodes",

@@ -82,3 +82,11 @@ def test_attention_and_its_gradients_are_right(target, shape, tuning):
     np.testing.assert_allclose(problem.lse, lse, atol=1e-5)
     for name, exact in tensors.items():
         assert np.abs(from_bf16(getattr(problem, name)) - exact).max() < 2**-7 * np.abs(exact).max(), name
+
+
+def test_pipelined_loads_to_lds_raise_no_false_alarm(target):
+    problem = Attention(Shape(1, 1, 1, 256, causal=False, head_size=64), seed=2)
+    launch = triton_launch.forward(target, problem, Tuning(128, 32, stages=3, use_async_copy=True))
+    assert launch.run(seed=5).faults == []
+    assert {kind for kind, _ in audit(launch.code)} <= {"packed-f32"}
+    np.testing.assert_allclose(from_bf16(problem.o), exact_attention(problem)[1]["o"], atol=2**-7)

@@ -60,6 +60,21 @@ TEST(Timing, BlamesStallsOnTheirCause) {
       std::ranges::max(loads.profile, {}, &InstructionTiming::idleShare).text.starts_with("s_waitcnt"));
 }
 
+TEST(Timing, StreamingIsBoundByHbm) {
+  // Each workgroup reads its own 512 KiB, and takes each cache line in two requests.
+  constexpr uint32_t workgroups = 2 * 304;
+  const std::string loads =
+      "global_load_dwordx2 v[8:9], v1, s[4:5]; global_load_dwordx2 v[10:11], v1, s[4:5] offset:8;";
+  Rig rig(assemble("gfx942", "v_lshlrev_b32 v1, 4, v0; v_lshl_add_u32 v1, s2, 19, v1;" +
+                                 repeated(64, loads + "v_add_u32 v1, 8192, v1")),
+          512, workgroups);
+  rig.arguments[0] = rig.memory.allocate("stream", size_t{workgroups} << 19, Memory::Initially::Zero);
+  const Timing timing = rig.model();
+  EXPECT_EQ(timing.memoryBytes, workgroups << 19);
+  EXPECT_LT(timing.memoryBytes / timing.seconds(), 5.2e12);
+  EXPECT_GT(timing.memoryBytes / timing.seconds(), 0.9 * 5.2e12);
+}
+
 TEST(Timing, WorkgroupsRunInRounds) {
   // Two workgroups of eight waves fit on a compute unit.
   const std::string image = assemble("gfx942", repeated(200, mfma));
