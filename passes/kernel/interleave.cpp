@@ -37,6 +37,12 @@ void keepZerosInRegisters(scf::ForOp loop) {
   }
 }
 
+bool branchesOnAccumulators(scf::ForOp loop) {
+  return llvm::any_of(loop.getOps<wave::MatrixOp>(), [](wave::MatrixOp product) {
+    return static_cast<bool>(product.getAccumulator().getDefiningOp<scf::IfOp>());
+  });
+}
+
 class Interleaving {
 public:
   Interleaving(const IssueCosts& costs, scf::ForOp original)
@@ -46,7 +52,8 @@ public:
         endOfVectorWork = priority->getPrevNode();
   }
 
-  void run() {
+  /// With `settlesEachStep`, no wait state is owed when the next step starts.
+  void run(bool settlesEachStep) {
     listArithmetic();
     emit.setInsertionPoint(body.getTerminator());
     for (auto [events, product] : llvm::zip(gaps.events, gaps.products)) {
@@ -61,7 +68,8 @@ public:
     }
     llvm::for_each(gaps.events.back(), [&](Operation* op) { placeEvent(op); });
     placeOperandsOf(body.getTerminator());
-    emit.setInsertionPointAfter(gaps.loop);
+    if (!settlesEachStep)
+      emit.setInsertionPointAfter(gaps.loop);
     idleUntilSettled();
   }
 
@@ -230,9 +238,12 @@ LogicalResult interleave(ModuleOp module) {
       return;
 
     // With two waves on a SIMD, LLVM keeps accumulators in vector registers.
-    if (auto kernel = loop->getParentOfType<tile::KernelOp>(); kernel.getWaves() > 4 || kernel.getPaired())
+    auto kernel = loop->getParentOfType<tile::KernelOp>();
+    const bool sharesSimd = kernel.getWaves() > 4 || kernel.getPaired();
+    if (sharesSimd)
       keepZerosInRegisters(loop);
-    Interleaving(target->issue, loop).run();
+    // Otherwise it copies those that a branch may change out of their own file, at the top of each step.
+    Interleaving(target->issue, loop).run(!sharesSimd && branchesOnAccumulators(loop));
   });
   return success();
 }
