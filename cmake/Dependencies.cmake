@@ -10,7 +10,7 @@ find_package(CLI11 REQUIRED)
 
 # hiprtc and Triton bring LLVMs of their own, so ours is linked statically and hidden.
 # Distributions point MLIR's static libraries at the shared LLVM: point them back.
-foreach(library IN LISTS MLIR_ALL_LIBS)
+foreach(library IN LISTS MLIR_EXPORTED_TARGETS)
   if(TARGET ${library})
     get_target_property(links ${library} INTERFACE_LINK_LIBRARIES)
     if(links)
