@@ -17,6 +17,7 @@ LogicalResult tileGraph(ModuleOp module);
 LogicalResult outlineKernels(ModuleOp module);
 LogicalResult planMemory(ModuleOp module);
 
+LogicalResult foldBlocks(ModuleOp module);
 LogicalResult assignLayouts(ModuleOp module);
 LogicalResult specialiseWaves(ModuleOp module);
 LogicalResult pipelineSweeps(ModuleOp module);

@@ -37,6 +37,7 @@ constexpr std::array stages{
     Stage{"tile", "Make kernels over tiles, and a plan that launches them", tileGraph},
     Stage{"outline-kernels", "Separate the kernels from the plan", outlineKernels},
     Stage{"plan-memory", "Place intermediate tensors", planMemory, Tidy::Duplicates},
+    Stage{"fold-blocks", "Find the block of all of a tile's columns at once", foldBlocks},
     Stage{"assign-layouts", "Lay tiles out in registers and shared memory", assignLayouts},
     Stage{"specialise-waves", "Leave copies to waves of their own, where they are asynchronous",
           specialiseWaves},

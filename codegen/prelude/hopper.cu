@@ -26,8 +26,10 @@ SB_DEVICE u32 sb_uniform(u32 value) { return __shfl_sync(~0u, value, 0); }
 template <int Lanes> SB_DEVICE f32 sb_exchange(f32 value) { return __shfl_xor_sync(~0u, value, Lanes); }
 SB_DEVICE void sb_barrier() { __syncthreads(); }
 
+// A guarded load holds one of seven predicate registers until it ends, so a zero is read from elsewhere.
+static __device__ const u64 sb_zero = 0;
 template <typename T> SB_DEVICE T sb_read(u64 address, bool guard) {
-  return guard ? __ldg(sb_global<const T>(address)) : T();
+  return __ldg(sb_global<const T>(guard ? address : __cvta_generic_to_global(&sb_zero)));
 }
 template <typename T> SB_DEVICE T sb_load(u64 address, bool guard) {
   return guard ? *sb_global<const T>(address) : T();

@@ -69,11 +69,9 @@ private:
   /// The toolchain moves no load past a wait, and a column would hold its registers through the products.
   void readColumnsLate() {
     for (tile::ColumnOp column : llvm::to_vector(body.getOps<tile::ColumnOp>())) {
-      Operation* first = body.getTerminator();
-      for (Operation* user : column->getUsers())
-        if (Operation* reader = body.findAncestorOpInBlock(*user); reader->isBeforeInBlock(first))
-          first = reader;
-      column->moveBefore(first);
+      for (mlir::OpOperand& use : llvm::make_early_inc_range(column->getUses()))
+        use.set(mlir::OpBuilder(use.getOwner()).clone(*column)->getResult(0));
+      column.erase();
     }
   }
 

@@ -11,7 +11,33 @@ Backward::Backward(PlanBuilder& plan, attn::AttentionGradOp op)
           AlignedRows(plan, plan.viewOf(op.getOutGradient()), scores.queries.positionAxis()).copyIn().view)),
       terms(scores.queries.rowsByHead(plan.viewOf(op.getTerms()))) {}
 
+Scalar Backward::keeps(const ScorePlace& place) {
+  return place.query < place.queries.length && place.key < place.keys.length && scores.keeps(place);
+}
+
+/// Shifts are nearly always zero. Left to a branch, they take no registers outside it.
+Value Backward::weightsWithRareShifts(Tiles& tiles, const Step& step, PlaceOf placeOf) {
+  auto columns = [&] { return tiles.columnNumbers(step.columns, step.firstColumn); };
+  const Value shifts = step.terms[attn::ShiftTerm];
+  const Scalar isShifted = tiles.any(tiles.map(shifts, [](ArrayRef<Scalar> x) { return ne(x[0], 0); }));
+  Values logits{tiles.map({step.products, step.rows, columns()},
+                          [&](ArrayRef<Scalar> x) { return scores.modified(x[0], placeOf(x[1], x[2])); })};
+  logits = plan.emit.when(isShifted, logits, [&] {
+    return Values{tiles.map({logits[0], shifts}, [](ArrayRef<Scalar> x) { return x[0] - x[1]; })};
+  });
+  logits = plan.emit.when(step.isPartial, logits, [&] {
+    return Values{tiles.map({logits[0], step.rows, columns()}, [&](ArrayRef<Scalar> x) {
+      return choose(keeps(placeOf(x[1], x[2])), x[0], -INFINITY);
+    })};
+  });
+  return tiles.map({logits[0], step.terms[attn::LogarithmTerm]},
+                   [&](ArrayRef<Scalar> x) { return softmax.weight(x[0], x[1]); });
+}
+
 Value Backward::weights(Tiles& tiles, const Step& step, PlaceOf placeOf) {
+  // Elsewhere the exponentials must be in the block of the products, to be interleaved with them.
+  if (plan.target.hasGroups())
+    return weightsWithRareShifts(tiles, step, placeOf);
   auto columns = [&] { return tiles.columnNumbers(step.columns, step.firstColumn); };
   const Values inputs{step.products, step.rows, columns(), step.terms[attn::ShiftTerm],
                       step.terms[attn::LogarithmTerm]};
@@ -19,12 +45,8 @@ Value Backward::weights(Tiles& tiles, const Step& step, PlaceOf placeOf) {
     return softmax.weight(scores.modified(x[0], placeOf(x[1], x[2])) - x[3], x[4]);
   });
   return plan.emit.when(step.isPartial, unmasked, [&] {
-    return Values{tiles.map({unmasked, step.rows, columns()}, [&](ArrayRef<Scalar> x) {
-      const ScorePlace place = placeOf(x[1], x[2]);
-      return choose(place.query < place.queries.length && place.key < place.keys.length &&
-                        scores.keeps(place),
-                    x[0], 0);
-    })};
+    return Values{tiles.map({unmasked, step.rows, columns()},
+                            [&](ArrayRef<Scalar> x) { return choose(keeps(placeOf(x[1], x[2])), x[0], 0); })};
   })[0];
 }
 

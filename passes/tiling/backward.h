@@ -42,6 +42,10 @@ public:
   Softmax softmax;
   View outGradient;
   View terms;
+
+private:
+  Scalar keeps(const ScorePlace& place);
+  Value weightsWithRareShifts(Tiles& tiles, const Step& step, PlaceOf placeOf);
 };
 
 } // namespace samebits
