@@ -19,6 +19,7 @@ foreach(library IN LISTS MLIR_EXPORTED_TARGETS)
     endif()
   endif()
 endforeach()
+set_property(TARGET MLIRRemarkStreamer APPEND PROPERTY INTERFACE_LINK_LIBRARIES LLVMRemarks)
 
 add_library(samebits_llvm_headers INTERFACE)
 target_include_directories(samebits_llvm_headers SYSTEM INTERFACE ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS})
