@@ -41,7 +41,8 @@ std::vector<Workaround> allWorkarounds() {
       {.name = "wait-for-loads-to-lds",
        .targets = {"gfx942", "gfx950"},
        .lastVersion = 21,
-       .remedy = "a fenced barrier does not await direct loads to LDS, so the source waits for them itself",
+       .remedy =
+           "a fenced barrier does not await direct loads to LDS, so the audit requires an explicit wait",
        .source = "github.com/llvm/llvm-project/issues/150887"},
   };
 }

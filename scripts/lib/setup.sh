@@ -11,7 +11,7 @@ apt_build=(cmake ninja-build ccache clang-22 lld-22 llvm-22-dev llvm-22-tools li
   zlib1g-dev libzstd-dev)
 apt_test=(clang-format-22 clang-tidy-22 libclang-rt-22-dev python3-dev python3-venv)
 conda_all=(cmake ninja ccache clangxx=22.1 clang-tools=22.1 compiler-rt=22.1 lld=22.1 llvmdev=22.1 mlir=22.1
-  lit fmt nlohmann_json cli11 dlpack xxhash gtest gmock zlib zstd python=3.12)
+  lit 'fmt<11' nlohmann_json cli11 dlpack xxhash gtest gmock zlib zstd python=3.12)
 
 say() { printf 'samebits: %s\n' "$*" >&2; }
 have() { command -v "$1" >/dev/null; }

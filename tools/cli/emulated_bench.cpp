@@ -46,9 +46,10 @@ void EmulatedBench::add(const emulator::CodeObject& code, const emulator::Launch
   const emulator::Timing timing = emulator::modelTiming(code, launch, memory);
   const bool sampled = timing.statistics.instructions > mostInstructionsToRun;
   settings.checks &= !anySampled;
- settings.countsBankConflicts = true;
+  settings.countsBankConflicts = true;
   const Stopwatch stopwatch;
-  const emulator::Statistics counts = sampled ? timing.statistics : emulator::run(code, launch, memory, settings);
+  const emulator::Statistics counts =
+      sampled ? timing.statistics : emulator::run(code, launch, memory, settings);
   totals.emulatorSeconds += stopwatch.seconds();
   anySampled |= sampled;
   clearProgress();

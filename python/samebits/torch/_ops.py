@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._library.fake_impl import allocate_size
+from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from samebits import _native
 from samebits.torch import _options
@@ -64,7 +65,7 @@ def _launch(
 
     # A capsule can be opened only once.
     def capsules() -> dict[str, object]:
-        return {name: torch.to_dlpack(tensor) for name, tensor in tensors.items()}
+        return {name: to_dlpack(tensor) for name, tensor in tensors.items()}
 
     backward = saved is not None
     workspace_bytes, saved_bytes = program.scratch_sizes(backward, capsules())
