@@ -124,7 +124,7 @@ public:
 
 private:
   static Value unwrap(const Scalar& scalar) { return scalar; }
-  template <typename T> static const T& unwrap(const T& argument) { return argument; }
+  template <typename T> static T unwrap(T argument) { return argument; }
 };
 
 } // namespace samebits

@@ -49,14 +49,15 @@ void gatherIfOneToOne(attn::ScatterOp scatter) {
   emit.fill(map.getElement(), {}, [&](Block&) {
     const Scalars indices = indicesOf(emit, walked->size());
     Scalar sum = emit.f32(0);
-    RegionCopy(emit, scatter.getTerms(), [&](Operation* op, ValueRange operands) -> std::optional<Values> {
+    auto gather = [&](Operation* op, ValueRange operands) -> std::optional<Values> {
       if (auto index = dyn_cast<attn::IndexOp>(op))
         return Values{indices[(*walked)[index.getAxis()]]};
       if (!isa<attn::AccumulateOp>(op))
         return std::nullopt;
       sum = sum + choose(emit.wrap(operands[1]), emit.wrap(operands[0]), 0);
       return Values{};
-    });
+    };
+    const RegionCopy copy(emit, scatter.getTerms(), gather);
     attn::YieldOp::create(emit, sum.value());
   });
   scatter.replaceAllUsesWith(map.getOut());

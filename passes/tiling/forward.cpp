@@ -31,7 +31,7 @@ struct Running : RowTiles {
   Value alarm;
 
   static Running of(ValueRange values) { return {RowTiles::of(values), values[3], values[4]}; }
-  Values values() const { return {reference, sum, weighted, offset, alarm}; }
+  Values carried() const { return {reference, sum, weighted, offset, alarm}; }
 };
 
 /// One workgroup. Its rows run through `spread` heads for each position.
@@ -66,9 +66,9 @@ public:
     const Running first{{none.reference, tiles.zeros(scores.plan.target.lanesPerRow), none.weighted},
                         none.sum,
                         none.reference};
-    RowTiles state = RowTiles::of(
-        tiles.sweep(classes.visited, schedule.staggered, first.values(), [&](Scalar bit, ValueRange carried) {
-          return step(Running::of(carried), start + bit * schedule.tile, classes.isPartial(bit)).values();
+    RowTiles state = RowTiles::of(tiles.sweep(
+        classes.visited, schedule.staggered, first.carried(), [&](Scalar bit, ValueRange carried) {
+          return step(Running::of(carried), start + bit * schedule.tile, classes.isPartial(bit)).carried();
         }));
     state.sum = tiles.reduceAcrossLanes(Reduction::Sum, state.sum);
     return state;
@@ -169,7 +169,7 @@ private:
       return tiles.map({tile, row[1]}, [](ArrayRef<Scalar> x) { return x[0] * x[1]; });
     };
     Values results =
-        Running{{row[0], rescaled(state.sum), rescaled(state.weighted)}, row[3], row[4]}.values();
+        Running{{row[0], rescaled(state.sum), rescaled(state.weighted)}, row[3], row[4]}.carried();
     results.push_back(tiles.map({logits, row[2]}, [](ArrayRef<Scalar> x) { return x[0] - x[1]; }));
     return results;
   }
@@ -180,7 +180,7 @@ private:
     const Value largest = tiles.reduceWithinLanes(Reduction::Max, logits, lanes);
     const Scalar isAlarmed =
         tiles.any(tiles.map({largest, state.alarm}, [](ArrayRef<Scalar> x) { return x[0] > x[1]; }));
-    Values current = state.values();
+    Values current = state.carried();
     current.push_back(logits);
     current = emit.when(isAlarmed, current, [&] { return rebase(state, logits, largest); });
     state = Running::of(current);
