@@ -243,7 +243,8 @@ LogicalResult interleave(ModuleOp module) {
     if (sharesSimd)
       keepZerosInRegisters(loop);
     // Otherwise it copies those that a branch may change out of their own file, at the top of each step.
-    Interleaving(target->issue, loop).run(!sharesSimd && branchesOnAccumulators(loop));
+    const bool settlesEachStep = !sharesSimd && branchesOnAccumulators(loop);
+    Interleaving(target->issue, loop).run(settlesEachStep); // This replaces `loop`.
   });
   return success();
 }
