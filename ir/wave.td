@@ -38,6 +38,8 @@ def Wave_UniformOp : Wave_Op<"uniform", "Tells the toolchain that all lanes hold
                              [NoMemoryEffect], (ins I32:$value), (outs I32:$result)>;
 def Wave_ExchangeOp : Wave_Op<"exchange", "The value in the lane whose number differs by the bits of `lanes`",
                               [NoMemoryEffect], (ins F32:$value, I32Attr:$lanes), (outs F32:$result)>;
+def Wave_FromLaneOp : Wave_Op<"from_lane", "The value in another lane", [NoMemoryEffect],
+                              (ins I32:$value, I32:$lane), (outs I32:$result)>;
 def Wave_BarrierOp : Wave_Op<"barrier", "Waits for the workgroup, and orders shared memory", [], (ins)>;
 def Wave_FenceOp : Wave_Op<"fence", "No instruction is scheduled across this", [], (ins)>;
 def Wave_IdleOp : Wave_Op<"idle", "Issues nothing for so many wait states", [], (ins I32Attr:$count)>;

@@ -27,6 +27,8 @@ template <int Lanes> SB_DEVICE f32 sb_exchange(f32 value) {
   return SB_BITS(f32, __builtin_amdgcn_ds_bpermute((sb_thread() % 64 ^ Lanes) * 4, SB_BITS(s32, value)));
 }
 
+SB_DEVICE u32 sb_from_lane(u32 value, u32 lane) { return __builtin_amdgcn_ds_bpermute(lane * 4, value); }
+
 // The bare barrier does not wait for writes to LDS.
 SB_DEVICE void sb_barrier() {
   __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");

@@ -23,8 +23,10 @@ SB_DEVICE u32 sb_thread() { return threadIdx.x; }
 SB_DEVICE u32 sb_workgroup() { return blockIdx.x; }
 SB_DEVICE u64 sb_ballot(bool bit) { return __ballot_sync(~0u, bit); }
 SB_DEVICE u32 sb_uniform(u32 value) { return __shfl_sync(~0u, value, 0); }
+SB_DEVICE u32 sb_from_lane(u32 value, u32 lane) { return __shfl_sync(~0u, value, lane); }
 template <int Lanes> SB_DEVICE f32 sb_exchange(f32 value) { return __shfl_xor_sync(~0u, value, Lanes); }
 SB_DEVICE void sb_barrier() { __syncthreads(); }
+SB_DEVICE void sb_fence() {} // ptxas orders instructions by itself.
 
 // A guarded load holds one of seven predicate registers until it ends, so a zero is read from elsewhere.
 static __device__ const u64 sb_zero = 0;

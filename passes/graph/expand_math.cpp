@@ -201,6 +201,12 @@ Scalar expandQuickly(Operation* op, ArrayRef<Scalar> x, bool withNativeTanh) {
         return withNativeTanh ? x[0].emitter().emit<wave::TanhOp>(x[0]) : multiplyAdd(logistic(2), 2, -1);
       })
       .Case([&](attn::SigmoidOp) { return logistic(1); })
+      .Case([&](arith::AddFOp) {
+        for (const int side : {1, 0})
+          if (auto product = x[side].value().getDefiningOp<arith::MulFOp>())
+            return x[0].emitter().emit<math::FmaOp>(product.getLhs(), product.getRhs(), x[1 - side]);
+        return Scalar();
+      })
       .Case([&](arith::DivFOp) {
         const auto divisor = constantOf(x[1]);
         return divisor && std::isnormal(1 / *divisor) ? scaled(x[0], 1.0 / *divisor) : Scalar();

@@ -63,10 +63,13 @@ void WaveLowering::lower(tile::MapOp op) {
     return llvm::map_to_vector(inputs, [&](const LaneTile& input) { return input.at(position); });
   });
   auto body = [&](ArrayRef<Scalar> element) { return call(op.getElement(), element); };
-  const Elements results =
-      isTooLongToUnroll(op.getElement())
-          ? mapInLoop(emit, arguments, op.getBody()->getTerminator()->getOperandTypes(), body)
-          : llvm::map_to_vector(arguments, body);
+  Elements results;
+  if (isTooLongToUnroll(op.getElement()))
+    results = mapInLoop(emit, arguments, op.getBody()->getTerminator()->getOperandTypes(), body);
+  else if (const ColumnReads reads(op); !reads.traded.empty())
+    results = mapWithColumnReads(op, reads, elementsOf(whole), arguments);
+  else
+    results = llvm::map_to_vector(arguments, body);
   for (const mlir::OpResult output : op->getResults())
     lowered[output] =
         llvm::map_to_vector(results, [&](const Scalars& x) { return x[output.getResultNumber()]; });

@@ -31,6 +31,22 @@ void WaveLowering::lowerOps(Block& block) {
       lowerOp(&op);
 }
 
+/// (a + m) - (b + n) as (a - b) + (m - n), and likewise for a sum. The numbers of a lane's elements differ by
+/// constants, so they then share all but the last addition.
+static Scalar withConstantLast(bool subtracts, ArrayRef<Scalar> operands) {
+  Emitter& emit = operands[0].emitter();
+  std::array<Scalar, 2> rest{operands[0], operands[1]};
+  std::array<Scalar, 2> constants{emit.constant(rest[0].type(), 0), emit.constant(rest[0].type(), 0)};
+  for (const int side : {0, 1})
+    if (auto sum = rest[side].value().getDefiningOp<arith::AddIOp>();
+        sum && emit.wrap(sum.getRhs()).constant()) {
+      rest[side] = emit.wrap(sum.getLhs());
+      constants[side] = emit.wrap(sum.getRhs());
+    }
+  return subtracts ? (rest[0] - rest[1]) + (constants[0] - constants[1])
+                   : (rest[0] + rest[1]) + (constants[0] + constants[1]);
+}
+
 void WaveLowering::lowerOp(Operation* op) {
   emit.setLoc(op->getLoc());
   llvm::TypeSwitch<Operation*>(op)
@@ -38,6 +54,9 @@ void WaveLowering::lowerOp(Operation* op) {
             tile::AnyOp, tile::MatmulOp, tile::LoadOp, tile::StoreOp, tile::FetchOp, tile::BufferOp,
             tile::CommitOp, tile::ColumnOp, tile::CopyOp, tile::SettleOp, tile::IssueOp>(
           [&](auto typed) { lower(typed); })
+      .Case<arith::AddIOp, arith::SubIOp>([&](auto sum) {
+        lowered[sum] = {withConstantLast(isa<arith::SubIOp>(op), emit.wrap(flatten(op->getOperands())))};
+      })
       .Default([&](Operation*) {
         unflatten(op->getResults(), copyWithOperands(emit, op, flatten(op->getOperands())));
       });

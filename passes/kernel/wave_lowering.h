@@ -4,7 +4,20 @@
 #include "ir/regions.h"
 #include "passes/kernel/lane_tile.h"
 
+#include <llvm/ADT/SetVector.h>
+
 namespace samebits {
+
+/// What the region of a map loads by the column's number alone.
+struct ColumnReads {
+  explicit ColumnReads(tile::MapOp op);
+
+  tile::IotaOp iota;
+  Value column;                    ///< The region's argument for `iota`.
+  SmallVector<Operation*> perLane; ///< The ops that need no other argument.
+  llvm::SetVector<Value> loaded;   ///< Those of their results that come from such a load.
+  Values traded;                   ///< Those of these that the other ops need.
+};
 
 /// Rebuilds one kernel with each tile replaced by the registers that a lane holds of it.
 class WaveLowering {
@@ -34,6 +47,12 @@ private:
   void lower(tile::ReduceOp op);
   void lower(tile::AnyOp op);
   void lower(tile::MatmulOp op);
+
+  // lower_column_reads.cpp
+  /// The values to trade, for each run of as many columns as there are lanes.
+  SmallVector<Scalars> readColumns(const ColumnReads& reads);
+  SmallVector<Scalars> mapWithColumnReads(tile::MapOp op, const ColumnReads& reads,
+                                          ArrayRef<Position> positions, ArrayRef<Scalars> arguments);
 
   // Memory: lower_memory.cpp
   void lower(tile::LoadOp op);

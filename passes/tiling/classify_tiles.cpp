@@ -93,7 +93,10 @@ TileClasses Scores::classify(Side swept, const ScorePlace& place, Scalar headCou
   // A lane without a tile tests the first one, so that all its reads are in range.
   const Scalar first = choose(exists, start + lane * tileSize, start);
   const Span span{first, minOf(first + tileSize, length) - 1, tileSize};
-  const std::array<Span, 2> box = swept == Side::Query ? std::array{span, own} : std::array{own, span};
+  auto boxOf = [&](const Span& rows) {
+    return swept == Side::Query ? std::array{span, rows} : std::array{rows, span};
+  };
+  const std::array<Span, 2> box = boxOf(own);
 
   Scalars kept{emit.boolean(true), emit.boolean(!mask)};
   if (mask && !mask.getTileTest().empty()) {
@@ -108,6 +111,13 @@ TileClasses Scores::classify(Side swept, const ScorePlace& place, Scalar headCou
     kept = variesByHead ? emit.wrap(emit.loop(0, headCount, 1,
                                               valuesOf({emit.boolean(false), emit.boolean(true)}), testHead))
                         : testBox(place, box);
+    // Waves visit tiles together, but each may find one full for its own rows.
+    if (headCount.constant() == 1 && !plan.target.hasGroups()) {
+      const int rows = plan.target.rowsPerWave;
+      const Scalar wave = emit.emit<wave::UniformOp>(emit.emit<wave::ThreadOp>()) / plan.target.waveSize;
+      const Scalar firstRow = minOf(own.first + wave * rows, own.last);
+      kept[1] = testBox(place, boxOf({firstRow, minOf(firstRow + (rows - 1), own.last), rows}))[1];
+    }
   }
   return {emit.emit<wave::BallotOp>(exists && kept[0]),
           emit.emit<wave::BallotOp>(kept[1] && first + tileSize <= length)};

@@ -6,12 +6,11 @@
 
 namespace samebits {
 
-/// A weight may reach 2 to this power before its row is rescaled: far from f16's limit, also where a huge
-/// reference makes the test coarse.
-static constexpr double headroom = 6;
-
+/// The headroom is far from f16's limit, also where a huge reference makes the test coarse. bf16 has the
+/// range for more, which spares a rising bias such as ALiBi most of its rescaling.
 Softmax::Softmax(double unit, Type element)
-    : unit(unit), factor(unit * std::numbers::log2e), largestOffset(element.isF32() ? 16 : 4096) {}
+    : unit(unit), factor(unit * std::numbers::log2e), largestOffset(element.isF32() ? 16 : 4096),
+      headroom(element.isBF16() ? 24 : 6) {}
 
 Softmax::Base Softmax::baseOf(Scalar reference) const {
   const Scalar offset = reference * factor;

@@ -53,6 +53,7 @@ private:
   double unit;
   double factor;
   double largestOffset;
+  double headroom; ///< A weight may reach 2 to this power before its row is rescaled.
 };
 
 } // namespace samebits
