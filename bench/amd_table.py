@@ -68,7 +68,7 @@ def plot(rates: Rates, title: str, path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkout", type=Path, help="a checkout of ROCm/aiter")
-    parser.add_argument("--batch", type=int, default=4)
+    parser.add_argument("--batch", type=int, default=2)
     parser.add_argument("--length", type=int, default=8192, help="a multiple of 256")
     parser.add_argument("--plot", type=Path, help="where to save a plot; needs matplotlib")
     options = parser.parse_args()

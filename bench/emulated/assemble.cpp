@@ -54,16 +54,17 @@ std::string filter(const std::vector<std::string>& command, const std::string& i
 } // namespace
 
 std::string assemble(std::string_view target, std::string_view body) {
+  const std::filesystem::path tools = LLVM_TOOLS;
   std::string lines(body);
   std::ranges::replace(lines, ';', '\n');
   const std::string object = filter(
-      {LLVM_TOOLS "/llvm-mc", "-triple=amdgcn-amd-amdhsa", fmt::format("-mcpu={}", target), "-filetype=obj"},
+      {tools / "llvm-mc", "-triple=amdgcn-amd-amdhsa", fmt::format("-mcpu={}", target), "-filetype=obj"},
       fmt::format(frame, lines));
   // The linker cannot read a socket.
   std::string path = std::filesystem::temp_directory_path() / "samebits-test-XXXXXX";
   close(mkstemp(path.data()));
   writeFileWhole(path, object);
-  std::string image = filter({LLVM_TOOLS "/ld.lld", "-shared", path, "-o", "-"}, "");
+  std::string image = filter({tools / "ld.lld", "-shared", path, "-o", "-"}, "");
   std::filesystem::remove(path);
   return image;
 }

@@ -13,7 +13,7 @@ using emulator::ObjectFile;
 using emulator::Queue;
 using emulator::Unit;
 
-constexpr std::string_view waitSource = "AMD's CDNA3 and CDNA4 ISA guides, on s_waitcnt";
+constexpr std::string_view waitSource = "the rules of LLVM's SIInsertWaitcnts";
 constexpr std::string_view loadToLdsSource = "https://github.com/llvm/llvm-project/issues/150887";
 
 bool isBarrier(const Instruction& in) {

@@ -54,7 +54,8 @@ std::string addMissingWaitStates(std::string object) {
       branchTargets.insert(*target);
 
   std::map<uint32_t, int> lengths;
-  for (const Hazard& hazard : findHazards(file, *chip)) {
+  // A longer nop costs next to nothing, so a taken branch is not counted on here.
+  for (const Hazard& hazard : findHazards(file, *chip, 0)) {
     int missing = hazard.needed - hazard.found;
     for (const uint32_t index : alwaysBetween(hazard, file.code, branchTargets)) {
       const Instruction& nop = file.code[index];

@@ -24,10 +24,10 @@ SAMEBITS_INLINE inline float flushed(float x) {
 
 /// A NaN loses to a number, and -0 is below +0.
 template <typename T> SAMEBITS_INLINE inline T maxNumber(T a, T b) {
-  return (a > b) | (b != b) | ((a == b) & std::signbit(b)) ? a : b;
+  return a > b || std::isnan(b) || (a == b && std::signbit(b)) ? a : b;
 }
 template <typename T> SAMEBITS_INLINE inline T minNumber(T a, T b) {
-  return (a < b) | (b != b) | ((a == b) & std::signbit(a)) ? a : b;
+  return a < b || std::isnan(b) || (a == b && std::signbit(a)) ? a : b;
 }
 
 template <size_t Count>
@@ -86,7 +86,7 @@ SAMEBITS_INLINE inline float sineOfTurns(double turns) {
 
 template <typename Integer, typename T> SAMEBITS_INLINE inline Integer saturatingCast(T x) {
   using Limits = std::numeric_limits<Integer>;
-  return x == x ? static_cast<Integer>(std::clamp<double>(x, Limits::min(), Limits::max())) : 0;
+  return std::isnan(x) ? 0 : static_cast<Integer>(std::clamp<double>(x, Limits::min(), Limits::max()));
 }
 
 /// Rounds to f32 such that a second rounding, to a narrower type, gives what a single one would.

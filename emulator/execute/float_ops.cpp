@@ -73,7 +73,7 @@ template <typename T> T finishDivision(T quotient, T denominator, T numerator) {
     return numerator / denominator;
   const bool underflows =
       std::ilogb(numerator) - std::ilogb(denominator) < Limits::min_exponent - Limits::digits - 1;
-  const T magnitude = underflows ? 0 : quotient == quotient ? std::fabs(quotient) : infinityOf<T>;
+  const T magnitude = underflows ? 0 : std::isnan(quotient) ? infinityOf<T> : std::fabs(quotient);
   return std::signbit(numerator) != std::signbit(denominator) ? -magnitude : magnitude;
 }
 

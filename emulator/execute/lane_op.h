@@ -4,6 +4,7 @@
 
 #include "emulator/execute/lanes.h"
 
+#include <cmath>
 #include <span>
 #include <string_view>
 #include <tuple>
@@ -72,9 +73,9 @@ template <typename T> SAMEBITS_INLINE inline void writeLane(uint32_t* row, int l
   } else if constexpr (std::is_same_v<T, Half>) {
     writeLane(row, lane, value.value);
   } else if constexpr (std::is_same_v<T, float>) {
-    row[lane] = value == value ? std::bit_cast<uint32_t>(value) : 0x7fc00000;
+    row[lane] = std::isnan(value) ? 0x7fc00000 : std::bit_cast<uint32_t>(value);
   } else if constexpr (std::is_same_v<T, double>) {
-    writeLane(row, lane, value == value ? std::bit_cast<uint64_t>(value) : uint64_t{0x7ff8} << 48);
+    writeLane(row, lane, std::isnan(value) ? uint64_t{0x7ff8} << 48 : std::bit_cast<uint64_t>(value));
   } else {
     row[lane] = value;
     if constexpr (sizeof(T) == 8)

@@ -9,6 +9,7 @@
 
 // A helper of a hot loop has to be inlined to be compiled for the caller's instruction set.
 #define SAMEBITS_INLINE __attribute__((always_inline))
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares the name.
 #define SAMEBITS_EACH_LANE(lane) _Pragma("omp simd") for (int lane = 0; (lane) < waveLanes; ++(lane))
 #ifdef __x86_64__
 #define SAMEBITS_WIDE __attribute__((target("avx2,fma,bmi,bmi2,lzcnt,popcnt"), flatten))

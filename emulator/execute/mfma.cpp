@@ -22,6 +22,14 @@ struct alignas(64) Factor {
   float elements[maxRun][waveLanes];
 };
 
+template <float (*Widen)(uint16_t)>
+SAMEBITS_INLINE inline void split(const uint32_t* row, float* low, float* high) {
+  SAMEBITS_EACH_LANE(lane) {
+    low[lane] = Widen(row[lane]);
+    high[lane] = Widen(row[lane] >> 16);
+  }
+}
+
 template <int Size> struct Mfma {
   static constexpr int groups = waveLanes / Size;
   static constexpr int resultRegisters = Size * Size / waveLanes;
@@ -43,17 +51,7 @@ template <int Size> struct Mfma {
     for (int j = 0; j < run; j += 2, rows += waveLanes) {
       float* const low = factor.elements[j];
       float* const high = factor.elements[j + 1];
-      if (input == Input::BF16) {
-        SAMEBITS_EACH_LANE(lane) {
-          low[lane] = std::bit_cast<float>(rows[lane] << 16);
-          high[lane] = std::bit_cast<float>(rows[lane] & 0xffff0000);
-        }
-      } else {
-        SAMEBITS_EACH_LANE(lane) {
-          low[lane] = f16ToFloat(rows[lane]);
-          high[lane] = f16ToFloat(rows[lane] >> 16);
-        }
-      }
+      input == Input::BF16 ? split<bf16ToFloat>(rows, low, high) : split<f16ToFloat>(rows, low, high);
     }
   }
 
@@ -100,7 +98,7 @@ template <int Size> struct Mfma {
       uint32_t* const row = result + r * waveLanes;
 #pragma GCC unroll 64
       for (int lane = 0; lane < waveLanes; ++lane)
-        row[lane] = sums[lane] == sums[lane] ? std::bit_cast<uint32_t>(sums[lane]) : 0x7fc00000;
+        row[lane] = std::isnan(sums[lane]) ? 0x7fc00000 : std::bit_cast<uint32_t>(sums[lane]);
     }
   }
 
@@ -112,12 +110,13 @@ template <int Size> struct Mfma {
     widen(wave.vector(b), right);
     Rows<maxResultRegisters> copy;
     const uint32_t* addend = copy.words;
-    if (c < 0)
-      std::fill_n(copy.words, waveLanes, constant);
-    else if (c < d && d < c + resultRegisters)
-      std::memcpy(copy.words, wave.vector(c), resultRegisters * sizeof(Rows<1>));
-    else
+    if (c >= 0)
       addend = wave.vector(c);
+    else
+      std::fill_n(copy.words, waveLanes, constant);
+    // The first results would land on accumulators that are still to be read.
+    if (c >= 0 && c < d && d < c + resultRegisters)
+      addend = std::copy_backward(addend, addend + Size * Size, copy.words + Size * Size);
     if (input != Input::F32 && wave.workgroup->dispatch.options.mfmaRounding == MfmaRounding::Cdna3)
       multiply<true>(left, right, addend, wave.vector(d));
     else

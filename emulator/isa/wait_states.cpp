@@ -7,7 +7,7 @@
 namespace samebits::emulator {
 namespace {
 
-constexpr std::string_view isaGuide = "AMD's CDNA3 and CDNA4 ISA guides, on required wait states";
+constexpr std::string_view llvmRules = "the rules of LLVM's GCNHazardRecognizer";
 constexpr std::string_view mixedOpcodesReport = "https://github.com/llvm/llvm-project/pull/218363";
 constexpr std::string_view storeDataReport = "https://github.com/llvm/llvm-project/issues/197267";
 
@@ -29,7 +29,7 @@ public:
   Hazard strictest;
 
 private:
-  void need(int waitStates, std::string_view rule, std::string_view source = isaGuide) {
+  void need(int waitStates, std::string_view rule, std::string_view source = llvmRules) {
     if (waitStates > strictest.needed)
       strictest = {.needed = waitStates, .rule = rule, .source = source};
   }
@@ -144,7 +144,7 @@ int reachOf(const Instruction& in) {
   return in.unit == Unit::VectorMemory ? 2 : in.writes.overlaps(m0Register);
 }
 
-void findHazardsAfter(const ObjectFile& object, const Chip& chip, uint32_t start,
+void findHazardsAfter(const ObjectFile& object, const Chip& chip, int statesPerJump, uint32_t start,
                       std::vector<Hazard>& hazards) {
   const Instruction& first = object.code[start];
   const int reach = reachOf(first);
@@ -172,7 +172,7 @@ void findHazardsAfter(const ObjectFile& object, const Chip& chip, uint32_t start
     if (first.unit == Unit::Matrix && second.unit == Unit::Matrix && first.writes.overlaps(second.writes))
       continue;
     for (const uint32_t next : object.successors(index))
-      frontier.emplace_back(distance + second.waitStates() + (next != index + 1 ? jumpWaitStates : 0), next);
+      frontier.emplace_back(distance + second.waitStates() + (next != index + 1 ? statesPerJump : 0), next);
   }
 }
 
@@ -187,10 +187,10 @@ int matrixPasses(const Instruction& mfma) {
   return shape.size / (shape.input == "f32" ? 2 : 4);
 }
 
-std::vector<Hazard> findHazards(const ObjectFile& object, const Chip& chip) {
+std::vector<Hazard> findHazards(const ObjectFile& object, const Chip& chip, int statesPerJump) {
   std::vector<Hazard> hazards;
   for (uint32_t index = 0; index < object.code.size(); ++index)
-    findHazardsAfter(object, chip, index, hazards);
+    findHazardsAfter(object, chip, statesPerJump, index, hazards);
   return hazards;
 }
 

@@ -20,7 +20,8 @@ struct Hazard {
 };
 
 /// The shortest path of each hazardous pair.
-std::vector<Hazard> findHazards(const ObjectFile& object, const Chip& chip);
+std::vector<Hazard> findHazards(const ObjectFile& object, const Chip& chip,
+                                int statesPerJump = jumpWaitStates);
 
 /// Says what is wrong with the second instruction.
 std::string explain(const Hazard& hazard, const ObjectFile& object);

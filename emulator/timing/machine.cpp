@@ -6,12 +6,12 @@ namespace samebits::emulator {
 
 const Machine& machineOf(const Chip& chip) {
   static constexpr Machine mi300x{.peakClockHz = 2.1e9,
-                                  .effectiveClockHz = 1.187e9,
+                                  .effectiveClockHz = 1.194e9,
                                   .hbmBytesPerSecond = 5.2e12,
                                   .transcendentalTicks = 4,
                                   .mfmaIssueTicks = 1};
   static constexpr Machine mi355x{.peakClockHz = 2.4e9,
-                                  .effectiveClockHz = 1.572e9,
+                                  .effectiveClockHz = 1.586e9,
                                   .hbmBytesPerSecond = 8e12,
                                   .transcendentalTicks = 2,
                                   .mfmaIssueTicks = 2};

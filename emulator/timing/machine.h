@@ -1,4 +1,4 @@
-// The constants of the timing model. docs/timing-model.md gives the source of each.
+// The constants of the timing model. docs/timing-model.md says which are sourced and which assumed.
 #pragma once
 
 #include "emulator/isa/chip.h"

@@ -107,6 +107,7 @@ private:
 
   Timing summarise() const {
     std::vector<double> cycles;
+    cycles.reserve(samples.size());
     for (const Sample& sample : samples)
       cycles.push_back(sample.replay.cycles);
     const uint32_t units = dispatch.chip.computeUnits;

@@ -1,5 +1,5 @@
-// Instructions that compiled_code_test cannot reach from portable source. The expected values restate AMD's
-// ISA guides.
+// Instructions that compiled_code_test cannot reach from portable source. The expected values follow from
+// each instruction's definition.
 #include "tests/emulator/rig.h"
 
 #include <fmt/core.h>
@@ -106,7 +106,7 @@ const Case cases[] = {
      LANE(100 + i)},
 };
 
-TEST(Instruction, GivesWhatTheIsaGuideSays) {
+TEST(Instruction, GivesItsDefinedResult) {
   for (const Case& test : cases) {
     Rig rig(assemble("gfx950", "v_add_u32 v2, 100, v0; v_add_u32 v3, 200, v0; s_nop 1;" + test.body + wait +
                                    "global_store_dword v1, v3, s[6:7]"));

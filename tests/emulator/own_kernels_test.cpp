@@ -1,9 +1,11 @@
 // Faults planted in the machine code of samebits' own attention kernels.
-#include "api/pipeline/engine.h"
+#include "api/pipeline/compile.h"
 #include "bench/emulated/assemble.h"
 #include "codegen/audit/audit.h"
 #include "emulator/isa/object_file.h"
 #include "frontend/parse.h"
+#include "runtime/device/emulated_device.h"
+#include "runtime/launch/staged_run.h"
 #include "runtime/made_up.h"
 #include "tests/expect_error.h"
 
@@ -41,11 +43,12 @@ protected:
     return program;
   }
 
+  /// Goes around the engine, which would audit the program first.
   void run(std::shared_ptr<const CompiledProgram> program) {
-    Engine engine(
-        {.backend = {.backend = Backend::Emulator, .target = GetParam()}, .emulator = {.scheduleSeed = 1}});
-    engine.adopt(graph, false, std::move(program));
-    engine.run(graph, completeInputs(graph, {}, {.sizes = {{"B", 1}}}), false);
+    const auto device =
+        std::make_shared<EmulatedDevice>(GetParam(), EmulatorSettings{.options = {.scheduleSeed = 1}});
+    runOnDevice(Executable(graph, std::move(program), device),
+                completeInputs(graph, {}, {.sizes = {{"B", 1}}}), false);
   }
 
   const Graph graph = loadGraph(SAMEBITS_SOURCE_DIR "/examples/causal.json");
@@ -60,9 +63,9 @@ TEST_P(OwnKernels, PlantedFaultsAreCaught) {
   const auto noBarriers = replacing([](const Instruction& in) { return in.is("s_barrier"); });
   EXPECT_TRUE(failsWith(failed, "LDS", [&] { run(noBarriers); }));
 
-  const auto noWaits =
-      replacing([](const Instruction& in) { return in.text.starts_with("s_waitcnt vmcnt"); });
-  EXPECT_TRUE(failsWith(failed, "s_waitcnt vmcnt", [&] { run(noWaits); }));
+  const auto noWaits = replacing(
+      [](const Instruction& in) { return in.is("s_waitcnt") && in.text.find("vmcnt") != std::string::npos; });
+  EXPECT_TRUE(failsWith(failed, "wait", [&] { run(noWaits); }));
   EXPECT_TRUE(finds(FindingKind::MissingWait, *noWaits));
 
   const auto shortNops = replacing([](const Instruction& in) { return in.is("s_nop"); });

@@ -1,4 +1,4 @@
-// The cycle model on loops whose cost can be worked out by hand. Nothing here reads a clock.
+// The cycle model on loops whose cost follows from its constants. Nothing here reads a clock.
 #include "tests/emulator/rig.h"
 
 #include <fmt/core.h>
