@@ -106,7 +106,7 @@ def Wave_LargerOp : Wave_FloatOp<"larger", "The maximum; either operand, or NaN,
 
 def Wave_InitSignalOp : Wave_Op<"init_signal", "Sets how many arrivals end a phase", [],
                                 (ins I32:$offset, I32Attr:$arrivals)>;
-def Wave_SignalOp : Wave_Op<"signal", "Arrives once for the whole wave, if `guard`", [],
+def Wave_SignalOp : Wave_Op<"signal", "Arrives, if `guard`", [],
                             (ins I32:$offset, I1:$guard)>;
 def Wave_SignalCopiesOp : Wave_Op<"signal_copies", "Arrives when this thread's copies have landed", [],
                                   (ins I32:$offset)>;

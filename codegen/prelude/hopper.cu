@@ -45,10 +45,10 @@ template <int Arrivals> SB_DEVICE void sb_init_signal(u32 offset) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(SB_SHARED_BASE + offset), "n"(Arrivals) : "memory");
 }
 SB_DEVICE void sb_signal(u32 offset, bool guard) {
-  __syncwarp();
   asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; @p mbarrier.arrive.shared::cta.b64 _, [%0]; }" ::"r"(
-                   SB_SHARED_BASE + offset), "r"((u32)(guard && sb_thread() % 32 == 0)) : "memory");
+                   SB_SHARED_BASE + offset), "r"((u32)guard) : "memory");
 }
+// The arrival follows the data into shared memory, so a product that starts after it needs no proxy fence.
 SB_DEVICE void sb_signal_copies(u32 offset) {
   asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(SB_SHARED_BASE + offset) : "memory");
 }

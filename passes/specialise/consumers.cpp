@@ -15,8 +15,8 @@ bool reads(Operation& op, Value value) {
 
 class Consumers final : public Role {
 public:
-  Consumers(Emitter& emit, tile::SweepOp sweep, const Rings& rings, Scalar group)
-      : Role(emit, sweep, rings), body(*sweep.getBody()) {
+  Consumers(Emitter& emit, tile::SweepOp sweep, const Rings& rings, Scalar group, int waveSize)
+      : Role(emit, sweep, rings), body(*sweep.getBody()), waveSize(waveSize) {
     for (tile::IssueOp product : body.getOps<tile::IssueOp>())
       (isTrailing(product) ? trailing : leading).push_back(product);
     if (!leading.empty() && !trailing.empty() && leading.back()->isBeforeInBlock(trailing.front()))
@@ -69,15 +69,17 @@ private:
     });
   }
 
-  void release(const Ring& ring, Scalar use) {
-    wave::SignalOp::create(emit, ring.drained(use).value(), emit.boolean(true).value());
+  void release(const Ring& ring, Scalar use, Scalar guard) {
+    if (!ring.isReadByLanes())
+      guard = guard && eq(emit.emit<wave::ThreadOp>() % waveSize, 0);
+    wave::SignalOp::create(emit, ring.drained(use).value(), guard.value());
   }
 
   /// Gives back the buffers of the step before `use`, if the sweep has had one.
   void releaseHeldOver(Scalar use) {
     for (const Ring& ring : rings.streamed)
       if (isHeldOver(ring))
-        wave::SignalOp::create(emit, ring.drained(use + (ring.depth - 1)).value(), ne(use, firstUse).value());
+        release(ring, use + (ring.depth - 1), ne(use, firstUse));
   }
 
   void copySweep(Scalar steps) override {
@@ -186,12 +188,13 @@ private:
                !llvm::is_contained(running, reader);
       });
       if (isDone)
-        release(*ring, use);
+        release(*ring, use, emit.boolean(true));
       return isDone;
     });
   }
 
   Block& body;
+  int waveSize;
   Scalar group;
   SmallVector<tile::IssueOp> leading;
   SmallVector<tile::IssueOp> trailing;
@@ -205,8 +208,8 @@ private:
 } // namespace
 
 void buildConsumers(Emitter& emit, Block& code, tile::KernelOp kernel, tile::SweepOp sweep,
-                    const Rings& rings, Scalar group) {
-  Consumers(emit, sweep, rings, group).build(code, kernel);
+                    const Rings& rings, Scalar group, int waveSize) {
+  Consumers(emit, sweep, rings, group, waveSize).build(code, kernel);
 }
 
 } // namespace samebits

@@ -15,6 +15,8 @@ struct Ring {
   int depth = 1;
   int signals = 0; ///< Their offset.
 
+  /// Whether lanes load from it, and so each must say when it is done. Otherwise one speaks for its wave.
+  bool isReadByLanes() const { return !llvm::all_of(stage->getUsers(), llvm::IsaPred<tile::IssueOp>); }
   Value bufferFor(Scalar use) const;
   Scalar filled(Scalar use) const;
   Scalar drained(Scalar use) const;

@@ -54,7 +54,7 @@ void buildProducer(Emitter& emit, Block& code, tile::KernelOp kernel, tile::Swee
                    const Rings& rings);
 /// All the others, which compute. If `group` is set, it is 0 or 1, and the two take turns at their products.
 void buildConsumers(Emitter& emit, Block& code, tile::KernelOp kernel, tile::SweepOp sweep,
-                    const Rings& rings, Scalar group);
+                    const Rings& rings, Scalar group, int waveSize);
 
 /// Whether nothing reads this product's result within its step.
 inline bool isTrailing(tile::IssueOp product) {

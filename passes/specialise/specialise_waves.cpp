@@ -80,7 +80,8 @@ private:
       for (const Ring& ring : rings.all())
         for (int use = 0; use < ring.depth; ++use) {
           wave::InitSignalOp::create(emit, ring.filled(emit.i32(use)).value(), producerThreads);
-          wave::InitSignalOp::create(emit, ring.drained(emit.i32(use)).value(), consumers);
+          wave::InitSignalOp::create(emit, ring.drained(emit.i32(use)).value(),
+                                     consumers * (ring.isReadByLanes() ? target.waveSize : 1));
         }
     });
     wave::BarrierOp::create(emit);
@@ -115,7 +116,8 @@ private:
     emit.fill(roles.getElseRegion(), {}, [&](Block&) {
       if (isPair)
         wave::ClaimRegistersOp::create(emit, target.groups.consumerRegisters - spare);
-      buildConsumers(emit, code, kernel, sweep, rings, isPair && sweep.getStaggered() ? group : Scalar());
+      buildConsumers(emit, code, kernel, sweep, rings, isPair && sweep.getStaggered() ? group : Scalar(),
+                     target.waveSize);
       scf::YieldOp::create(emit);
     });
   }
