@@ -198,7 +198,8 @@ def Tile_LoadOp : Tile_Op<"load", [MemoryEffects<[MemRead]>, SingleBlock]> {
   let summary = "Reads rows from global memory";
   let description = [{
     `locate` turns a row's number into its 16-byte aligned address, and whether it exists. Missing rows
-    and the columns from `columns` on, a multiple of 16 bytes, are zero.
+    and the columns from `columns` on, a multiple of 16 bytes, are zero. If it also yields a pitch, the row
+    lies in runs of 32 bytes that far apart, in an order that only loads and stores of one layout agree on.
   }];
   let arguments = (ins I32:$columns);
   let results = (outs Tile_Registers:$tile);
@@ -228,13 +229,6 @@ class Tile_WindowOp<string mnemonic, Type result> : Tile_Op<mnemonic, [MemoryEff
 
 def Tile_StageOp : Tile_WindowOp<"stage", Tile_Shared> {
   let summary = "A window of global memory, in shared memory";
-}
-
-def Tile_ShareOp : Tile_Op<"share", [NoMemoryEffect]> {
-  let summary = "A register tile, in shared memory";
-  let arguments = (ins Tile_Registers:$input);
-  let results = (outs Tile_Shared:$tile);
-  let assemblyFormat = "$input attr-dict `:` functional-type(operands, results)";
 }
 
 def Tile_MatmulOp : Tile_Op<"matmul", [MemoryEffects<[MemRead]>, AllTypesMatch<["accumulator", "tile"]>]> {

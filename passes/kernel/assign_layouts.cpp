@@ -22,7 +22,7 @@ public:
         llvm::for_each(op.getResults(), [&](Value result) { spread(result); });
     });
     kernel.walk([&](Operation* op) {
-      if (isa<tile::StageOp, tile::ShareOp>(op))
+      if (isa<tile::StageOp>(op))
         target.hasGroups() ? assignPanels(op->getResult(0)) : assignShared(op);
     });
   }
@@ -71,9 +71,7 @@ private:
                           writes};
     };
 
-    auto share = dyn_cast<tile::ShareOp>(writer);
-    const RegisterLayout written =
-        share ? RegisterLayout::of(share.getInput().getType()) : fetchLayout(storage, threads);
+    const RegisterLayout written = fetchLayout(storage, threads);
     SmallVector<SharedAccess> accesses{accessOf(written.threads, written.elements, true)};
     for (Operation* reader : tile.getUsers())
       if (auto matmul = dyn_cast<tile::MatmulOp>(reader)) {

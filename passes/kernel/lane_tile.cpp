@@ -23,8 +23,7 @@ Scalar LaneTile::gather(ArrayRef<Position> positions) const {
   if (perRegister() == 1)
     return pack(llvm::map_to_vector(
         positions, [&](Position position) { return at(position).bitcast(emit.getI32Type()); }));
-  if (positions.size() == 1)
-    return shiftRightUnsigned(at(positions[0]), indexOf(positions[0]) % 2 * 16).to(emit.getI16Type());
+
   Scalars words;
   for (; !positions.empty(); positions = positions.drop_front(2)) {
     const int low = indexOf(positions[0]);

@@ -134,7 +134,7 @@ void WaveLowering::lower(scf::ForOp op) {
 static LogicalResult checkIsReady(tile::KernelOp kernel) {
   return failure(kernel
                      .walk([](Operation* op) -> mlir::WalkResult {
-                       if (isa<tile::SweepOp, tile::StageOp, tile::ShareOp>(op))
+                       if (isa<tile::SweepOp, tile::StageOp>(op))
                          return op->emitOpError("must be pipelined before it is lowered");
                        for (const Type type : op->getResultTypes())
                          if (auto registers = dyn_cast<tile::RegistersType>(type);

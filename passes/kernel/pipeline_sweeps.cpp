@@ -44,7 +44,7 @@ public:
   }
 
   LogicalResult run() {
-    const bool hasPhases = lastLeading && firstTrailing && body.getOps<tile::ShareOp>().empty();
+    const bool hasPhases = lastLeading && firstTrailing;
     for (const Form candidate : {Form::Staggered, Form::Double, Form::Alternating, Form::Single}) {
       form = candidate;
       if ((form == Form::Staggered && !(hasPhases && sweep.getStaggered())) ||
@@ -63,17 +63,17 @@ private:
   /// Returns the bytes that they take.
   int placeRings() {
     staged.clear();
-    shared.clear();
+
     int end = 0;
     for (Operation& op : body) {
-      if (!isa<tile::StageOp, tile::ShareOp>(op))
+      if (!isa<tile::StageOp>(op))
         continue;
       Ring ring{&op, end};
       ring.bytes = SharedLayout::of(ring.type()).elementCount() * tile::bytesOf(ring.type().getElementType());
-      if (isa<tile::StageOp>(op) && form != Form::Single)
+      if (form != Form::Single)
         scheduleRefill(ring);
       end += ring.depth * ring.bytes;
-      (isa<tile::StageOp>(op) ? staged : shared).push_back(ring);
+      staged.push_back(ring);
     }
     return end;
   }
@@ -176,7 +176,7 @@ private:
     IRMapping mapping;
     mapping.map(body.getArgument(0), lowest(pending).value());
     mapping.map(body.getArguments().drop_front(), carried);
-    for (const Ring& ring : llvm::concat<const Ring>(staged, shared))
+    for (const Ring& ring : staged)
       mapping.map(ring.writer->getResult(0), bufferOf(ring, step));
 
     if (form == Form::Single) {
@@ -193,13 +193,8 @@ private:
       for (auto [ring, tile] : llvm::zip_equal(staged, fetched))
         if (ring.refillBefore == &op)
           tile = refill(ring, tile, step, pending);
-      if (auto share = dyn_cast<tile::ShareOp>(op)) {
-        tile::CommitOp::create(emit, mapping.lookupOrDefault(share.getInput()),
-                               mapping.lookup(share.getTile()));
-        barrier();
-      } else if (!isa<tile::StageOp>(op)) {
+      if (!isa<tile::StageOp>(op))
         emit.clone(op, mapping);
-      }
       if (&op == lastLeading && form == Form::Staggered)
         switchPhase(/*toProducts=*/false);
     }
@@ -222,7 +217,6 @@ private:
   Operation* firstTrailing = nullptr;
   Form form = Form::Single;
   SmallVector<Ring> staged;
-  SmallVector<Ring> shared;
 };
 
 } // namespace

@@ -72,24 +72,36 @@ Scalar Backward::scoreGradient(const ScorePlace& place, Scalar product, Scalar w
   return result.value() == gradient.value() ? gradient : choose(counts, result, 0);
 }
 
+Values Backward::walk(Tiles& tiles, const Schedule& schedule, attn::Side swept, const ScorePlace& origin,
+                      const RowBlock& own, Operand share, ValueRange inits,
+                      function_ref<Values(Scalar, Scalar, ValueRange)> step) {
+  Emitter& emit = plan.emit;
+  const Scalar end = own.first + schedule.rows;
+  const Span rows{own.first, minOf(end, own.sequence.length) - 1, schedule.rows};
+  auto sweep = [&](Scalar start, ValueRange carried) {
+    TileClasses classes =
+        scores.classify(swept, origin, emit.i32(1), rows, start, schedule.tile, schedule.sweepTiles);
+    classes = {classes.visited & share, choose(end <= own.sequence.length, classes.full, 0)};
+    return emit.when(ne(classes.visited, 0), carried, [&] {
+      return tiles.sweep(classes.visited, schedule.staggered, carried, [&](Scalar bit, ValueRange soFar) {
+        return step(start + bit * schedule.tile, classes.isPartial(bit), soFar);
+      });
+    });
+  };
+  const Scalar length = (swept == attn::Side::Query ? origin.queries : origin.keys).length;
+  return emit.loop(0, length, schedule.sweepLength(), inits, sweep);
+}
+
 void tileNode(PlanBuilder& plan, attn::AttentionGradOp op) {
   Backward backward(plan, op);
-  const Scores& scores = backward.scores;
-  const mlir::OpResult query = op.findSum(attn::QuerySum);
-  const bool hasKey = static_cast<bool>(op.findSum(attn::KeySum));
-  const bool hasValue = static_cast<bool>(op.findSum(attn::ValueSum));
-  const bool hasCaptured = llvm::any_of(op.getSums(), [](int sum) { return sum >= attn::FirstCaptured; });
-  // Left unordered, the query's gradient costs one more product in the walk by keys, instead of three.
-  const bool joinsKeys = query && op.getOrder(query.getResultNumber()) == attn::Order::Unordered && hasKey &&
-                         !hasCaptured && fitsAllGradients(scores);
-
-  if ((query && !joinsKeys) || hasCaptured)
-    backward.walkByQueries(static_cast<bool>(query));
-  if (hasKey && hasValue && !fitsKeyAndValueGradients(scores)) {
-    backward.walkByKeys(true, false, false);
-    backward.walkByKeys(false, true, false);
-  } else if (hasKey || hasValue) {
-    backward.walkByKeys(hasKey, hasValue, joinsKeys);
+  auto has = [&](int sum) { return static_cast<bool>(op.findSum(sum)); };
+  if (has(attn::QuerySum) || llvm::any_of(op.getSums(), [](int sum) { return sum >= attn::FirstCaptured; }))
+    backward.walkByQueries(has(attn::QuerySum));
+  if (has(attn::KeySum) && has(attn::ValueSum) && !fitsKeyAndValueGradients(backward.scores)) {
+    backward.walkByKeys(true, false);
+    backward.walkByKeys(false, true);
+  } else if (has(attn::KeySum) || has(attn::ValueSum)) {
+    backward.walkByKeys(has(attn::KeySum), has(attn::ValueSum));
   }
 }
 

@@ -25,6 +25,11 @@ public:
     Values terms; ///< Indexed by attn::RowTerm.
   };
 
+  /// Runs `step` on each tile of the side `swept` that the rows of `own` meet, in order. `share` has a bit
+  /// for each tile of a sweep that this workgroup takes.
+  Values walk(Tiles& tiles, const Schedule& schedule, attn::Side swept, const ScorePlace& origin,
+              const RowBlock& own, Operand share, ValueRange inits,
+              function_ref<Values(Scalar first, Scalar isPartial, ValueRange)> step);
   /// The softmax weights, which are zero where either position does not exist.
   Value weights(Tiles& tiles, const Step& step, PlaceOf placeOf);
   /// The gradient of one scaled product.
@@ -33,8 +38,7 @@ public:
 
   /// The gradient of the query, if `withQuery`, and those of captured tensors.
   void walkByQueries(bool withQuery);
-  /// The gradients of key and value; that of the query too, through float atomics, if `withQuery`.
-  void walkByKeys(bool withKey, bool withValue, bool withQuery);
+  void walkByKeys(bool withKey, bool withValue);
 
   PlanBuilder& plan;
   attn::AttentionGradOp op;

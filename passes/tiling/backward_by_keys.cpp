@@ -8,10 +8,22 @@
 namespace samebits {
 namespace {
 
+/// With few keys, most of a GPU would stay idle. Unordered sums then deal each block's query tiles to this
+/// many workgroups in turn, which add their parts with float atomics.
+constexpr int parts = 4;
+constexpr int64_t everyFourthTile = 0x1111111111111111;
+constexpr int fewWorkgroups = 128;
+
+/// One gradient, with its axes by head.
+struct Sum {
+  View whole;
+  std::optional<ScatteredSum> inParts;
+};
+
 struct Sums {
-  std::optional<View> key;
-  std::optional<View> value;
-  std::optional<ScatteredSum> query; ///< By head.
+  std::optional<Sum> key;
+  std::optional<Sum> value;
+  Scalar partCount; ///< 1 or `parts`.
 };
 
 class KeyGroup {
@@ -20,13 +32,10 @@ public:
            const Sums& sums)
       : backward(backward), scores(backward.scores), emit(scores.plan.emit), schedule(schedule), block(block),
         keyHead(keyHead), sums(sums), tiles(emit, schedule.rows), rows(tiles.rowNumbers(block.first)),
-        key(load(scores.key, scores.headSize)), value(load(scores.value, scores.valueSize)) {
-    if (sums.query)
-      transposedKey = loadTransposedKey();
-  }
+        key(load(scores.key, scores.headSize)), value(load(scores.value, scores.valueSize)) {}
 
   /// `sharers` sequences, from the block's own on, read these keys.
-  void build(Scalar sharers) {
+  void build(Scalar sharers, Scalar part) {
     // The key's gradient is the first of the carried tiles, and the value's the last.
     Values inits;
     if (sums.key)
@@ -34,10 +43,12 @@ public:
     if (sums.value)
       inits.push_back(tiles.zeros(scores.valueSize));
     const Scalar group = scores.group.i32();
+    const Scalar share = choose(eq(sums.partCount, 1), ~0, emit.i64(everyFourthTile) << part);
     const Values totals = emit.loop(0, sharers * group, 1, inits, [&](Scalar reader, ValueRange carried) {
       const Scalar batch = block.sequence.batch + reader / group;
       origin = {scores.queries.at(batch), scores.keys.at(batch), keyHead * group + reader % group};
-      return walkQueries(carried);
+      return backward.walk(tiles, schedule, attn::Side::Query, origin, block, share, carried,
+                           std::bind_front(&KeyGroup::step, this));
     });
     if (sums.key)
       store(totals.front(), scores.scale, *sums.key);
@@ -59,42 +70,24 @@ private:
     return tiles.load(view.element, columns, view.shape.back(), [&](Scalar row) { return rowIn(view, row); });
   }
 
-  void store(Value sum, double factor, const View& view) {
+  void store(Value total, double factor, const Sum& sum) {
+    const View& view = sum.whole;
     const Value scaled =
-        tiles.map(sum, [&](ArrayRef<Scalar> x) { return Softmax::scaleResult(x[0], factor); });
-    tiles.store(scaled, view.element, view.shape.back(), [&](Scalar row) { return rowIn(view, row); });
+        tiles.map(total, [&](ArrayRef<Scalar> x) { return Softmax::scaleResult(x[0], factor); });
+    emit.when(eq(sums.partCount, 1), [&] {
+      tiles.store(scaled, view.element, view.shape.back(), [&](Scalar row) { return rowIn(view, row); });
+    });
+    if (sum.inParts)
+      emit.when(sums.partCount > 1, [&] { addPart(scaled, *sum.inParts, view.shape.back().i32()); });
   }
 
-  /// A row is a column of the keys.
-  Value loadTransposedKey() {
-    const Value elements =
-        tiles.map({tiles.rowNumbers(emit.i32(0)), tiles.columnNumbers(schedule.rows, block.first)},
-                  [&](ArrayRef<Scalar> x) {
-                    // Clamped reads need no guard. The weights of keys past the end are zero, and further
-                    // rows are not used.
-                    Scalars indices =
-                        Sequences::indicesOf(block.sequence, keyHead, minOf(x[1], block.sequence.length - 1));
-                    indices.push_back(minOf(x[0], scores.key.shape.back().i32() - 1));
-                    return scores.key.read(indices);
-                  });
-    return tiles.roundOperand(elements, scores.element);
-  }
-
-  Values walkQueries(ValueRange inits) {
-    const Scalar end = block.first + schedule.rows;
-    const Span own{block.first, minOf(end, block.sequence.length) - 1, schedule.rows};
-    return emit.loop(0, origin.queries.length, schedule.sweepLength(), inits,
-                     [&](Scalar start, ValueRange carried) {
-                       TileClasses classes = scores.classify(attn::Side::Query, origin, emit.i32(1), own,
-                                                             start, schedule.tile, schedule.sweepTiles);
-                       classes.full = choose(end <= block.sequence.length, classes.full, 0);
-                       return emit.when(ne(classes.visited, 0), carried, [&] {
-                         return tiles.sweep(
-                             classes.visited, schedule.staggered, carried, [&](Scalar bit, ValueRange soFar) {
-                               return step(start + bit * schedule.tile, classes.isPartial(bit), soFar);
-                             });
-                       });
-                     });
+  void addPart(Value part, const ScatteredSum& sum, Scalar columns) {
+    const Value numbers = tiles.columnNumbers(tile::typeOf(part).getColumns(), emit.i32(0));
+    const Scalar batch = scores.keys.isPacked() ? emit.i32(0) : block.sequence.batch;
+    tiles.forEach({part, rows, numbers}, [&](ArrayRef<Scalar> x) {
+      sum.add(0, {batch, keyHead, block.sequence.start + x[1], x[2]}, x[0],
+              x[1] < block.sequence.length && x[2] < columns);
+    });
   }
 
   Value stage(const View& view, Scalar first, int columns) {
@@ -146,22 +139,8 @@ private:
       next.back() = tiles.matmul(rounded, outGradients, soFar.back());
     if (sums.key)
       next.front() = tiles.matmul(gradients, queries, soFar.front());
-    if (sums.query)
-      addToQueries(first, gradients);
-    return next;
-  }
 
-  void addToQueries(Scalar first, Value gradients) {
-    const Value part = tiles.matmul(transposedKey, tiles.share(gradients), tiles.zeros(schedule.tile));
-    const Scalar headSize = emit.i32(backward.op.getQuery().getType().getDims().back());
-    tiles.forEach({part, tiles.rowNumbers(emit.i32(0)), tiles.columnNumbers(schedule.tile, first)},
-                  [&](ArrayRef<Scalar> x) {
-                    Scalars indices = Sequences::indicesOf(origin.queries, origin.head, x[2]);
-                    indices.push_back(x[1]);
-                    if (scores.queries.isPacked())
-                      indices.front() = emit.i32(0);
-                    sums.query->add(0, indices, x[0], x[1] < headSize && x[2] < origin.queries.length);
-                  });
+    return next;
   }
 
   Backward& backward;
@@ -175,47 +154,54 @@ private:
   Value rows;
   Value key;
   Value value;
-  Value transposedKey;
+
   ScorePlace origin;
 };
 
 } // namespace
 
-void Backward::walkByKeys(bool withKey, bool withValue, bool withQuery) {
+void Backward::walkByKeys(bool withKey, bool withValue) {
   Emitter& emit = plan.emit;
-  Sums sums;
+  const Schedule schedule = keyGradientSchedule(scores);
+  const Scalar one = emit.i64(1);
+  const Sequences owners =
+      scores.keys.isPacked() ? scores.keys : Sequences::dense(scores.key.shape[0], scores.keys.capacity());
+  const Scalar sharers = choose(eq(owners.count(), 1), scores.queries.count(), 1);
+  const Scalar blocks = owners.blockCount(schedule.rows, one) * scores.keyHeads;
+  const bool maySplit = !plan.target.hasGroups() &&
+                        op.getOrder(op.findSum(withKey ? attn::KeySum : attn::ValueSum).getResultNumber()) ==
+                            attn::Order::Unordered;
+
+  Sums sums{.partCount = maySplit ? choose(blocks <= fewWorkgroups, emit.i64(parts), 1) : one};
   SmallVector<AlignedRows, 2> results;
-  auto define = [&](int sum) {
-    return scores.keys.byHead(results.emplace_back(plan, plan.define(op.findSum(sum)), -1).view);
+  auto define = [&](int number) {
+    Sum sum{scores.keys.byHead(results.emplace_back(plan, plan.define(op.findSum(number)), -1).view)};
+    if (maySplit) {
+      View split = sum.whole;
+      split.shape.front() = choose(sums.partCount > 1, scores.keys.isPacked() ? one : split.shape.front(), 0);
+      sum.inParts.emplace(plan, split, attn::Order::Unordered);
+    }
+    return sum;
   };
   if (withKey)
     sums.key = define(attn::KeySum);
   if (withValue)
     sums.value = define(attn::ValueSum);
-  if (withQuery) {
-    View byHead = scores.queries.byHead(plan.define(op.findSum(attn::QuerySum)));
-    if (scores.queries.isPacked())
-      byHead.shape.front() = emit.i64(1);
-    sums.query.emplace(plan, byHead, attn::Order::Unordered);
-  }
 
-  const Schedule schedule = keyGradientSchedule(scores, withQuery);
-  const Scalar one = emit.i64(1);
-  const Sequences owners =
-      scores.keys.isPacked() ? scores.keys : Sequences::dense(scores.key.shape[0], scores.keys.capacity());
-  const Scalar sharers = choose(eq(owners.count(), 1), scores.queries.count(), 1);
-  const Scalar workgroups = owners.blockCount(schedule.rows, one) * scores.keyHeads;
-  plan.dispatch(
-      withKey ? "key_gradient" : "value_gradient", workgroups, schedule.waves, [&](Scalar workgroup) {
-        const RowBlock block = owners.locate(workgroup / scores.keyHeads.i32(), schedule.rows, one);
-        emit.when(block.first < block.sequence.length, [&] {
-          KeyGroup(*this, schedule, block, workgroup % scores.keyHeads.i32(), sums).build(sharers.i32());
-        });
-      });
+  plan.dispatch(withKey ? "key_gradient" : "value_gradient", blocks * sums.partCount, schedule.waves,
+                [&](Scalar workgroup) {
+                  const Scalar number = workgroup / sums.partCount.i32();
+                  const RowBlock block = owners.locate(number / scores.keyHeads.i32(), schedule.rows, one);
+                  emit.when(block.first < block.sequence.length, [&] {
+                    KeyGroup(*this, schedule, block, number % scores.keyHeads.i32(), sums)
+                        .build(sharers.i32(), workgroup % sums.partCount.i32());
+                  });
+                });
+  for (const std::optional<Sum>& sum : {sums.key, sums.value})
+    if (sum && sum->inParts)
+      sum->inParts->finish();
   for (AlignedRows& result : results)
     result.copyOut();
-  if (sums.query)
-    sums.query->finish(scores.scale);
 }
 
 } // namespace samebits

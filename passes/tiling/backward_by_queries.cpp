@@ -39,20 +39,8 @@ public:
     Values inits(sums.byRow.size(), tiles.zeros(scores.plan.target.lanesPerRow));
     if (sums.query)
       inits.push_back(tiles.zeros(scores.headSize));
-    const Scalar end = work.block.first + schedule.rows;
-    const Span own{work.block.first, minOf(end, origin.queries.length) - 1, schedule.rows};
-    const Values totals = emit.loop(
-        0, origin.keys.length, schedule.sweepLength(), inits, [&](Scalar start, ValueRange carried) {
-          TileClasses classes = scores.classify(attn::Side::Key, origin, emit.i32(1), own, start,
-                                                schedule.tile, schedule.sweepTiles);
-          classes.full = choose(end <= origin.queries.length, classes.full, 0);
-          return emit.when(ne(classes.visited, 0), carried, [&] {
-            return tiles.sweep(classes.visited, schedule.staggered, carried,
-                               [&](Scalar bit, ValueRange soFar) {
-                                 return step(start + bit * schedule.tile, classes.isPartial(bit), soFar);
-                               });
-          });
-        });
+    const Values totals = backward.walk(tiles, schedule, attn::Side::Key, origin, work.block, ~0, inits,
+                                        std::bind_front(&QueryGroup::step, this));
 
     for (auto [sum, total] : llvm::zip(sums.byRow, totals))
       tiles.forEach({rows, tiles.reduceAcrossLanes(tile::Reduction::Sum, total)},

@@ -42,7 +42,7 @@ void ScatteredSum::add(int pass, ArrayRef<Scalar> indices, Scalar term, Scalar g
   });
 }
 
-void ScatteredSum::finish(double factor) const {
+void ScatteredSum::finish() const {
   plan->forEachPoint("finish_sum", result.shape, [&](ArrayRef<Scalar> indices) {
     Scalar sum = sums.read(indices).f32();
     if (peaks) {
@@ -52,7 +52,7 @@ void ScatteredSum::finish(double factor) const {
       sum = choose(peak < INFINITY, plan->emit.emit<wave::LdexpOp>(sum, -fixedPointExponent(peak)),
                    choose(eq(peak, INFINITY), infinite, peak));
     }
-    result.write(indices, sum * factor);
+    result.write(indices, sum);
   });
 }
 

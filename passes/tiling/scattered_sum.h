@@ -17,8 +17,8 @@ public:
   static int passesFor(attn::Order order) { return order == attn::Order::Exact ? 2 : 1; }
   /// Inside the kernel of pass `pass`.
   void add(int pass, ArrayRef<Scalar> indices, Scalar term, Scalar guard) const;
-  /// Writes the result, times `factor`.
-  void finish(double factor = 1) const;
+  /// Writes the result.
+  void finish() const;
 
 private:
   PlanBuilder* plan;

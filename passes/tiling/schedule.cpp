@@ -64,9 +64,8 @@ static int keyGradientRegisters(const Scores& scores) {
   return registersFor(scores, scores.headSize + scores.valueSize, scores.headSize + scores.valueSize);
 }
 
-Schedule keyGradientSchedule(const Scores& scores, bool withQuery) {
-  return scheduleOf(scores.plan.target, withQuery ? 4 : wavesFor(scores, keyGradientRegisters(scores)),
-                    backwardTile(scores));
+Schedule keyGradientSchedule(const Scores& scores) {
+  return scheduleOf(scores.plan.target, wavesFor(scores, keyGradientRegisters(scores)), backwardTile(scores));
 }
 
 Schedule plainSchedule(const Target& target) {
@@ -81,13 +80,8 @@ bool fitsKeyAndValueGradients(const Scores& scores) {
   return keyGradientRegisters(scores) <= (target.hasGroups() ? 1 : 2) * residentBudget;
 }
 
-bool fitsAllGradients(const Scores& scores) {
-  return !scores.element.isF32() && !scores.plan.target.hasGroups() &&
-         std::max(scores.headSize, scores.valueSize) <= keyGradientSchedule(scores, true).rows;
-}
-
 bool fitsRowTerms(const Scores& scores) {
-  return keyGradientSchedule(scores, false).tile * stagedBytes(scores) < scores.plan.target.sharedBytes;
+  return keyGradientSchedule(scores).tile * stagedBytes(scores) < scores.plan.target.sharedBytes;
 }
 
 } // namespace samebits

@@ -20,14 +20,13 @@ struct Schedule {
 Schedule prefillSchedule(const Scores& scores);
 Schedule decodeSchedule(const Scores& scores);
 Schedule queryGradientSchedule(const Scores& scores);
-Schedule keyGradientSchedule(const Scores& scores, bool withQuery);
+Schedule keyGradientSchedule(const Scores& scores);
 /// For kernels without a sweep over scores.
 Schedule plainSchedule(const Target& target);
 
 /// Whether one kernel has the registers for the gradients of both key and value.
 bool fitsKeyAndValueGradients(const Scores& scores);
-/// Whether it can add to the gradient of the query as well.
-bool fitsAllGradients(const Scores& scores);
+
 /// Whether shared memory has room for the row terms beside the tiles of query and output gradient.
 bool fitsRowTerms(const Scores& scores);
 

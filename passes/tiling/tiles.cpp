@@ -105,14 +105,6 @@ Value Tiles::stage(Type element, int tileRows, int tileColumns, const Window& wi
   return op;
 }
 
-Value Tiles::share(Value tile) {
-  const tile::RegistersType type = tile::typeOf(tile);
-  return tile::ShareOp::create(
-      emit,
-      tile::SharedType::get(emit.getContext(), type.getRows(), type.getColumns(), type.getElementType(), {}),
-      tile);
-}
-
 Value Tiles::column(Value shared, int index) {
   const auto type = cast<tile::SharedType>(shared.getType());
   return tile::ColumnOp::create(emit, registers(1, type.getRows(), type.getElementType()), shared, index);

@@ -61,7 +61,7 @@ public:
 
   /// With `locate`, the window gives only the numbers of rows and columns.
   Value stage(Type element, int tileRows, int tileColumns, const Window& window, Locate locate = nullptr);
-  Value share(Value tile);
+
   Value column(Value shared, int index);
   /// lhs * rhs^T
   Value dotRows(Value lhs, Value rhs, Value accumulator = {});
