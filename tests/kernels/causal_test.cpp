@@ -1,6 +1,5 @@
 // The main case, causal bf16 attention with head size 128: its results, its promises and its cost.
 
-#include "api/check/promises.h"
 #include "api/check/sequence.h"
 #include "tests/kernels/harness.h"
 
@@ -125,6 +124,25 @@ TEST_P(Causal, DecodesATokenOver20000KeysToTheBitsOfPrefill) {
                           {"table", pages.at("page_table")},
                           {"lens", pages.at("kv_lens")}};
     EXPECT_TRUE(sameBits(expected, run(pagedCausalGraph(), paged, forwardOnly))) << "pages of " << pageSize;
+  }
+}
+
+TEST_P(Causal, DecodesToTheSameBitsInAnyBatchAndOnAnyChip) {
+  const TensorMap inputs = causalInputs(3, 4, 1, 1, 4200);
+  const TensorMap last = sliced(run(causalGraph(), inputs, withGradients), 0, 2, 1);
+  EXPECT_TRUE(
+      sameBits(last, run(causalGraph(), sliced(inputs, 0, 2, 1), withGradients, {.computeUnits = 32})));
+}
+
+TEST_P(Causal, TakesScoresNearTheLowestFloatWithoutAMod) {
+  // One column gives every score of a row the same huge product, which swallows the others.
+  for (const double factor : {-0x1p50, -0x1p77}) {
+    TensorMap inputs = causalInputs(1, 1, 1, 70, 70);
+    for (int64_t row = 0; row < 70; ++row) {
+      inputs.at("q").set(row * 128, factor);
+      inputs.at("k").set(row * 128, 0x1p50);
+    }
+    EXPECT_TRUE(runsLikeEager(causalGraph(), inputs, withGradients)) << factor;
   }
 }
 

@@ -35,7 +35,7 @@ TensorMap KernelTest::runCounted(const Graph& graph, const TensorMap& inputs, bo
                          const auto& options) {
     work[launch.kernel.substr(0, launch.kernel.rfind('_'))] += emulator::run(code, launch, memory, options);
   };
-  // The program with a backward pass serves for the forward pass too, which saves compiling another.
+  // Most tests need the causal program with its backward pass, and it serves for the forward pass too.
   const bool hasBackward = grad || &graph == &causalGraph();
   const Executable executable(graph, programOf(graph, hasBackward),
                               std::make_shared<EmulatedDevice>(GetParam(), settings));

@@ -94,6 +94,25 @@ TEST_P(Variants, PackedSequencesMayBeEmptyAndMatchDenseOnes) {
   EXPECT_TRUE(sameBits({{"o", fifth(results.at("o"), 12, 288)}}, run(dense, alone, forwardOnly)));
 }
 
+TEST_P(Variants, PagesServePackedQueriesWithSinksAndAWindow) {
+  // The window leaves the first segments of the long sequence empty.
+  const Graph graph = wanting(
+      graphOf("q bf16 T,2,32; k bf16 40,48,1,32; v bf16 40,48,1,32; sinks f32 2; cq i32 4; "
+              "table i32 3,100 (i0 + i1 * 7) % 40 if i1 * 48 < lens[i0] else -1; lens i32 3 i0 * i0 * 1100",
+              attentionOf(field("sinks", "sinks") + field("cu_seqlens_q", "cq") +
+                          field("page_table", "table") + field("kv_lens", "lens") +
+                          field("mask_mod", "0 <= q_idx + kv_len - q_len - kv_idx < 400")),
+              outAndLse),
+      {});
+  for (const auto& [total, label] : {std::pair(5, "decode"), {400, "prefill"}}) {
+    const TensorMap inputs =
+        inputsFor(graph, {{"T", total}}, {{"cq", tensorOf(DType::I32, {4}, {0, 2, 3, 1.0 * total})}});
+    Work work;
+    EXPECT_TRUE(matchesEager(graph, inputs, forwardOnly, runCounted(graph, inputs, forwardOnly, work)));
+    EXPECT_GT(work[label].mfma, 0U) << label;
+  }
+}
+
 TEST_P(Variants, ScoresMayBeHugeOrTheLowestFloat) {
   // Each row's bias swallows its scores in f64 as in f32, or leaves them alone.
   const Graph graph = wanting(
