@@ -11,8 +11,8 @@ Backward::Backward(PlanBuilder& plan, attn::AttentionGradOp op)
           AlignedRows(plan, plan.viewOf(op.getOutGradient()), scores.queries.positionAxis()).copyIn().view)),
       terms(scores.queries.rowsByHead(plan.viewOf(op.getTerms()))) {}
 
-Scalar Backward::keeps(const ScorePlace& place) {
-  return place.query < place.queries.length && place.key < place.keys.length && scores.keeps(place);
+static Scalar exists(const ScorePlace& place) {
+  return place.query < place.queries.length && place.key < place.keys.length;
 }
 
 /// Shifts are nearly always zero. Left to a branch, they take no registers outside it.
@@ -25,18 +25,25 @@ Value Backward::weightsWithRareShifts(Tiles& tiles, const Step& step, PlaceOf pl
   logits = plan.emit.when(isShifted, logits, [&] {
     return Values{tiles.map({logits[0], shifts}, [](ArrayRef<Scalar> x) { return x[0] - x[1]; })};
   });
-  logits = plan.emit.when(step.isPartial, logits, [&] {
-    return Values{tiles.map({logits[0], step.rows, columns()}, [&](ArrayRef<Scalar> x) {
+  auto keepOnly = [&](Value tile, function_ref<Scalar(const ScorePlace&)> keeps) {
+    return Values{tiles.map({tile, step.rows, columns()}, [&](ArrayRef<Scalar> x) {
       return choose(keeps(placeOf(x[1], x[2])), x[0], -INFINITY);
     })};
+  };
+  logits = plan.emit.when(step.isPartial, logits, [&] {
+    const Values kept = keepOnly(logits[0], [&](const ScorePlace& place) { return scores.keeps(place); });
+    const Scalar overhangs = tiles.any(tiles.map(step.rows, [&](ArrayRef<Scalar> x) {
+      return !exists(placeOf(x[0], step.firstColumn + (step.columns - 1)));
+    }));
+    return plan.emit.when(overhangs, kept, [&] { return keepOnly(kept[0], exists); });
   });
   return tiles.map({logits[0], step.terms[attn::LogarithmTerm]},
                    [&](ArrayRef<Scalar> x) { return softmax.weight(x[0], x[1]); });
 }
 
 Value Backward::weights(Tiles& tiles, const Step& step, PlaceOf placeOf) {
-  // Elsewhere the exponentials must be in the block of the products, to be interleaved with them.
-  if (plan.target.hasGroups())
+  // A narrow tile has registers to spare, and gains more from one block with all of its exponentials.
+  if (plan.target.hasGroups() && step.columns > columnStep)
     return weightsWithRareShifts(tiles, step, placeOf);
   auto columns = [&] { return tiles.columnNumbers(step.columns, step.firstColumn); };
   const Values inputs{step.products, step.rows, columns(), step.terms[attn::ShiftTerm],
@@ -45,8 +52,10 @@ Value Backward::weights(Tiles& tiles, const Step& step, PlaceOf placeOf) {
     return softmax.weight(scores.modified(x[0], placeOf(x[1], x[2])) - x[3], x[4]);
   });
   return plan.emit.when(step.isPartial, unmasked, [&] {
-    return Values{tiles.map({unmasked, step.rows, columns()},
-                            [&](ArrayRef<Scalar> x) { return choose(keeps(placeOf(x[1], x[2])), x[0], 0); })};
+    return Values{tiles.map({unmasked, step.rows, columns()}, [&](ArrayRef<Scalar> x) {
+      const ScorePlace place = placeOf(x[1], x[2]);
+      return choose(exists(place) && scores.keeps(place), x[0], 0);
+    })};
   })[0];
 }
 

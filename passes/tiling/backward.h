@@ -48,7 +48,6 @@ public:
   View terms;
 
 private:
-  Scalar keeps(const ScorePlace& place);
   Value weightsWithRareShifts(Tiles& tiles, const Step& step, PlaceOf placeOf);
 };
 

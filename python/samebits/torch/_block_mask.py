@@ -36,7 +36,7 @@ def mask_mod_of(block_mask: BlockMask, query: Tensor, key: Tensor) -> MaskMod:
     if block_mask.seq_lengths[0] != lengths[0] or block_mask.seq_lengths[1] != lengths[1]:
         raise ValueError(f"block_mask was made for the lengths {block_mask.seq_lengths}, not {lengths}")
     counts = block_mask.kv_num_blocks
-    table = counts.new_zeros((*counts.shape, (lengths[1] + columns - 1) // columns + 1), dtype=torch.int64)
+    table = counts.new_zeros((*counts.shape, (lengths[1] + columns - 1) // columns + 1), dtype=torch.int32)
     table = _mark(table, counts, block_mask.kv_indices, _PARTIAL)
     if block_mask.full_kv_num_blocks is not None and block_mask.full_kv_indices is not None:
         table = _mark(table, block_mask.full_kv_num_blocks, block_mask.full_kv_indices, _FULL)
