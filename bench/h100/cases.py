@@ -63,7 +63,9 @@ class Case:
         keys = torch.arange(self.length, device="cuda")
         kept = self.length**2
         if self.mask_mod:
-            kept = sum(int(self.mask_mod(0, 0, rows[:, None], keys).sum()) for rows in keys.split(_CHUNK))
+            kept = sum(
+                int(self.mask_mod(0, 0, rows[:, None], keys).sum()) for rows in torch.split(keys, _CHUNK)
+            )
         return 4 * self.batch * HEADS * kept * self.head_size
 
     def reference(self, tensors: list[Tensor]) -> list[Tensor]:
@@ -73,7 +75,7 @@ class Case:
         heads = torch.arange(HEADS - GROUP, HEADS, device="cuda")[:, None, None]
         keys = torch.arange(self.length, device="cuda")
         outs = []
-        for rows in keys.split(_CHUNK):
+        for rows in torch.split(keys, _CHUNK):
             place = (self.batch - 1, heads, rows[:, None], keys)
             scores = q[:, rows] @ k.mT * self.head_size**-0.5
             if self.score_mod:

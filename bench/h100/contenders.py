@@ -26,7 +26,7 @@ OURS_LISTED = "samebits, BlockMask"
 @dataclass
 class Contender:
     name: str
-    attend: Callable[..., Tensor]
+    attend: Callable[..., Any]
     setting: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
 
     def results(self, tensors: list[Tensor]) -> list[Tensor]:
