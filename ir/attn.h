@@ -14,7 +14,7 @@ namespace samebits::attn {
 enum GradientSum : int { QuerySum, KeySum, ValueSum, FirstCaptured };
 
 /// The last axis of `attn.row_terms`, whose first two are the last axis of a row state.
-enum RowTerm : int { ShiftTerm, LogarithmTerm, DeltaTerm, RowTermCount = 4 };
+enum RowTerm : int { ShiftTerm, LogarithmTerm, DeltaTerm, DotTerm, RowTermCount };
 inline constexpr int rowStateCount = 2;
 
 /// Limits that launches check, and that range analysis therefore assumes.

@@ -152,7 +152,7 @@ def Attn_RowTermsOp : Attn_Op<"row_terms", [Pure]> {
   let summary = "What the backward pass needs of each query";
   let description = [{
     The last axis of `terms` holds the row's shift, its logarithm, `out . out_gradient - lse_gradient`,
-    and padding.
+    and that dot product alone.
   }];
   let arguments = (ins Attn_Tensor:$out, Attn_Tensor:$out_gradient, Attn_Tensor:$row_state,
                        Optional<Attn_Tensor>:$lse_gradient);

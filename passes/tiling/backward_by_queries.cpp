@@ -26,7 +26,7 @@ public:
         rows(tiles.rowNumbers(work.block.first)), query(load(scores.query, scores.headSize)),
         outGradient(load(backward.outGradient, scores.valueSize)) {
     terms = tiles.mapToMany(rows, [&](ArrayRef<Scalar> x) {
-      return llvm::map_to_vector(llvm::seq<int>(attn::DeltaTerm + 1), [&](int term) {
+      return llvm::map_to_vector(llvm::seq<int>(attn::RowTermCount), [&](int term) {
         Scalars indices = indicesOf(x[0]);
         indices.push_back(emit.i32(term));
         return backward.terms.read(indices, x[0] < origin.queries.length);
@@ -35,18 +35,15 @@ public:
   }
 
   void build() {
-    // The row sums come first among the carried tiles, then the query's gradient.
-    Values inits(sums.byRow.size(), tiles.zeros(scores.plan.target.lanesPerRow));
+    // The sums along rows come first among the carried tiles, then the query's gradient.
+    Values inits(rowSumCount(), tiles.zeros(scores.plan.target.lanesPerRow));
     if (sums.query)
       inits.push_back(tiles.zeros(scores.headSize));
     const Values totals = backward.walk(tiles, schedule, attn::Side::Key, origin, work.block, ~0, inits,
                                         std::bind_front(&QueryGroup::step, this));
 
-    for (auto [sum, total] : llvm::zip(sums.byRow, totals))
-      tiles.forEach({rows, tiles.reduceAcrossLanes(tile::Reduction::Sum, total)},
-                    [&, view = sum.second](ArrayRef<Scalar> x) {
-                      emit.when(x[0] < origin.queries.length, [&] { view.write(indicesOf(x[0]), x[1]); });
-                    });
+    if (!sums.byRow.empty())
+      writeRowSums(ArrayRef(totals).take_front(rowSumCount()));
     if (sums.query) {
       const Value scaled = tiles.map(
           totals.back(), [&](ArrayRef<Scalar> x) { return Softmax::scaleResult(x[0], scores.scale); });
@@ -56,6 +53,25 @@ public:
   }
 
 private:
+  /// Each result's sum and its slope against delta, and last the sum of weights times their gradients.
+  size_t rowSumCount() const { return sums.byRow.empty() ? 0 : 2 * sums.byRow.size() + 1; }
+
+  /// Delta comes from the rounded output. Its error is the same in all terms of a row, so it would add up
+  /// where they should cancel. The walk has found the unrounded dot product, so it can be taken out.
+  void writeRowSums(ValueRange totals) {
+    Values inputs{rows, terms[attn::DotTerm]};
+    for (const Value total : totals)
+      inputs.push_back(tiles.reduceAcrossLanes(tile::Reduction::Sum, total));
+    tiles.forEach(inputs, [&](ArrayRef<Scalar> x) {
+      const Scalar error = x.back() - x[1];
+      const ArrayRef<Scalar> found = x.drop_front(2);
+      emit.when(x[0] < origin.queries.length, [&] {
+        for (auto [i, view] : llvm::enumerate(llvm::make_second_range(sums.byRow)))
+          view.write(indicesOf(x[0]), found[2 * i] - error * found[2 * i + 1]);
+      });
+    });
+  }
+
   Scalars indicesOf(Scalar position) const {
     return Sequences::indicesOf(origin.queries, work.head, position);
   }
@@ -89,20 +105,30 @@ private:
                         weightGradients,
                         terms[attn::DeltaTerm]};
     const Values gradients = tiles.mapToMany(inputs, [&](ArrayRef<Scalar> x) {
-      Scalars results(sums.byRow.size(), emit.f32(0));
-      auto onTerm = [&](int sum, Scalar term, Scalar guard, ArrayRef<Scalar> indices) {
+      Scalars results(rowSumCount(), emit.f32(0));
+      auto addToRow = [&](int sum, Scalar term, Scalar guard, bool isSlope) {
         if (const auto byRow = sums.byRow.find(sum); byRow != sums.byRow.end())
-          results[std::distance(sums.byRow.begin(), byRow)] = choose(guard, term, 0);
-        else if (sums.scattered.contains(sum))
+          results[2 * std::distance(sums.byRow.begin(), byRow) + isSlope] = choose(guard, term, 0);
+      };
+      auto onTerm = [&](int sum, Scalar term, Scalar guard, ArrayRef<Scalar> indices) {
+        addToRow(sum, term, guard, false);
+        if (sums.scattered.contains(sum))
           sums.scattered.at(sum).add(sums.pass, indices, term, guard);
       };
-      const Scalar gradient = backward.scoreGradient(placeOf(x[0], x[1]), x[2], x[3], x[4], x[5], onTerm);
+      const ScorePlace place = placeOf(x[0], x[1]);
+      if (!results.empty()) {
+        backward.scoreGradient(
+            place, x[2], x[3], emit.f32(1), emit.f32(0),
+            [&](int sum, Scalar term, Scalar guard, ArrayRef<Scalar>) { addToRow(sum, term, guard, true); });
+        results.back() = x[3] * x[4];
+      }
+      const Scalar gradient = backward.scoreGradient(place, x[2], x[3], x[4], x[5], onTerm);
       results.push_back(gradient);
       return results;
     });
 
     Values next;
-    for (size_t i = 0; i < sums.byRow.size(); ++i)
+    for (size_t i = 0; i < rowSumCount(); ++i)
       next.push_back(tiles.reduceWithinLanes(tile::Reduction::Sum, gradients[i],
                                              scores.plan.target.lanesPerRow, soFar[i]));
     if (sums.query)

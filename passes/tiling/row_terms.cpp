@@ -51,7 +51,7 @@ void tileNode(PlanBuilder& plan, attn::RowTermsOp op) {
             const Scalar delta = lseGradient ? x[1] - lseGradient->read({batch, head, x[0]}) : x[1];
             // An empty row has no gradient, whatever is handed back to it.
             const Scalars record{state.read(term(attn::ShiftTerm)), logarithm,
-                                 choose(eq(logarithm, INFINITY), 0, delta), emit.f32(0)};
+                                 choose(eq(logarithm, INFINITY), 0, delta), x[1]};
             for (auto [index, value] : llvm::enumerate(record))
               terms.write(term(static_cast<int>(index)), value);
           });

@@ -51,6 +51,17 @@ TEST_P(Variants, CapturedTensorsAndSinksGetGradients) {
     EXPECT_TRUE(sameBits(results, run(graph, inputs, withGradients, {.scheduleSeed = seed})));
 }
 
+TEST_P(Variants, ABiasOfAWholeRowGetsTheGradientOfLseAlone) {
+  // The terms that come through the output cancel, unless delta's rounding error is left in them.
+  const Graph graph = wanting(graphOf("q bf16 1,1,40,64; k bf16 1,1,40,64; v bf16 1,1,40,64; bias f32 40",
+                                      attentionOf(field("score_mod", "score + bias[q_idx]")), outAndLse),
+                              {"bias"});
+  const TensorMap inputs = inputsFor(graph);
+  const Tensor gradient = run(graph, inputs, withGradients).at("grad_bias");
+  for (int row = 0; row < 40; ++row)
+    EXPECT_NEAR(gradient.get(row), inputs.at("grad_lse").get(row), 1e-4) << "row " << row;
+}
+
 TEST_P(Variants, AModMayHoldALongSum) {
   const Graph graph = wanting(
       graphOf(operands("bf16", 20, 40, 16, 16) + "; relative f32 60,16",
