@@ -23,9 +23,12 @@ void WaveLowering::lower(tile::IotaOp op) {
 /// A few values for each of a lane's elements.
 using Elements = SmallVector<Scalars>;
 
-/// Whether a copy of `region` for each element could take the toolchain minutes. Loads cost it the most.
+/// Whether a copy of `region` for each element could take the toolchain minutes. Memory costs it the most.
 static bool isTooLongToUnroll(Region& region) {
-  return llvm::range_size(region.getOps()) + 16 * llvm::range_size(region.getOps<wave::ReadOp>()) > 512;
+  int cost = 0;
+  region.walk(
+      [&](Operation* op) { cost += isa<wave::ReadOp, wave::AtomicAddOp, wave::AtomicMaxOp>(op) ? 16 : 1; });
+  return cost > 512;
 }
 
 /// Runs one copy of `body` on each element. Registers cannot be indexed, so the elements queue up: each step
