@@ -40,7 +40,7 @@ TEST_P(Causal, TakesAnAbsentGradientAsZero) {
 }
 
 TEST_P(Causal, KeepsItsBitsOverSchedulesComputeUnitsAndOldMemory) {
-  // Two workgroups of keys add to the last queries' gradients, and two heads to each key's.
+  // One shape decodes. The other is the one on which --fast drifts, below.
   const TensorMap inputs = causalInputs(1, 2, 1, 8, 264);
   const TensorMap prefillInputs = causalInputs(1, 2, 1, 136, 136);
   const std::array expected{run(causalGraph(), inputs, withGradients),
@@ -56,7 +56,7 @@ TEST_P(Causal, KeepsItsBitsOverSchedulesComputeUnitsAndOldMemory) {
 }
 
 TEST_P(Causal, DriftsWhenFast) {
-  const TensorMap inputs = causalInputs(1, 2, 1, 64, 1100);
+  const TensorMap inputs = causalInputs(1, 2, 1, 136, 136);
   const auto runFast = [&](uint64_t seed) {
     return engine(/*fast=*/true).run(causalGraph(), inputs, withGradients, {.scheduleSeed = seed});
   };
