@@ -60,6 +60,9 @@ def report_repeats(runs: int) -> Iterator[str]:
     for case in (CAUSAL, DOCUMENTS):
         alone, loaded = _differing_runs(replace(case, batch=1), runs)
         yield f"{case.name}: of {runs} runs, {alone} differ alone, and {loaded} beside another process"
+    with ours.options(fast=True):
+        alone, loaded = _differing_runs(replace(CAUSAL, batch=1, length=1024), runs)
+    yield f"causal, length 1024, fast: of {runs} runs, {alone} differ alone, and {loaded} beside another"
     for fast in (False, True):
         count = _differing_bias_gradients(runs, fast)
         yield f"a learned bias's gradient{', fast' if fast else ''}: of {runs} runs, {count} differ"
