@@ -48,7 +48,8 @@ public:
     for (const Form candidate : {Form::Staggered, Form::Double, Form::Alternating, Form::Single}) {
       form = candidate;
       if ((form == Form::Staggered && !(hasPhases && sweep.getStaggered())) ||
-          (form == Form::Alternating && !hasPhases) || placeRings() > target.sharedBytes)
+          (form == Form::Alternating && !hasPhases) ||
+          placeRings() > target.sharedBytes / (kernel.getPaired() ? 2 : 1))
         continue;
       kernel.setSharedBytes(std::max<int>(static_cast<int>(kernel.getSharedBytes()), placeRings()));
       build();

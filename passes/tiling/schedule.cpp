@@ -51,7 +51,7 @@ Schedule prefillSchedule(const Scores& scores) {
 Schedule decodeSchedule(const Scores& scores) {
   Schedule schedule = scheduleOf(scores.plan.target, 4, forwardTile(scores));
   schedule.paired = !scores.plan.target.hasGroups() && prefillSchedule(scores).staggered &&
-                    schedule.tile * stagedBytes(scores) * 4 <= scores.plan.target.sharedBytes;
+                    schedule.tile * stagedBytes(scores) * 2 <= scores.plan.target.sharedBytes;
   return schedule;
 }
 
