@@ -168,9 +168,8 @@ void Backward::walkByKeys(bool withKey, bool withValue) {
       scores.keys.isPacked() ? scores.keys : Sequences::dense(scores.key.shape[0], scores.keys.capacity());
   const Scalar sharers = choose(eq(owners.count(), 1), scores.queries.count(), 1);
   const Scalar blocks = owners.blockCount(schedule.rows, one) * scores.keyHeads;
-  const bool maySplit = !plan.target.hasGroups() &&
-                        op.getOrder(op.findSum(withKey ? attn::KeySum : attn::ValueSum).getResultNumber()) ==
-                            attn::Order::Unordered;
+  const bool maySplit = op.getOrder(op.findSum(withKey ? attn::KeySum : attn::ValueSum).getResultNumber()) ==
+                        attn::Order::Unordered;
 
   Sums sums{.partCount = maySplit ? choose(blocks <= fewWorkgroups, emit.i64(parts), 1) : one};
   SmallVector<AlignedRows, 2> results;
