@@ -52,6 +52,13 @@ def test_only_the_c_api_is_exported(prefix, name):
     assert "LLVM" not in output_of("ldd", prefix / "lib" / name)
 
 
+def test_the_command_exports_no_llvm(prefix):
+    """The HIP runtime's own LLVM would bind to such symbols, and crash."""
+    exported = output_of("nm", "-D", "--defined-only", prefix / "bin/samebits")
+    assert "llvm" in output_of("nm", prefix / "bin/samebits")
+    assert "llvm" not in exported.lower()
+
+
 def test_the_runtime_library_holds_no_llvm(prefix):
     assert "llvm" in output_of("nm", prefix / "lib/libsamebits.so")
     assert "llvm" not in output_of("nm", prefix / "lib/libsamebits_runtime.so")
