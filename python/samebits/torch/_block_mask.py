@@ -36,11 +36,12 @@ def mask_mod_of(block_mask: BlockMask, query: Tensor, key: Tensor) -> MaskMod:
     if block_mask.seq_lengths[0] != lengths[0] or block_mask.seq_lengths[1] != lengths[1]:
         raise ValueError(f"block_mask was made for the lengths {block_mask.seq_lengths}, not {lengths}")
     counts = block_mask.kv_num_blocks
-    table = counts.new_zeros((*counts.shape, (lengths[1] + columns - 1) // columns + 1), dtype=torch.int32)
+    table = counts.new_zeros((*counts.shape, (lengths[1] + columns - 1) // columns + 1), dtype=torch.int64)
     table = _mark(table, counts, block_mask.kv_indices, _PARTIAL)
     if block_mask.full_kv_num_blocks is not None and block_mask.full_kv_indices is not None:
         table = _mark(table, block_mask.full_kv_num_blocks, block_mask.full_kv_indices, _FULL)
-    table = table[(None,) * (4 - table.dim())]
+    # Narrowed last: Inductor may rewrite a scatter into constants as one of i64, whatever their type.
+    table = table[(None,) * (4 - table.dim())].int()
     batches, heads = table.shape[:2]
     if (batches != 1 and batches < query.shape[0]) or (heads != 1 and query.shape[1] % heads):
         raise ValueError(f"block_mask has shape {block_mask.shape}, and the query {tuple(query.shape)}")
