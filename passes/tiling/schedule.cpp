@@ -77,6 +77,10 @@ bool fitsKeyAndValueGradients(const Scores& scores) {
   if (isGrouped(scores))
     return registersFor(scores, 0, scores.headSize + scores.valueSize + 2 * backwardTile(scores)) <=
            target.groups.tileRegisters;
+  // Where no read transposes, each 16-bit tile is staged a second time, by columns.
+  const bool stagesTwice = !target.transposesOnRead && !scores.element.isF32();
+  if (stagesTwice && 2 * backwardTile(scores) * stagedBytes(scores) >= target.sharedBytes)
+    return false;
   return keyGradientRegisters(scores) <= (target.hasGroups() ? 1 : 2) * residentBudget;
 }
 

@@ -24,7 +24,7 @@ Schedule keyGradientSchedule(const Scores& scores);
 /// For kernels without a sweep over scores.
 Schedule plainSchedule(const Target& target);
 
-/// Whether one kernel has the registers for the gradients of both key and value.
+/// Whether one kernel has the registers and the shared memory for the gradients of both key and value.
 bool fitsKeyAndValueGradients(const Scores& scores);
 
 /// Whether shared memory has room for the row terms beside the tiles of query and output gradient.
