@@ -24,7 +24,9 @@ public:
   using EngineFactory = std::function<std::unique_ptr<Engine>(const EngineOptions&)>;
 
   Tester(EngineOptions options, EngineFactory makeEngine)
-      : options(std::move(options)), makeEngine(std::move(makeEngine)) {}
+      : options(std::move(options)), makeEngine(std::move(makeEngine)) {
+    this->options.running = std::make_shared<RunningToolchain>();
+  }
 
   /// Throws only if the machine lacks something, or the case itself is not valid.
   std::optional<Failure> test(const Case& trial);

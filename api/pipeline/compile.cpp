@@ -27,11 +27,16 @@ void refuseIfAny(const std::vector<Finding>& findings, const std::string& toolch
 }
 
 Compilation build(const Graph& graph, const LowerOptions& options, const std::vector<Toolchain>& toolchains,
-                  bool mustPassAudit) {
+                  RunningToolchain* running, bool mustPassAudit) {
+  RunningToolchain own;
+  std::shared_ptr<KernelCompiler>& kept = (running ? *running : own).compiler;
   // The toolchain loads while the passes run.
-  auto starting = std::async(std::launch::async, [&] { return KernelCompiler(options.target, toolchains); });
+  auto starting = std::async(std::launch::async, [&] {
+    return kept ? kept : std::make_shared<KernelCompiler>(options.target, toolchains);
+  });
   LoweredProgram lowered = lower(graph, options);
-  KernelCompiler compiler = starting.get();
+  kept = starting.get();
+  KernelCompiler& compiler = *kept;
   AuditedObjects audited = compileAndAudit(compiler, lowered.sources, lowered.program);
   if (mustPassAudit)
     refuseIfAny(audited.findings, compiler.description());
@@ -59,7 +64,7 @@ void auditProgram(const CompiledProgram& compiled) {
 }
 
 Compilation compileUnaudited(const Graph& graph, const CompileOptions& options) {
-  return build(graph, lowerOptionsFor(graph, options), toolchainsFor(options), false);
+  return build(graph, lowerOptionsFor(graph, options), toolchainsFor(options), options.running, false);
 }
 
 Compilation compile(const Graph& graph, const CompileOptions& options) {
@@ -71,7 +76,7 @@ Compilation compile(const Graph& graph, const CompileOptions& options) {
   if (auto found = cache ? cache->find(key) : nullptr)
     return {.compiled = std::move(found), .fromCache = true, .seconds = stopwatch.seconds()};
 
-  Compilation result = build(graph, lowerOptions, toolchains, true);
+  Compilation result = build(graph, lowerOptions, toolchains, options.running, true);
   try {
     if (cache)
       cache->store(key, result.compiled);

@@ -6,7 +6,13 @@
 
 namespace samebits {
 
+class KernelCompiler;
 struct LowerOptions;
+
+/// Keeps a toolchain running between compilations that share their target and toolchain, and do not overlap.
+struct RunningToolchain {
+  std::shared_ptr<KernelCompiler> compiler;
+};
 
 struct CompileOptions {
   std::string target = "gfx942";
@@ -14,6 +20,7 @@ struct CompileOptions {
   bool fast = false;     ///< Overrides Graph::deterministic to false.
   std::string toolchain; ///< Empty for SAMEBITS_TOOLCHAIN, or else the first that works.
   bool useCache = true;
+  RunningToolchain* running = nullptr; ///< Without it, the toolchain stops after this compilation.
 };
 
 struct Compilation {

@@ -12,7 +12,8 @@ const Compilation& Engine::compile(const Graph& graph, bool grad) {
                                         .backward = grad,
                                         .fast = settings.fast,
                                         .toolchain = settings.toolchain,
-                                        .useCache = settings.useCache});
+                                        .useCache = settings.useCache,
+                                        .running = settings.running.get()});
   return program;
 }
 
@@ -26,6 +27,7 @@ std::shared_ptr<Device> Engine::deviceFor(const Variation& variation) const {
   if (backend() == Backend::Gpu)
     return variation.gpu ? variation.gpu : settings.backend.gpu;
   EmulatorSettings emulator{.options = settings.emulator, .progress = settings.progress};
+  emulator.decoded = decoded;
   emulator.options.scheduleSeed = variation.scheduleSeed.value_or(emulator.options.scheduleSeed);
   emulator.options.computeUnits = variation.computeUnits.value_or(emulator.options.computeUnits);
   return std::make_shared<EmulatedDevice>(settings.backend.target, std::move(emulator));

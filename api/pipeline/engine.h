@@ -12,6 +12,8 @@ struct EngineOptions {
   bool fast = false;
   std::string toolchain;
   bool useCache = true;
+  /// Engines with copies of these options share it, if it is set.
+  std::shared_ptr<RunningToolchain> running;
   emulator::Options emulator;
   /// Told what is running, and how far it has come. An exception from it stops the run.
   std::function<void(std::string_view what, double fraction)> progress;
@@ -49,6 +51,7 @@ private:
 
   EngineOptions settings;
   std::map<std::pair<std::string, bool>, Compilation> programs;
+  std::shared_ptr<DecodedObjects> decoded = std::make_shared<DecodedObjects>();
 };
 
 } // namespace samebits

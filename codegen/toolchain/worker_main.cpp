@@ -6,6 +6,7 @@
 
 #include <cstdio>
 #include <dlfcn.h>
+#include <malloc.h>
 #include <unistd.h>
 
 namespace samebits {
@@ -68,6 +69,9 @@ int main(int argc, char** argv) {
     std::fputs("samebits starts this program itself, to compile kernels\n", stderr);
     return 2;
   }
+  // LLVM frees and takes back megabytes for each kernel, and would fault their pages in each time.
+  mallopt(M_TRIM_THRESHOLD, 256 << 20);
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
   // What the library prints must not mix with the replies.
   dup2(STDERR_FILENO, STDOUT_FILENO);
   const samebits::RtcApi api = samebits::loadApi(argv[1], argv[2]);

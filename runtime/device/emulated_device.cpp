@@ -11,7 +11,11 @@ public:
   Kernels(EmulatedDevice& device, std::span<const Kernel> kernels, std::span<const std::string> objects)
       : device(device), kernels(kernels.begin(), kernels.end()) {
     for (const std::string& object : objects) {
-      const std::string& target = modules.emplace_back(emulator::CodeObject::load(object)).target();
+      DecodedObjects own;
+      DecodedObjects& decoded = device.settings.decoded ? *device.settings.decoded : own;
+      if (!decoded.contains(object))
+        decoded.emplace(object, emulator::CodeObject::load(object));
+      const std::string& target = modules.emplace_back(decoded.at(object)).target();
       if (target != device.info().target)
         fail(ErrorKind::BadInput, "a code object for {} cannot run on {}", target, device.info().target);
     }

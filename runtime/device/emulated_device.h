@@ -3,7 +3,12 @@
 #include "emulator/emulator.h"
 #include "runtime/device/device.h"
 
+#include <map>
+
 namespace samebits {
+
+/// By their bytes.
+using DecodedObjects = std::map<std::string, emulator::CodeObject>;
 
 struct EmulatorSettings {
   /// Its `progress` is replaced by the one below.
@@ -13,6 +18,8 @@ struct EmulatorSettings {
   std::function<void(const emulator::CodeObject&, const emulator::Launch&, emulator::Memory&,
                      const emulator::Options&)>
       execute;
+  /// If set, devices that load one after another decode each code object once.
+  std::shared_ptr<DecodedObjects> decoded;
 };
 
 /// The emulator as a device. A launch has ended when it returns, and ignores its stream.
