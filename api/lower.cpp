@@ -97,7 +97,7 @@ LoweredProgram lower(const Graph& graph, const LowerOptions& options) {
   Program& program = lowered.program = {options.target, options.deterministic, options.backward};
   for (ArrayRef<tile::KernelOp> rest = kernels; !rest.empty();) {
     size_t count = 0;
-    for (int64_t ops = 0; count < rest.size() && ops < opsPerSource; ++count) {
+    for (int64_t ops = 0; count < rest.size() && (options.asOneSource || ops < opsPerSource); ++count) {
       tile::KernelOp kernel = rest[count];
       ops += sizeOf(kernel);
       program.kernels.push_back({kernel.getSymName().str(), static_cast<int>(lowered.sources.size()),

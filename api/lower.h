@@ -12,6 +12,7 @@ struct LowerOptions {
   std::string target = "gfx942";
   bool deterministic = true;
   bool backward = false;
+  bool asOneSource = false; ///< Least work for the toolchain, but none of it in parallel.
 };
 
 struct LoweredProgram {

@@ -101,9 +101,8 @@ public:
   void print(tile::KernelOp kernel) {
     const auto parameters = llvm::map_to_vector(kernel.getBody()->getArguments(),
                                                 [&](Value argument) { return declare(argument); });
-    line("\nSB_KERNEL({}) {}void {}({}) {{", kernel.getWaves() * target.waveSize,
-         kernel.getPaired() ? fmt::format("SB_PAIRED({}) ", kernel.getWaves()) : "",
-         kernel.getSymName().str(), fmt::join(parameters, ", "));
+    line("\nSB_{}KERNEL({}) void {}({}) {{", kernel.getPaired() ? "PAIRED_" : "",
+         kernel.getWaves() * target.waveSize, kernel.getSymName().str(), fmt::join(parameters, ", "));
     if (kernel.getSharedBytes() > 0)
       line("  SB_SHARED({});", kernel.getSharedBytes());
     print(*kernel.getBody(), {});

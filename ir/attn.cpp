@@ -202,11 +202,20 @@ LogicalResult ScatterOp::verify() {
 LogicalResult VariableOp::verify() {
   if (!isa<MaskOp, AttentionOp, AttentionGradOp>((*this)->getParentOp()))
     return emitOpError("belongs in a mod");
-  const bool isFloat = getVariable() == Variable::Score || getVariable() == Variable::ScoreGradient;
+  const bool isFloat = holdsFloat(getVariable());
   if (isFloat ? !getType().isF32() : !getType().isInteger(64))
     return emitOpError() << stringifyVariable(getVariable()) << " is " << (isFloat ? "f32" : "i64");
   if (isFloat && isa<MaskOp>((*this)->getParentOp()))
     return emitOpError("a mask cannot read the score");
+  return success();
+}
+
+LogicalResult ViewOp::verify() {
+  const TensorType inner = getInverse() ? getSource().getType() : getType();
+  const TensorType outer = getInverse() ? getType() : getSource().getType();
+  if (inner.getElementType() != outer.getElementType() ||
+      std::ssize(getSteps()) != int64_t{outer.getRank()} * (inner.getRank() + 1))
+    return emitOpError("must keep its element type, and have an origin and steps for each axis");
   return success();
 }
 

@@ -25,6 +25,15 @@ inline bool isLiteral(int64_t dim) {
   return dim >= 0;
 }
 
+/// Whether kernels may leave this scale to the exponential.
+inline bool isModerateScale(double scale) {
+  return scale > 0x1p-20 && scale < 0x1p20;
+}
+
+inline bool holdsFloat(Variable name) {
+  return name == Variable::Score || name == Variable::ScoreGradient || name == Variable::Product;
+}
+
 /// The type that an element of a tensor has in an expression.
 Type scalarTypeOf(Type element);
 

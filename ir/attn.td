@@ -51,7 +51,12 @@ def Attn_Variable : I32EnumAttr<"Variable", "what a mod may name", [
   I32EnumAttrCase<"FirstQuery", 8, "first_query">,
   I32EnumAttrCase<"LastQuery", 9, "last_query">,
   I32EnumAttrCase<"FirstKey", 10, "first_key">,
-  I32EnumAttrCase<"LastKey", 11, "last_key">]> {
+  I32EnumAttrCase<"LastKey", 11, "last_key">,
+  // The score before it is scaled. A mod that reads this yields a logit divided by the scale.
+  I32EnumAttrCase<"Product", 12, "product">,
+  // The bits of the index that differ among the scores of one row that a lane holds, of 32 in a run.
+  I32EnumAttrCase<"QueryInLane", 13, "query_in_lane">,
+  I32EnumAttrCase<"KeyInLane", 14, "key_in_lane">]> {
   let cppNamespace = "::samebits::attn";
 }
 
@@ -203,10 +208,25 @@ def Attn_MatmulOp : Attn_Op<"matmul", [Pure]> {
 
 def Attn_MapOp : Attn_Op<"map", [Pure, NoRegionArguments]> {
   let summary = "Computes each element from its indices";
+  let description = [{ An `epilogue` is computed by the node before it, whose first result it alone reads. }];
+  let arguments = (ins UnitAttr:$epilogue);
   let regions = (region SizedRegion<1>:$element);
   let results = (outs Attn_Tensor:$out);
   let assemblyFormat = "$element attr-dict `:` qualified(type($out))";
   let hasRegionVerifier = 1;
+}
+
+def Attn_ViewOp : Attn_Op<"view", [Pure]> {
+  let summary = "The memory of `source`, indexed another way";
+  let description = [{
+    For each axis of `source`, `steps` has its index at the view's origin, and then what each of the view's
+    indices adds to that. With `inverse` the two trade places: `source` is kept inside the result, all of
+    which it fills.
+  }];
+  let arguments = (ins Attn_Tensor:$source, DenseI64ArrayAttr:$steps, UnitAttr:$inverse);
+  let results = (outs Attn_Tensor:$out);
+  let assemblyFormat = "$source $steps attr-dict `:` functional-type(operands, results)";
+  let hasVerifier = 1;
 }
 
 def Attn_SumOp : Attn_Op<"sum", [Pure, NoRegionArguments]> {

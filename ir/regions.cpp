@@ -67,8 +67,8 @@ Values copyWithOperands(Emitter& emit, Operation* op, ValueRange operands) {
 }
 
 Scalar variable(Emitter& emit, attn::Variable name) {
-  const bool isFloat = name == attn::Variable::Score || name == attn::Variable::ScoreGradient;
-  return emit.emit<attn::VariableOp>(isFloat ? Type(emit.getF32Type()) : Type(emit.getI64Type()), name);
+  return emit.emit<attn::VariableOp>(
+      attn::holdsFloat(name) ? Type(emit.getF32Type()) : Type(emit.getI64Type()), name);
 }
 
 Scalar extentOf(Emitter& emit, int64_t dim) {

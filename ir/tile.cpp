@@ -103,8 +103,22 @@ LogicalResult MatmulOp::verify() {
     return emitOpError("needs operands of one type and an f32 accumulator");
   const int depth = getByRows() ? rhs.getRows() : rhs.getColumns();
   const int width = getByRows() ? rhs.getColumns() : rhs.getRows();
-  if (lhs.getColumns() != depth || getType().getColumns() != width || getType().getRows() != lhs.getRows())
+  const bool meets =
+      getByWave() ? std::cmp_less_equal(getFirstDepth() + lhs.getColumns(), depth) &&
+                        llvm::isPowerOf2_32(getType().getColumns())
+                  : getFirstDepth() == 0 && lhs.getColumns() == depth && getType().getColumns() == width;
+  if (!meets || getType().getRows() != lhs.getRows())
     return emitOpError("has operands whose shapes do not meet");
+  return success();
+}
+
+LogicalResult ShareOp::verify() {
+  const size_t count = getInputs().size();
+  if (count == 0 || getOutputs().size() % count != 0 ||
+      llvm::any_of(getOutputs(), [&](mlir::OpResult output) {
+        return output.getType() != getInputs()[output.getResultNumber() % count].getType();
+      }))
+    return emitOpError("must give the types of its inputs, once for each wave");
   return success();
 }
 

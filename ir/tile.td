@@ -14,7 +14,7 @@ def Tile_Dialect : Dialect {
   let summary = "Kernels as programs of a workgroup over tiles, and the plan that launches them";
   let description = [{
     A workgroup's waves split the rows of every register tile and share every shared tile, so a row
-    never leaves its wave and no reduction crosses waves. Addresses are i64 and count bytes.
+    leaves its wave only by `tile.share`, and no reduction crosses waves. Addresses are i64 and count bytes.
   }];
   let useDefaultTypePrinterParser = 1;
   let useDefaultAttributePrinterParser = 1;
@@ -66,7 +66,8 @@ def Tile_Reduction : I32EnumAttr<"Reduction", "a reduction", [
 }
 
 def Tile_ReductionOrder : I32EnumAttr<"ReductionOrder", "the order of a reduction along a row", [
-  // Each lane folds its own columns from left to right, which leaves one column a lane.
+  // Each lane folds its own columns from left to right, which leaves one column a lane. A sum folds each
+  // block of 32 columns alone, and then the blocks.
   I32EnumAttrCase<"WithinLanes", 0, "within_lanes">,
   // One column a lane is folded as a balanced tree, neighbours first.
   I32EnumAttrCase<"AcrossLanes", 1, "across_lanes">]> {
@@ -187,6 +188,14 @@ def Tile_ReduceOp : Tile_Op<"reduce", [Pure]> {
   let hasVerifier = 1;
 }
 
+def Tile_DotOp : Tile_Op<"dot", [Pure, SameTypeOperands]> {
+  let summary = "The dot product of each row of `lhs` with that of `rhs`";
+  let description = [{ Where waves multiply alone, it is rounded as that element of a `tile.matmul` is. }];
+  let arguments = (ins Tile_Registers:$lhs, Tile_Registers:$rhs);
+  let results = (outs Tile_Registers:$tile);
+  let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
+}
+
 def Tile_AnyOp : Tile_Op<"any", [NoMemoryEffect]> {
   let summary = "Whether any element that this wave holds is true";
   let arguments = (ins Tile_Registers:$input);
@@ -200,8 +209,11 @@ def Tile_LoadOp : Tile_Op<"load", [MemoryEffects<[MemRead]>, SingleBlock]> {
     `locate` turns a row's number into its 16-byte aligned address, and whether it exists. Missing rows
     and the columns from `columns` on, a multiple of 16 bytes, are zero. If it also yields a pitch, the row
     lies in runs of 32 bytes that far apart, in an order that only loads and stores of one layout agree on.
+
+    With `by_lines`, each wave passes its rows through the start of shared memory, so that an instruction
+    moves whole cache lines.
   }];
-  let arguments = (ins I32:$columns);
+  let arguments = (ins I32:$columns, UnitAttr:$by_lines);
   let results = (outs Tile_Registers:$tile);
   let regions = (region SizedRegion<1>:$locate);
   let assemblyFormat = "$columns attr-dict `:` qualified(type($tile)) $locate";
@@ -209,7 +221,7 @@ def Tile_LoadOp : Tile_Op<"load", [MemoryEffects<[MemRead]>, SingleBlock]> {
 
 def Tile_StoreOp : Tile_Op<"store", [SingleBlock]> {
   let summary = "Writes rows to global memory, as `tile.load` reads them";
-  let arguments = (ins Tile_Registers:$tile, I32:$columns);
+  let arguments = (ins Tile_Registers:$tile, I32:$columns, UnitAttr:$by_lines);
   let regions = (region SizedRegion<1>:$locate);
   let assemblyFormat = "$tile `,` $columns attr-dict `:` qualified(type($tile)) $locate";
 }
@@ -235,10 +247,26 @@ def Tile_MatmulOp : Tile_Op<"matmul", [MemoryEffects<[MemRead]>, AllTypesMatch<[
   let summary = "Adds a product to an accumulator, one matrix instruction after another in index order";
   let description = [{
     Sums over the columns of `lhs` and the columns of `rhs`, or with `by_rows` the rows of `rhs`.
+
+    With `by_wave` it takes a part of `rhs`: the depths from `first_depth` on, and for wave w the w-th run
+    of as many columns as the result has. A wave for which `rhs` has no such run gets columns of no meaning.
   }];
-  let arguments = (ins Tile_Registers:$lhs, Tile_Shared:$rhs, Tile_Registers:$accumulator, UnitAttr:$by_rows);
+  let arguments = (ins Tile_Registers:$lhs, Tile_Shared:$rhs, Tile_Registers:$accumulator, UnitAttr:$by_rows,
+                       UnitAttr:$by_wave, DefaultValuedAttr<I32Attr, "0">:$first_depth);
   let results = (outs Tile_Registers:$tile);
   let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
+  let hasVerifier = 1;
+}
+
+def Tile_ShareOp : Tile_Op<"share"> {
+  let summary = "Gives every wave the rows that each wave holds of `inputs`, in place of its own";
+  let description = [{
+    The results are all the inputs of wave 0, then those of wave 1, and so on. They travel through the
+    shared memory from byte `offset` on.
+  }];
+  let arguments = (ins Variadic<Tile_Registers>:$inputs, DefaultValuedAttr<I32Attr, "0">:$offset);
+  let results = (outs Variadic<Tile_Registers>:$outputs);
+  let assemblyFormat = "$inputs attr-dict `:` functional-type($inputs, $outputs)";
   let hasVerifier = 1;
 }
 

@@ -41,6 +41,7 @@ def Wave_ExchangeOp : Wave_Op<"exchange", "The value in the lane whose number di
 def Wave_FromLaneOp : Wave_Op<"from_lane", "The value in another lane", [NoMemoryEffect],
                               (ins I32:$value, I32:$lane), (outs I32:$result)>;
 def Wave_BarrierOp : Wave_Op<"barrier", "Waits for the workgroup, and orders shared memory", [], (ins)>;
+def Wave_MeetLanesOp : Wave_Op<"meet_lanes", "Orders shared memory among the lanes of a wave", [], (ins)>;
 def Wave_FenceOp : Wave_Op<"fence", "No instruction is scheduled across this", [], (ins)>;
 def Wave_IdleOp : Wave_Op<"idle", "Issues nothing for so many wait states", [], (ins I32Attr:$count)>;
 def Wave_PriorityOp : Wave_Op<"priority", "Sets the wave's issue priority", [], (ins I32Attr:$level)>;

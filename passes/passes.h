@@ -10,6 +10,7 @@ LogicalResult analyseMasks(ModuleOp module);
 LogicalResult differentiate(ModuleOp module);
 LogicalResult fuseMaps(ModuleOp module);
 LogicalResult orderReductions(ModuleOp module);
+LogicalResult splitDistances(ModuleOp module);
 LogicalResult expandMath(ModuleOp module);
 LogicalResult narrowIntegers(ModuleOp module);
 
@@ -20,6 +21,7 @@ LogicalResult planMemory(ModuleOp module);
 LogicalResult foldBlocks(ModuleOp module);
 LogicalResult assignLayouts(ModuleOp module);
 LogicalResult specialiseWaves(ModuleOp module);
+LogicalResult coalesceRows(ModuleOp module);
 LogicalResult pipelineSweeps(ModuleOp module);
 LogicalResult lowerToWaves(ModuleOp module);
 LogicalResult interleave(ModuleOp module);

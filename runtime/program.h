@@ -8,7 +8,7 @@
 namespace samebits {
 
 /// Raised by any release that changes the bits of a deterministic result.
-inline constexpr int numericsVersion = 1;
+inline constexpr int numericsVersion = 2;
 
 /// An index into Plan::values.
 using PlanValueId = int;

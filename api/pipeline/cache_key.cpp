@@ -66,8 +66,8 @@ private:
     addAll(out, expr);
   }
   void add(const LowerOptions& options) {
-    const auto& [target, deterministic, backward] = options;
-    addAll(target, deterministic, backward);
+    const auto& [target, deterministic, backward, asOneSource] = options;
+    addAll(target, deterministic, backward, asOneSource);
   }
 };
 

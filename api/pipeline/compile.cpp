@@ -55,7 +55,8 @@ LowerOptions lowerOptionsFor(const Graph& graph, const CompileOptions& options) 
     requireDifferentiable(graph);
   return {.target = options.target,
           .deterministic = graph.deterministic && !options.fast,
-          .backward = options.backward};
+          .backward = options.backward,
+          .asOneSource = options.running && usableCores() == 1};
 }
 
 void auditProgram(const CompiledProgram& compiled) {

@@ -5,7 +5,8 @@ template <typename T, int Count> using Vector = T __attribute__((ext_vector_type
 #define SB_BITS(T, value) __builtin_bit_cast(T, value)
 
 #define SB_KERNEL(threads) extern "C" __attribute__((global, amdgpu_flat_work_group_size(threads, threads)))
-#define SB_PAIRED(waves) __attribute__((amdgpu_waves_per_eu(waves / 2)))
+// LLVM ignores amdgpu_waves_per_eu where the LDS has room for only one workgroup.
+#define SB_PAIRED_KERNEL(threads) extern "C" __attribute__((global, amdgpu_flat_work_group_size(threads, 2 * threads)))
 #define SB_SHARED(bytes) __attribute__((shared, aligned(1024))) char sb_shared[bytes]
 typedef __attribute__((address_space(3))) char* SharedBase;
 #define SB_SHARED_BASE ((SharedBase)sb_shared)
@@ -34,6 +35,12 @@ SB_DEVICE void sb_barrier() {
   __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_barrier();
   __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
+}
+
+SB_DEVICE void sb_meet_lanes() {
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "wavefront");
+  __builtin_amdgcn_wave_barrier();
+  __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "wavefront");
 }
 
 // Reading a zero from elsewhere needs no branch, which would keep loads from overlapping.

@@ -58,12 +58,12 @@ std::vector<Options> optionSets(const Toolchain& toolchain, const std::string& t
   return {lean, plain};
 }
 
+} // namespace
+
 size_t usableCores() {
   cpu_set_t cores;
   return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
 }
-
-} // namespace
 
 KernelCompiler::KernelCompiler(std::string_view target, const std::vector<Toolchain>& candidates)
     : target(target) {

@@ -4,6 +4,9 @@
 
 namespace samebits {
 
+/// How many sources can be compiled at once.
+size_t usableCores();
+
 /// Turns header-free kernel source into code objects, with the first toolchain that works for the target.
 class KernelCompiler {
 public:

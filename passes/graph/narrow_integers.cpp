@@ -45,8 +45,9 @@ private:
   }
 
   Range infer(Operation* op) const {
-    if (isa<attn::VariableOp>(op))
-      return between(0, attn::maxSequenceLength + overhang);
+    if (auto leaf = dyn_cast<attn::VariableOp>(op))
+      return between(
+          0, leaf.getVariable() >= attn::Variable::QueryInLane ? 31 : attn::maxSequenceLength + overhang);
     if (isa<attn::SizeOp>(op))
       return between(0, attn::maxNamedSize);
     if (auto index = dyn_cast<attn::IndexOp>(op)) {

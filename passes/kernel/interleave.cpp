@@ -21,6 +21,10 @@ constexpr int resultLatency = 3;
 /// The float work that a gap takes while the other wave of a staggered pair needs the vector unit.
 constexpr int staggeredFloatTicks = 2;
 
+/// The refills that the queues take at once, and the time in which they serve one more of each wave.
+constexpr int crowdedGap = 3;
+constexpr int ticksPerRefill = 4;
+
 /// LLVM 21 writes a zero accumulator in vector registers anew before each use, in 24 instructions.
 void keepZerosInRegisters(scf::ForOp loop) {
   Emitter emit(loop);
@@ -77,6 +81,7 @@ private:
   struct Ticks {
     int all = 0;
     int onFloats = 0;
+    int refills = 0;
   };
 
   /// In the order in which it is needed.
@@ -138,7 +143,7 @@ private:
     placed.insert(op);
     productsBefore[op] = productsPlaced;
     const Ticks ticks = ticksOf(op);
-    spent = {spent.all + ticks.all, spent.onFloats + ticks.onFloats};
+    spent = {spent.all + ticks.all, spent.onFloats + ticks.onFloats, spent.refills};
     waitingTicks -= ticks.onFloats;
     owedWaitStates -= isa<wave::Exp2Op, math::FmaOp>(op); // The toolchain may fold or hoist other ops.
   }
@@ -165,6 +170,12 @@ private:
       placeAlone(op);
     else
       place(op);
+    // Refills with no product between them would wait for each other, so vector work goes there.
+    if (isa<wave::SharedStoreOp, wave::WindowLoadOp, wave::LoadOp>(op) && ++spent.refills > crowdedGap) {
+      const int enough = spent.all + ticksPerRefill;
+      fillUntil([&] { return spent.all >= enough; });
+      wave::FenceOp::create(emit);
+    }
   }
 
   /// LLVM can miscount the wait states of a matrix instruction where two paths meet, so none may still be

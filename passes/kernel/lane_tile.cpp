@@ -36,6 +36,12 @@ Scalar LaneTile::gather(ArrayRef<Position> positions) const {
   return pack(words);
 }
 
+void LaneTile::put(Position first, Scalar words) {
+  Scalars loaded;
+  appendWords(loaded, type.getElementType(), words);
+  llvm::copy(loaded, registers.begin() + indexOf(first) / perRegister());
+}
+
 int columnRunOf(tile::RegistersType type) {
   int run = 1;
   for (const int column : type.getLayout().getElementColumns().asArrayRef()) {

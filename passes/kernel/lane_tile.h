@@ -17,6 +17,8 @@ struct LaneTile {
   Scalar at(Position position) const { return registers[indexOf(position) / perRegister()]; }
   /// The elements at `positions` as one integer, or a vector of i32, as memory would hold them.
   Scalar gather(ArrayRef<Position> positions) const;
+  /// Sets the elements from `first` on to what a load of words gave.
+  void put(Position first, Scalar words);
 };
 
 /// How many elements, from the first on, lie side by side in a row.

@@ -61,6 +61,19 @@ RegisterLayout matrixLayout(const Target& target, int waves, int rows, int colum
   return layout;
 }
 
+RegisterLayout lineLayout(const Target& target, tile::RegistersType type) {
+  const int bytes = tile::bytesOf(type.getElementType());
+  const int rowsAtOnce = target.waveSize * tile::vectorBytes / lineBytes;
+  RegisterLayout layout;
+  appendColumns(layout.elements, 1, tile::vectorBytes / bytes);
+  appendColumns(layout.threads, tile::vectorBytes / bytes, lineBytes / bytes);
+  appendRows(layout.threads, 1, rowsAtOnce);
+  appendRows(layout.elements, rowsAtOnce, target.rowsPerWave);
+  appendColumns(layout.elements, lineBytes / bytes, type.getColumns());
+  appendRows(layout.threads, target.rowsPerWave, type.getRows());
+  return layout;
+}
+
 Storage storageFor(tile::SharedType type, bool isColumnMajor, int threads) {
   Storage storage{type.getRows(), static_cast<int>(llvm::PowerOf2Ceil(type.getColumns())),
                   tile::bytesOf(type.getElementType()), isColumnMajor};
@@ -113,6 +126,24 @@ Bases operandLanes(const Target& target, tile::MatmulOp op) {
   if (op.getByRows())
     llvm::transform(lanes, lanes.begin(), std::mem_fn(&Position::transposed));
   return lanes;
+}
+
+Bases operandWaves(tile::MatmulOp op, int waves) {
+  const Storage storage = storageOf(op.getRhs().getType());
+  Bases bases;
+  for (int wave = 1; wave < waves; wave *= 2) {
+    const int column = wave * op.getType().getColumns();
+    bases.push_back(op.getByRows() ? Position{0, column % storage.columns}
+                                   : Position{column % storage.rows, 0});
+  }
+  return bases;
+}
+
+int sharedBytesOf(tile::ShareOp op, int threads) {
+  size_t bytes = 0;
+  for (const Value input : op.getInputs())
+    bytes += elementsOf(tile::typeOf(input)).size() * tile::bytesOf(tile::typeOf(input).getElementType());
+  return static_cast<int>(bytes) * threads;
 }
 
 /// Tiles are stored in panels of 64 bytes across. Steps from panel to panel then touch no bank bit, so one

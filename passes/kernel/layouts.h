@@ -9,6 +9,10 @@ namespace samebits {
 /// Of every tile that is computed on.
 RegisterLayout matrixLayout(const Target& target, int waves, int rows, int columns);
 
+inline constexpr int lineBytes = 128;
+/// Gives each wave the same rows, and neighbouring lanes the pieces of one cache line.
+RegisterLayout lineLayout(const Target& target, tile::RegistersType type);
+
 /// How a shared tile is stored, before its swizzle.
 struct Storage {
   int rows = 0;
@@ -30,6 +34,12 @@ bool needsColumnMajor(const Target& target, tile::MatmulOp op);
 bool readsTransposed(const Target& target, tile::MatmulOp op);
 /// Where each lane starts to read that operand.
 Bases operandLanes(const Target& target, tile::MatmulOp op);
+
+/// How much further on each wave starts, in a product by wave.
+Bases operandWaves(tile::MatmulOp op, int waves);
+
+/// The shared memory that the registers of a `tile.share` take.
+int sharedBytesOf(tile::ShareOp op, int threads);
 
 /// Equal accesses of shared memory by all lanes.
 struct SharedAccess {

@@ -16,8 +16,12 @@ void WaveLowering::lower(tile::IotaOp op) {
   // Otherwise the toolchain keeps each element's distance from the start in a register of its own.
   if (op.getType().getColumns() > 1)
     first = emit.emit<wave::OpaqueOp>(first);
-  lowered[op] = llvm::map_to_vector(elementsOf(op.getType()),
-                                    [&](Position at) { return first + (at.row + at.column); });
+  lowered[op] = llvm::map_to_vector(elementsOf(op.getType()), [&](Position at) {
+    const Scalar number = first + (at.row + at.column);
+    if (op.getType().getColumns() > 1)
+      columnOffsets[number] = at.column;
+    return number;
+  });
 }
 
 /// A few values for each of a lane's elements.
@@ -109,16 +113,26 @@ void WaveLowering::lower(tile::ReduceOp op) {
   const LaneTile input = tileOf(op.getInput());
   LaneTile result{op.getType(),
                   op.getStart() ? lowered.at(op.getStart()) : Scalars(elementsOf(op.getType()).size())};
-  for (auto [position, element] : llvm::zip_equal(elementsOf(input.type), input.registers)) {
-    Scalar& total = result.registers[result.indexOf(position)];
-    total = total.isSet() ? fold(total, element) : element;
+  auto foldInto = [&](Scalar& total, Scalar term) { total = total.isSet() ? fold(total, term) : term; };
+  const int blockWidth = op.getKind() == tile::Reduction::Sum ? 32 : input.type.getColumns();
+  for (int first = 0; first < input.type.getColumns(); first += blockWidth) {
+    Scalars block(result.registers.size());
+    for (auto [position, element] : llvm::zip_equal(elementsOf(input.type), input.registers))
+      if (position.column >= first && position.column < first + blockWidth)
+        foldInto(block[result.indexOf(position)], element);
+    for (auto [total, term] : llvm::zip_equal(result.registers, block))
+      foldInto(total, term);
   }
   if (op.getOrder() == tile::ReductionOrder::AcrossLanes)
-    for (auto [bit, base] : llvm::enumerate(RegisterLayout::of(input.type).threads))
-      if (base.column != 0)
-        for (Scalar& total : result.registers)
-          total = fold(total, emit.emit<wave::ExchangeOp>(total, uint32_t(1 << bit)));
+    foldAcrossLanes(result.registers, fold);
   lowered[op] = result.registers;
+}
+
+void WaveLowering::foldAcrossLanes(Scalars& totals, function_ref<Scalar(Scalar, Scalar)> fold) {
+  for (auto [bit, base] : llvm::enumerate(target.laneBases))
+    if (base.column != 0)
+      for (Scalar& total : totals)
+        total = fold(total, emit.emit<wave::ExchangeOp>(total, uint32_t(1 << bit)));
 }
 
 void WaveLowering::lower(tile::AnyOp op) {
@@ -134,11 +148,10 @@ void WaveLowering::lower(tile::MatmulOp op) {
   constexpr int run = 8; // The depths that a lane holds side by side.
   const LaneTile lhs = tileOf(op.getLhs());
   const Type element = lhs.type.getElementType();
-  const MatrixInstruction& instruction = element.isF32()   ? target.f32
-                                         : element.isF16() ? target.f16
-                                                           : target.bf16;
-  const int operandSize = instruction.depth / target.lanesPerRow / lhs.perRegister();
-  SharedAddresses addresses(op.getRhs().getType(), scalarOf(op.getRhs()), operandLanes(target, op));
+  Bases threads = operandLanes(target, op);
+  if (op.getByWave())
+    llvm::append_range(threads, operandWaves(op, static_cast<int>(kernel.getWaves())));
+  SharedAddresses addresses(op.getRhs().getType(), scalarOf(op.getRhs()), threads);
 
   auto loadOperand = [&](int column, int depth) {
     SmallVector<Position> positions;
@@ -159,15 +172,51 @@ void WaveLowering::lower(tile::MatmulOp op) {
   for (int depth = 0; depth < lhs.type.getColumns(); depth += run * target.lanesPerRow) {
     const ArrayRef<Scalar> left =
         ArrayRef(lhs.registers).drop_front(lhs.indexOf({0, depth}) / lhs.perRegister());
-    for (auto [block, sum] : llvm::enumerate(sums)) {
-      const Scalars right = loadOperand(static_cast<int>(block) * target.rowsPerWave, depth);
-      for (size_t first = 0; first < right.size(); first += operandSize)
-        sum = emit.emit<wave::MatrixOp>(StringRef(instruction.function),
-                                        pack(ArrayRef(right).slice(first, operandSize)),
-                                        pack(left.slice(first, operandSize)), sum);
-    }
+    for (auto [block, sum] : llvm::enumerate(sums))
+      sum = multiply(element, left,
+                     loadOperand(static_cast<int>(block) * target.rowsPerWave,
+                                 static_cast<int>(op.getFirstDepth()) + depth),
+                     sum);
   }
   unflatten(op.getTile(), valuesOf(sums));
+}
+
+Scalar WaveLowering::multiply(Type element, ArrayRef<Scalar> left, ArrayRef<Scalar> right, Scalar sum) {
+  const MatrixInstruction& instruction = element.isF32()   ? target.f32
+                                         : element.isF16() ? target.f16
+                                                           : target.bf16;
+  const int size = instruction.depth / target.lanesPerRow * tile::bytesOf(element) / 4;
+  for (size_t first = 0; first < right.size(); first += size)
+    sum = emit.emit<wave::MatrixOp>(StringRef(instruction.function), pack(right.slice(first, size)),
+                                    pack(left.slice(first, size)), sum);
+  return sum;
+}
+
+void WaveLowering::lower(tile::DotOp op) {
+  const LaneTile lhs = tileOf(op.getLhs());
+  const LaneTile rhs = tileOf(op.getRhs());
+  const Type element = lhs.type.getElementType();
+  LaneTile dot{op.getType(), Scalars(elementsOf(op.getType()).size(), emit.f32(0))};
+  if (target.hasGroups()) {
+    for (const Position at : elementsOf(lhs.type)) {
+      auto widened = [&](const LaneTile& tile) {
+        return element.isF32() ? tile.at(at) : widenHalf(element, tile.at(at), tile.indexOf(at) % 2);
+      };
+      dot.registers[dot.indexOf(at)] = multiplyAdd(widened(lhs), widened(rhs), dot.at(at));
+    }
+  } else {
+    // Of the products of all rows with all rows, a lane keeps that of its row with itself, if it has it.
+    const Scalars products = unpack(multiply(element, lhs.registers, rhs.registers,
+                                             pack(Scalars(1 << target.elementBases.size(), emit.f32(0)))));
+    const RegisterLayout lanes{{}, Bases(ArrayRef(target.laneBases))};
+    const Scalar row = RegisterLayout{{}, Bases(ArrayRef(target.operandLaneBases))}.rowOf(thread());
+    for (auto [index, product] : llvm::enumerate(products))
+      dot.registers[0] =
+          choose(eq(row ^ lanes.columnOf(thread()), combine(target.elementBases, index).column), product,
+                 dot.registers[0]);
+  }
+  foldAcrossLanes(dot.registers, [](Scalar a, Scalar b) { return a + b; });
+  lowered[op] = dot.registers;
 }
 
 } // namespace samebits

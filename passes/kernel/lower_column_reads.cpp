@@ -1,23 +1,12 @@
 // A map that reads memory by its column alone, as doc[kv_idx] does, would have each lane load all its
 // columns and all lanes load the same. Instead each lane loads one column, and the lanes trade the results.
 
-#include "ir/wave.h"
+#include "ir/lanes.h"
 #include "passes/kernel/wave_lowering.h"
 
 namespace samebits {
 
 static constexpr size_t tradesInFlight = 16;
-
-/// `value` as lane `lane` has it.
-static Scalar fromLane(Scalar value, Scalar lane) {
-  Emitter& emit = value.emitter();
-  auto word = [&](Scalar bits) { return emit.emit<wave::FromLaneOp>(bits, lane); };
-  if (value.type().isInteger(64))
-    return word(value.i32()).unsignedI64() | word((value >> 32).i32()).unsignedI64() << 32;
-  if (value.type().isF32())
-    return word(value.bitcast(emit.getI32Type())).bitcast(value.type());
-  return word(value.i32()).to(value.type());
-}
 
 ColumnReads::ColumnReads(tile::MapOp op) {
   llvm::DenseSet<Value> varyingOtherwise;

@@ -1,6 +1,7 @@
 // The lowering of the ops that move tiles.
 
 #include "ir/wave.h"
+#include "passes/kernel/layouts.h"
 #include "passes/kernel/wave_lowering.h"
 
 namespace samebits {
@@ -80,11 +81,48 @@ private:
 
 } // namespace
 
+tile::RegistersType WaveLowering::inLines(tile::RegistersType type) {
+  return tile::RegistersType::get(emit.getContext(), type.getRows(), type.getColumns(), type.getElementType(),
+                                  lineLayout(target, type).toAttribute(emit.getContext()));
+}
+
+/// A line of every row at a time. Each wave has rows of its own, so none waits for another.
+LaneTile WaveLowering::relaid(const LaneTile& tile, tile::RegistersType type) {
+  const Type element = type.getElementType();
+  const Storage storage{type.getRows(), lineBytes / tile::bytesOf(element), tile::bytesOf(element)};
+  const Bases writers = RegisterLayout::of(tile.type).threads;
+  const Bases readers = RegisterLayout::of(type).threads;
+  const SharedLayout layout = swizzledLayout(
+      target.banks, storage, {{writers, tile::vectorBytes, true}, {readers, tile::vectorBytes, false}});
+  const auto buffer = tile::SharedType::get(emit.getContext(), storage.rows, storage.columns, element,
+                                            layout.toAttribute(emit.getContext()));
+  SharedAddresses writes(buffer, emit.i32(0), writers);
+  SharedAddresses reads(buffer, emit.i32(0), readers);
+  const RowPieces from(tile.type, thread());
+  const RowPieces to(type, thread());
+  LaneTile result{type, Scalars(elementsOf(type).size() / tile.perRegister())};
+  for (int line = 0; line * storage.columns < type.getColumns(); ++line) {
+    auto forPiecesInLine = [&](const RowPieces& pieces,
+                               function_ref<void(ArrayRef<Position>, Position)> body) {
+      for (const RowPieces::Piece& piece : pieces.all())
+        if (const Position first = piece.elements[0]; first.column / storage.columns == line)
+          body(piece.elements, {first.row, first.column % storage.columns});
+      wave::MeetLanesOp::create(emit);
+    };
+    forPiecesInLine(from, [&](ArrayRef<Position> elements, Position at) {
+      wave::SharedStoreOp::create(emit, writes.at(at).value(), tile.gather(elements).value());
+    });
+    forPiecesInLine(to, [&](ArrayRef<Position> elements, Position at) {
+      result.put(elements[0], emit.emit<wave::SharedLoadOp>(to.type(), reads.at(at)));
+    });
+  }
+  return result;
+}
+
 void WaveLowering::lower(tile::LoadOp op) {
-  const RowPieces pieces(op.getType(), thread());
-  const Type element = op.getType().getElementType();
+  LaneTile tile{op.getByLines() ? inLines(op.getType()) : op.getType()};
+  const RowPieces pieces(tile.type, thread());
   const Scalar zeros = pack(Scalars(pieces.words(), emit.i32(0)));
-  LaneTile tile{op.getType()};
   tile.registers.resize(elementsOf(tile.type).size() / tile.perRegister());
   const auto rows = pieces.byRow();
   for (const auto& row : llvm::make_second_range(rows)) {
@@ -96,19 +134,19 @@ void WaveLowering::lower(tile::LoadOp op) {
                                                 pieces.isWithin(piece, scalarOf(op.getColumns()))));
       return words;
     });
-    for (auto [piece, words] : llvm::zip_equal(row, loaded)) {
-      Scalars registers;
-      appendWords(registers, element, emit.wrap(words));
-      llvm::copy(registers, tile.registers.begin() + tile.indexOf(piece.elements[0]) / tile.perRegister());
-    }
+    for (auto [piece, words] : llvm::zip_equal(row, loaded))
+      tile.put(piece.elements[0], emit.wrap(words));
   }
-  lowered[op] = tile.registers;
+  lowered[op] = (op.getByLines() ? relaid(tile, op.getType()) : tile).registers;
 }
 
 void WaveLowering::lower(tile::StoreOp op) {
   const bool isInRuns = op.getBody()->getTerminator()->getNumOperands() > 2;
-  const LaneTile tile = isInRuns ? tileOf(op.getTile()) : withLongRuns(tileOf(op.getTile()));
-  const RowPieces pieces(tile.type, thread());
+  LaneTile tile = tileOf(op.getTile());
+  if (!isInRuns)
+    tile = op.getByLines() ? relaid(tile, inLines(tile.type)) : withLongRuns(tile);
+  // Left visible, the rows' numbers would be shared with a load's, and kept through the sweep between.
+  const RowPieces pieces(tile.type, op.getByLines() ? emit.emit<wave::OpaqueOp>(thread()) : thread());
   const auto rows = pieces.byRow();
   for (const auto& row : llvm::make_second_range(rows)) {
     const Scalars place = call(op.getLocate(), row.front().row);
@@ -161,6 +199,39 @@ void WaveLowering::lower(tile::CommitOp op) {
         llvm::map_to_vector(llvm::seq(1U << run.size()), [&](unsigned i) { return first ^ combine(run, i); });
     wave::SharedStoreOp::create(emit, addresses.at(first).value(), tile.gather(positions).value());
   }
+}
+
+/// A lane's registers go in pieces, each beside the same piece of the other lanes, so no bank conflicts.
+void WaveLowering::lower(tile::ShareOp op) {
+  const int waves = static_cast<int>(kernel.getWaves());
+  const Scalar lane = thread() & (target.waveSize - 1);
+  auto forEachPiece = [&](function_ref<void(size_t input, ArrayRef<Scalar> words, int offset)> body) {
+    int offset = static_cast<int>(op.getOffset());
+    for (auto [index, input] : llvm::enumerate(op.getInputs()))
+      for (ArrayRef<Scalar> rest = lowered.at(input); !rest.empty();) {
+        const ArrayRef<Scalar> words = rest.take_front(tile::vectorBytes / 4);
+        body(index, words, offset);
+        offset += static_cast<int>(words.size()) * 4 * waves * target.waveSize;
+        rest = rest.drop_front(words.size());
+      }
+  };
+  forEachPiece([&](size_t, ArrayRef<Scalar> words, int offset) {
+    const Scalars bits =
+        llvm::map_to_vector(words, [&](Scalar word) { return word.bitcast(emit.getI32Type()); });
+    wave::SharedStoreOp::create(emit, (thread() * (4 * words.size()) + offset).value(), pack(bits).value());
+  });
+  wave::BarrierOp::create(emit);
+  SmallVector<Scalars> results(op.getNumResults());
+  for (int wave = 0; wave < waves; ++wave)
+    forEachPiece([&](size_t input, ArrayRef<Scalar> words, int offset) {
+      const int bytes = static_cast<int>(words.size()) * 4;
+      appendWords(results[wave * op.getInputs().size() + input],
+                  tile::typeOf(op.getInputs()[input]).getElementType(),
+                  emit.emit<wave::SharedLoadOp>(wordsType(emit, bytes),
+                                                lane * bytes + (offset + wave * target.waveSize * bytes)));
+    });
+  for (auto [output, registers] : llvm::zip_equal(op.getOutputs(), results))
+    lowered[output] = registers;
 }
 
 void WaveLowering::lower(tile::ColumnOp op) {

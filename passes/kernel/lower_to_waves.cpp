@@ -38,8 +38,10 @@ static Scalar withConstantLast(bool subtracts, ArrayRef<Scalar> operands) {
   std::array<Scalar, 2> rest{operands[0], operands[1]};
   std::array<Scalar, 2> constants{emit.constant(rest[0].type(), 0), emit.constant(rest[0].type(), 0)};
   for (const int side : {0, 1})
-    if (auto sum = rest[side].value().getDefiningOp<arith::AddIOp>();
-        sum && emit.wrap(sum.getRhs()).constant()) {
+    if (rest[side].constant())
+      std::swap(rest[side], constants[side]);
+    else if (auto sum = rest[side].value().getDefiningOp<arith::AddIOp>();
+             sum && emit.wrap(sum.getRhs()).constant()) {
       rest[side] = emit.wrap(sum.getLhs());
       constants[side] = emit.wrap(sum.getRhs());
     }
@@ -51,15 +53,24 @@ void WaveLowering::lowerOp(Operation* op) {
   emit.setLoc(op->getLoc());
   llvm::TypeSwitch<Operation*>(op)
       .Case<scf::IfOp, scf::ForOp, tile::SplatOp, tile::IotaOp, tile::MapOp, tile::ConvertOp, tile::ReduceOp,
-            tile::AnyOp, tile::MatmulOp, tile::LoadOp, tile::StoreOp, tile::FetchOp, tile::BufferOp,
-            tile::CommitOp, tile::ColumnOp, tile::CopyOp, tile::SettleOp, tile::IssueOp>(
-          [&](auto typed) { lower(typed); })
+            tile::AnyOp, tile::MatmulOp, tile::DotOp, tile::LoadOp, tile::StoreOp, tile::FetchOp,
+            tile::BufferOp, tile::CommitOp, tile::ColumnOp, tile::ShareOp, arith::AndIOp, tile::CopyOp,
+            tile::SettleOp, tile::IssueOp>([&](auto typed) { lower(typed); })
       .Case<arith::AddIOp, arith::SubIOp>([&](auto sum) {
         lowered[sum] = {withConstantLast(isa<arith::SubIOp>(op), emit.wrap(flatten(op->getOperands())))};
       })
       .Default([&](Operation*) {
         unflatten(op->getResults(), copyWithOperands(emit, op, flatten(op->getOperands())));
       });
+}
+
+/// Columns count up from a multiple of 32, so some bits of their numbers are the same in every lane.
+void WaveLowering::lower(arith::AndIOp op) {
+  const Scalar number = scalarOf(op.getLhs());
+  const Scalar bits = scalarOf(op.getRhs());
+  const bool isKnown = columnOffsets.contains(number) && bits.constant() &&
+                       (*bits.constant() & ~int64_t{combine(target.elementBases, ~0U).column}) == 0;
+  lowered[op] = {(isKnown ? emit.i32(columnOffsets[number]) : number) & bits};
 }
 
 Scalars WaveLowering::call(Region& region, ArrayRef<Scalar> arguments) {

@@ -7,6 +7,12 @@
 //   double:      two buffers a tile, and one barrier a step.
 //   alternating: one buffer a tile, refilled during the products that do not read it; two barriers a step.
 //   single:      one buffer a tile, refilled between two barriers.
+//
+// A step whose waves share registers has barriers of its own, and few products to hide refills behind:
+//
+//   sharing:     what leads has one buffer, refilled during the vector work, and what trails has two.
+//   borrowing:   as alternating, where that does not fit: what is shared goes through a buffer that the
+//   leading products have read.
 
 #include "ir/module.h"
 #include "ir/wave.h"
@@ -17,7 +23,7 @@
 namespace samebits {
 namespace {
 
-enum class Form { Staggered, Double, Alternating, Single };
+enum class Form { Staggered, Double, Alternating, Single, Sharing, Borrowing };
 
 /// The buffers of one shared tile.
 struct Ring {
@@ -41,17 +47,17 @@ public:
         break;
       (product.getLhs().getParentBlock() == &body ? firstTrailing : lastLeading) = product;
     }
+    for (const tile::ShareOp share : body.getOps<tile::ShareOp>())
+      lastShare = share;
   }
 
   LogicalResult run() {
-    const bool hasPhases = lastLeading && firstTrailing;
-    for (const Form candidate : {Form::Staggered, Form::Double, Form::Alternating, Form::Single}) {
+    for (const Form candidate : candidates()) {
       form = candidate;
-      if ((form == Form::Staggered && !(hasPhases && sweep.getStaggered())) ||
-          (form == Form::Alternating && !hasPhases) ||
-          placeRings() > target.sharedBytes / (kernel.getPaired() ? 2 : 1))
+      const int bytes = placeRings();
+      if (bytes > target.sharedBytes / (kernel.getPaired() && !lastShare ? 2 : 1))
         continue;
-      kernel.setSharedBytes(std::max<int>(static_cast<int>(kernel.getSharedBytes()), placeRings()));
+      kernel.setSharedBytes(std::max<int>(static_cast<int>(kernel.getSharedBytes()), bytes));
       build();
       return success();
     }
@@ -61,11 +67,20 @@ public:
   }
 
 private:
+  SmallVector<Form> candidates() {
+    if (!lastLeading || !firstTrailing)
+      return {Form::Double, Form::Single};
+    if (lastShare)
+      return {Form::Sharing, Form::Alternating, Form::Borrowing};
+    if (sweep.getStaggered())
+      return {Form::Staggered, Form::Double, Form::Alternating, Form::Single};
+    return {Form::Double, Form::Alternating, Form::Single};
+  }
+
   /// Returns the bytes that they take.
   int placeRings() {
     staged.clear();
-
-    int end = 0;
+    int end = form == Form::Borrowing ? 0 : placeShares(0);
     for (Operation& op : body) {
       if (!isa<tile::StageOp>(op))
         continue;
@@ -76,7 +91,21 @@ private:
       end += ring.depth * ring.bytes;
       staged.push_back(ring);
     }
-    return end;
+    if (form != Form::Borrowing)
+      return end;
+    const Ring* lender =
+        llvm::find_if(staged, [&](const Ring& ring) { return ring.refillBefore == firstTrailing; });
+    return lender != staged.end() && placeShares(lender->offset) <= lender->offset + lender->bytes ? end
+                                                                                                   : INT_MAX;
+  }
+
+  /// Returns where they end.
+  int placeShares(int offset) {
+    for (tile::ShareOp share : body.getOps<tile::ShareOp>()) {
+      share.setOffset(offset);
+      offset += sharedBytesOf(share, static_cast<int>(kernel.getWaves()) * target.waveSize);
+    }
+    return offset;
   }
 
   void scheduleRefill(Ring& ring) const {
@@ -90,10 +119,10 @@ private:
     ring.refillBefore = onlyTrails ? readers.front() : firstProduct;
     if (form == Form::Staggered && !onlyLeads && !onlyTrails) {
       ring.depth = 4; // The late waves may still read the tile before last. Three would need a division.
-    } else if (form == Form::Alternating && (onlyLeads || onlyTrails)) {
-      ring.depth = 1;
+    } else if ((form == Form::Alternating || lastShare) && (onlyLeads || onlyTrails)) {
+      ring.depth = form == Form::Sharing && onlyTrails ? 2 : 1;
       ring.ahead = onlyLeads;
-      ring.refillBefore = onlyLeads ? firstTrailing : firstProduct;
+      ring.refillBefore = onlyTrails ? firstProduct : form == Form::Sharing ? lastShare : firstTrailing;
     }
   }
 
@@ -102,7 +131,8 @@ private:
   }
 
   static Scalar withoutLowest(Scalar bits) { return bits & (bits - 1); }
-  Scalar lowest(Scalar bits) { return emit.emit<math::CountTrailingZerosOp>(bits).i32(); }
+  /// 0 if there is none, since a tile past the sweep may have no valid position.
+  Scalar lowest(Scalar bits) { return emit.emit<math::CountTrailingZerosOp>(bits).i32() & 63; }
 
   /// Fetches the tile of the lowest of `bits`, or zeros if there is none.
   Value fetch(const Ring& ring, Scalar bits) {
@@ -189,7 +219,7 @@ private:
     for (Operation& op : body.without_terminator()) {
       if (&op == firstTrailing && form == Form::Staggered)
         switchPhase(/*toProducts=*/true);
-      if (&op == firstTrailing && form == Form::Alternating)
+      if (&op == firstTrailing && (form == Form::Alternating || form == Form::Borrowing))
         barrier();
       for (auto [ring, tile] : llvm::zip_equal(staged, fetched))
         if (ring.refillBefore == &op)
@@ -198,8 +228,10 @@ private:
         emit.clone(op, mapping);
       if (&op == lastLeading && form == Form::Staggered)
         switchPhase(/*toProducts=*/false);
+      if (&op == lastLeading && form == Form::Borrowing)
+        barrier();
     }
-    if (form == Form::Double || form == Form::Alternating)
+    if (form == Form::Double || form == Form::Alternating || form == Form::Borrowing)
       barrier();
 
     Values next = llvm::map_to_vector(body.getTerminator()->getOperands(),
@@ -216,7 +248,9 @@ private:
   Emitter emit;
   Operation* lastLeading = nullptr;
   Operation* firstTrailing = nullptr;
+  Operation* lastShare = nullptr;
   Form form = Form::Single;
+
   SmallVector<Ring> staged;
 };
 

@@ -38,6 +38,7 @@ private:
   int registersPerCarrier(tile::RegistersType type) const;
   void lower(scf::IfOp op);
   void lower(scf::ForOp op);
+  void lower(arith::AndIOp op);
 
   // Arithmetic: lower_arithmetic.cpp
   void lower(tile::SplatOp op);
@@ -47,6 +48,10 @@ private:
   void lower(tile::ReduceOp op);
   void lower(tile::AnyOp op);
   void lower(tile::MatmulOp op);
+  void lower(tile::DotOp op);
+  /// Adds the products of two runs of depths, one instruction after another.
+  Scalar multiply(Type element, ArrayRef<Scalar> left, ArrayRef<Scalar> right, Scalar sum);
+  void foldAcrossLanes(Scalars& totals, function_ref<Scalar(Scalar, Scalar)> fold);
 
   // lower_column_reads.cpp
   /// The values to trade, for each run of as many columns as there are lanes.
@@ -61,6 +66,10 @@ private:
   void lower(tile::BufferOp op);
   void lower(tile::CommitOp op);
   void lower(tile::ColumnOp op);
+  void lower(tile::ShareOp op);
+  /// The same rows in another layout, by way of shared memory.
+  LaneTile relaid(const LaneTile& tile, tile::RegistersType type);
+  tile::RegistersType inLines(tile::RegistersType type);
 
   // Where waves work in groups: lower_groups.cpp
   void lower(tile::CopyOp op);
@@ -80,6 +89,8 @@ private:
   Emitter emit;
   /// A scalar stands for itself, and a shared tile is its offset.
   DenseMap<Value, Scalars> lowered;
+  /// For the number of a column, how far it is from the lane's first.
+  DenseMap<Value, int> columnOffsets;
 };
 
 } // namespace samebits

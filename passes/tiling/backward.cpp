@@ -81,24 +81,37 @@ Scalar Backward::scoreGradient(const ScorePlace& place, Scalar product, Scalar w
   return result.value() == gradient.value() ? gradient : choose(counts, result, 0);
 }
 
-Values Backward::walk(Tiles& tiles, const Schedule& schedule, attn::Side swept, const ScorePlace& origin,
-                      const RowBlock& own, Operand share, ValueRange inits,
-                      function_ref<Values(Scalar, Scalar, ValueRange)> step) {
+Values Backward::walk(Tiles& tiles, const Schedule& schedule, const OwnRows& own, Scalar headCount,
+                      Operand share, ValueRange inits,
+                      function_ref<Values(Scalar, Scalar, Scalar, ValueRange)> step) {
   Emitter& emit = plan.emit;
-  const Scalar end = own.first + schedule.rows;
-  const Span rows{own.first, minOf(end, own.sequence.length) - 1, schedule.rows};
-  auto sweep = [&](Scalar start, ValueRange carried) {
-    TileClasses classes =
-        scores.classify(swept, origin, emit.i32(1), rows, start, schedule.tile, schedule.sweepTiles);
-    classes = {classes.visited & share, choose(end <= own.sequence.length, classes.full, 0)};
-    return emit.when(ne(classes.visited, 0), carried, [&] {
-      return tiles.sweep(classes.visited, schedule.staggered, carried, [&](Scalar bit, ValueRange soFar) {
-        return step(start + bit * schedule.tile, classes.isPartial(bit), soFar);
-      });
-    });
+  using Body = function_ref<Values(Scalar head, ValueRange)>;
+  auto forHeads = [&](bool isEach, Scalar firstHead, ValueRange carried, Body body) {
+    if (!isEach || headCount.constant() == 1)
+      return body(firstHead, carried);
+    return emit.loop(firstHead, firstHead + headCount, 1, carried, body);
   };
-  const Scalar length = (swept == attn::Side::Query ? origin.queries : origin.keys).length;
-  return emit.loop(0, length, schedule.sweepLength(), inits, sweep);
+  const bool variesByHead = scores.maskVariesByHead();
+  const Scalar length =
+      (own.origin.columns == attn::Side::Query ? own.origin.queries : own.origin.keys).length;
+  return emit.loop(0, length, schedule.sweepLength(), inits, [&](Scalar start, ValueRange beforeSweep) {
+    return forHeads(
+        variesByHead, own.origin.head, beforeSweep, [&](Scalar firstHead, ValueRange beforeHeads) {
+          OwnRows inHead = own;
+          inHead.origin.head = firstHead;
+          TileClasses classes = scores.classify(inHead, schedule, start, Direction::Ascending);
+          classes.visited = classes.visited & share;
+          classes.full = choose(own.block.first + own.count <= own.end(), classes.full, 0);
+          return emit.when(ne(classes.visited, 0), beforeHeads, [&] {
+            return forHeads(!variesByHead, firstHead, beforeHeads, [&](Scalar head, ValueRange carried) {
+              return tiles.sweep(classes.visited, schedule.staggered, carried,
+                                 [&](Scalar bit, ValueRange soFar) {
+                                   return step(head, classes.firstOf(bit), classes.isPartial(bit), soFar);
+                                 });
+            });
+          });
+        });
+  });
 }
 
 void tileNode(PlanBuilder& plan, attn::AttentionGradOp op) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "passes/tiling/schedule.h"
+#include "passes/tiling/scores.h"
 #include "passes/tiling/softmax.h"
 
 namespace samebits {
@@ -25,11 +25,11 @@ public:
     Values terms; ///< Indexed by attn::RowTerm.
   };
 
-  /// Runs `step` on each tile of the side `swept` that the rows of `own` meet, in order. `share` has a bit
-  /// for each tile of a sweep that this workgroup takes.
-  Values walk(Tiles& tiles, const Schedule& schedule, attn::Side swept, const ScorePlace& origin,
-              const RowBlock& own, Operand share, ValueRange inits,
-              function_ref<Values(Scalar first, Scalar isPartial, ValueRange)> step);
+  /// Runs `step` on each tile that `own` meets: sweep by sweep, in each of `headCount` heads from its own on.
+  /// `share` has a bit for each tile of a sweep that this workgroup takes.
+  Values walk(Tiles& tiles, const Schedule& schedule, const OwnRows& own, Scalar headCount, Operand share,
+              ValueRange inits,
+              function_ref<Values(Scalar head, Scalar first, Scalar isPartial, ValueRange)> step);
   /// The softmax weights, which are zero where either position does not exist.
   Value weights(Tiles& tiles, const Step& step, PlaceOf placeOf);
   /// The gradient of one scaled product.

@@ -1,5 +1,5 @@
-// A workgroup owns a block of one key head's keys. It walks the sequences that share them, the heads of
-// the group and the queries, each in order. Its tiles of scores are transposed: a row is a key.
+// A workgroup owns a block of one key head's keys. It walks the sequences that share them, their sweeps,
+// the heads of the group and the queries, each in order. Its tiles of scores are transposed: a row is a key.
 
 #include "passes/tiling/aligned_rows.h"
 #include "passes/tiling/backward.h"
@@ -44,11 +44,11 @@ public:
       inits.push_back(tiles.zeros(scores.valueSize));
     const Scalar group = scores.group.i32();
     const Scalar share = choose(eq(sums.partCount, 1), ~0, emit.i64(everyFourthTile) << part);
-    const Values totals = emit.loop(0, sharers * group, 1, inits, [&](Scalar reader, ValueRange carried) {
-      const Scalar batch = block.sequence.batch + reader / group;
-      origin = {scores.queries.at(batch), scores.keys.at(batch), keyHead * group + reader % group};
-      return backward.walk(tiles, schedule, attn::Side::Query, origin, block, share, carried,
-                           std::bind_front(&KeyGroup::step, this));
+    const Values totals = emit.loop(0, sharers, 1, inits, [&](Scalar sharer, ValueRange carried) {
+      const Scalar batch = block.sequence.batch + sharer;
+      origin = {scores.queries.at(batch), scores.keys.at(batch), keyHead * group, {}, {}, attn::Side::Query};
+      return backward.walk(tiles, schedule, {origin, block, emit.i32(1), schedule.rows}, group, share,
+                           carried, std::bind_front(&KeyGroup::step, this));
     });
     if (sums.key)
       store(totals.front(), scores.scale, *sums.key);
@@ -58,7 +58,7 @@ public:
 
 private:
   ScorePlace placeOf(Scalar row, Scalar column) const {
-    return {origin.queries, origin.keys, origin.head, column, row};
+    return {origin.queries, origin.keys, origin.head, column, row, origin.columns};
   }
 
   RowPlace rowIn(const View& view, Scalar row) const {
@@ -109,7 +109,8 @@ private:
     });
   }
 
-  Values step(Scalar first, Scalar isPartial, ValueRange soFar) {
+  Values step(Scalar head, Scalar first, Scalar isPartial, ValueRange soFar) {
+    origin.head = head;
     const Value queries = stage(scores.query, first, scores.headSize);
     const Value outGradients = stage(backward.outGradient, first, scores.valueSize);
     const Value products = tiles.dotRows(key, queries);

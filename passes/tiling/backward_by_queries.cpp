@@ -1,7 +1,8 @@
-// A workgroup owns a block of one head's queries and walks the keys in order.
+// A workgroup owns a block of queries and walks the keys in order.
 
 #include "passes/tiling/aligned_rows.h"
 #include "passes/tiling/backward.h"
+#include "passes/tiling/query_block.h"
 #include "passes/tiling/scattered_sum.h"
 
 #include <map>
@@ -19,17 +20,15 @@ struct Sums {
 
 class QueryGroup {
 public:
-  QueryGroup(Backward& backward, const Schedule& schedule, const QueryWork& work, const Sums& sums)
-      : backward(backward), scores(backward.scores), emit(scores.plan.emit), schedule(schedule), work(work),
-        sums(sums), tiles(emit, schedule.rows),
-        origin{work.block.sequence, scores.keys.at(work.block.sequence.batch), work.head},
-        rows(tiles.rowNumbers(work.block.first)), query(load(scores.query, scores.headSize)),
-        outGradient(load(backward.outGradient, scores.valueSize)) {
+  QueryGroup(Backward& backward, const Schedule& schedule, const QueryBlock& own, const Sums& sums)
+      : backward(backward), scores(backward.scores), emit(scores.plan.emit), schedule(schedule), own(own),
+        sums(sums), tiles(emit, schedule.rows), rows(own.numbers(tiles)),
+        query(own.load(tiles, scores.query)), outGradient(own.load(tiles, backward.outGradient)) {
     terms = tiles.mapToMany(rows, [&](ArrayRef<Scalar> x) {
       return llvm::map_to_vector(llvm::seq<int>(attn::RowTermCount), [&](int term) {
-        Scalars indices = indicesOf(x[0]);
+        Scalars indices = own.indicesOf(x[0]);
         indices.push_back(emit.i32(term));
-        return backward.terms.read(indices, x[0] < origin.queries.length);
+        return backward.terms.read(indices, own.exists(x[0]));
       });
     });
   }
@@ -39,16 +38,15 @@ public:
     Values inits(rowSumCount(), tiles.zeros(scores.plan.target.lanesPerRow));
     if (sums.query)
       inits.push_back(tiles.zeros(scores.headSize));
-    const Values totals = backward.walk(tiles, schedule, attn::Side::Key, origin, work.block, ~0, inits,
-                                        std::bind_front(&QueryGroup::step, this));
+    const Values totals =
+        backward.walk(tiles, schedule, own, emit.i32(1), ~0, inits, std::bind_front(&QueryGroup::step, this));
 
     if (!sums.byRow.empty())
       writeRowSums(ArrayRef(totals).take_front(rowSumCount()));
     if (sums.query) {
       const Value scaled = tiles.map(
           totals.back(), [&](ArrayRef<Scalar> x) { return Softmax::scaleResult(x[0], scores.scale); });
-      tiles.store(scaled, scores.element, sums.query->shape.back(),
-                  [&](Scalar row) { return rowIn(*sums.query, row); });
+      own.store(tiles, scaled, *sums.query);
     }
   }
 
@@ -65,38 +63,23 @@ private:
     tiles.forEach(inputs, [&](ArrayRef<Scalar> x) {
       const Scalar error = x.back() - x[1];
       const ArrayRef<Scalar> found = x.drop_front(2);
-      emit.when(x[0] < origin.queries.length, [&] {
+      emit.when(own.exists(x[0]), [&] {
         for (auto [i, view] : llvm::enumerate(llvm::make_second_range(sums.byRow)))
-          view.write(indicesOf(x[0]), found[2 * i] - error * found[2 * i + 1]);
+          view.write(own.indicesOf(x[0]), found[2 * i] - error * found[2 * i + 1]);
       });
     });
   }
 
-  Scalars indicesOf(Scalar position) const {
-    return Sequences::indicesOf(origin.queries, work.head, position);
-  }
-  ScorePlace placeOf(Scalar row, Scalar column) const {
-    return {origin.queries, origin.keys, work.head, row, column};
-  }
-
-  RowPlace rowIn(const View& view, Scalar row) const {
-    return {view.addressOf(indicesOf(work.block.first + row)),
-            work.block.first + row < origin.queries.length};
-  }
-
-  Value load(const View& view, int columns) {
-    return tiles.load(view.element, columns, view.shape.back(), [&](Scalar row) { return rowIn(view, row); });
-  }
-
-  Values step(Scalar first, Scalar isPartial, ValueRange soFar) {
+  Values step(Scalar /*head*/, Scalar first, Scalar isPartial, ValueRange soFar) {
     auto stage = [&](const View& view, int columns) {
-      return scores.keys.stage(tiles, view, origin.keys, work.keyHead, first, schedule.tile, columns);
+      return scores.keys.stage(tiles, view, own.origin.keys, own.keyHead, first, schedule.tile, columns);
     };
     const Value keys = stage(scores.key, scores.headSize);
     const Value products = tiles.dotRows(query, keys);
     const Value weightGradients = tiles.dotRows(outGradient, stage(scores.value, scores.valueSize));
-    const Value weights = backward.weights(tiles, {rows, first, schedule.tile, isPartial, products, terms},
-                                           [&](Scalar row, Scalar column) { return placeOf(row, column); });
+    const Value weights =
+        backward.weights(tiles, {rows, first, schedule.tile, isPartial, products, terms},
+                         [&](Scalar row, Scalar column) { return own.placeOf(row, column); });
 
     const Values inputs{rows,
                         tiles.columnNumbers(schedule.tile, first),
@@ -115,7 +98,7 @@ private:
         if (sums.scattered.contains(sum))
           sums.scattered.at(sum).add(sums.pass, indices, term, guard);
       };
-      const ScorePlace place = placeOf(x[0], x[1]);
+      const ScorePlace place = own.placeOf(x[0], x[1]);
       if (!results.empty()) {
         backward.scoreGradient(
             place, x[2], x[3], emit.f32(1), emit.f32(0),
@@ -140,10 +123,9 @@ private:
   Scores& scores;
   Emitter& emit;
   Schedule schedule;
-  QueryWork work;
+  QueryBlock own;
   const Sums& sums;
   Tiles tiles;
-  ScorePlace origin;
   Value rows;
   Value query;
   Value outGradient;
@@ -173,13 +155,13 @@ void Backward::walkByQueries(bool withQuery) {
   }
 
   const Schedule schedule = queryGradientSchedule(scores);
-  const Scalar workgroups = scores.queries.blockCount(schedule.rows, plan.emit.i64(1)) * scores.heads;
+  const QueryBlocks blocks(scores, schedule.rows, scores.spread());
   for (; sums.pass < passes; ++sums.pass) {
-    plan.dispatch(sums.query ? "query_gradient" : "captured_gradient", workgroups, schedule.waves,
+    plan.dispatch(sums.query ? "query_gradient" : "captured_gradient", blocks.count(), schedule.waves,
                   [&](Scalar workgroup) {
-                    const QueryWork work = scores.queryWorkOf(workgroup, schedule.rows);
-                    plan.emit.when(work.block.first < work.block.sequence.length,
-                                   [&] { QueryGroup(*this, schedule, work, sums).build(); });
+                    blocks.take(workgroup, [&](const QueryBlock& own) {
+                      QueryGroup(*this, schedule, own, sums).build();
+                    });
                   });
     sums.query.reset();
     sums.byRow.clear();

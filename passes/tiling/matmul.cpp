@@ -4,6 +4,7 @@
 #include "passes/tiling/aligned_rows.h"
 #include "passes/tiling/nodes.h"
 #include "passes/tiling/schedule.h"
+#include "passes/tiling/tiles.h"
 
 namespace samebits {
 namespace {

@@ -55,6 +55,13 @@ View PlanBuilder::define(Value result) {
   return views[result] = allocate(type.getElementType(), shapeOf(type.getDims()));
 }
 
+View PlanBuilder::once(StringRef name, const Values& sources, function_ref<View()> make) {
+  for (const auto& [madeName, madeFrom, view] : made)
+    if (madeName == name && madeFrom == sources)
+      return view;
+  return std::get<View>(made.emplace_back(name, sources, make()));
+}
+
 void PlanBuilder::require(Scalar condition, StringRef message) {
   if (condition.constant() != 1)
     tile::RequireOp::create(emit, condition.value(), message, isBackward);
@@ -87,6 +94,10 @@ void PlanBuilder::forEachPoint(StringRef label, ArrayRef<Scalar> domain,
       return Values();
     });
   });
+}
+
+Scalar PlanBuilder::wave() {
+  return emit.emit<wave::UniformOp>(emit.emit<wave::ThreadOp>()) / target.waveSize;
 }
 
 Scalar PlanBuilder::argument(Scalar value) {

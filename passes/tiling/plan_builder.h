@@ -32,6 +32,9 @@ public:
   /// Finds a place for a node's result: the caller's tensor if it is an output, else new memory.
   View define(Value result);
 
+  /// What `make` gave when it was first asked for under this name, for these values of the graph.
+  View once(StringRef name, const Values& sources, function_ref<View()> make);
+
   //===--- Launches ---===//
 
   void require(Scalar condition, StringRef message);
@@ -44,6 +47,9 @@ public:
   void copy(Scalar needed, const View& from, const View& to);
   void clear(const View& contiguous);
 
+  /// In a kernel: the number of the wave in its workgroup.
+  Scalar wave();
+
   /// Emits a region of the graph in the kernel that is being built, and returns what it yields.
   /// `leaf` replaces the ops whose meaning depends on the kernel.
   Scalars evaluate(Region& region, RegionCopy::Substitute leaf);
@@ -55,6 +61,7 @@ private:
   bool isBackward = false;
   DenseMap<Value, View> views;
   DenseMap<int64_t, Scalar> sizes;
+  std::vector<std::tuple<StringRef, Values, View>> made;
 };
 
 } // namespace samebits

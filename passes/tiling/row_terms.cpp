@@ -3,6 +3,7 @@
 #include "passes/tiling/aligned_rows.h"
 #include "passes/tiling/nodes.h"
 #include "passes/tiling/schedule.h"
+#include "passes/tiling/sequences.h"
 
 namespace samebits {
 
@@ -32,17 +33,14 @@ void tileNode(PlanBuilder& plan, attn::RowTermsOp op) {
         const Scalar head = block.sequence.batch % terms.shape[1].i32();
         const Values loaded = llvm::map_to_vector(factors, [&](const View& view) {
           const Scalar columns = view.shape.back();
-          return tiles.convert(tiles.load(view.element, paddedColumns(*columns.constant()), columns,
-                                          [&](Scalar row) {
-                                            return RowPlace{view.addressOf({batch, head, block.first + row}),
-                                                            block.first + row < block.sequence.length};
-                                          }),
-                               emit.getF32Type());
+          return tiles.load(view.element, paddedColumns(*columns.constant()), columns, [&](Scalar row) {
+            return RowPlace{
+                view.addressOf({batch, head, minOf(block.first + row, block.sequence.length - 1)}),
+                emit.boolean(true)};
+          });
         });
-        const Value products = tiles.map(loaded, [](ArrayRef<Scalar> x) { return x[0] * x[1]; });
-        const Value dot = tiles.reduceAcrossLanes(
-            tile::Reduction::Sum,
-            tiles.reduceWithinLanes(tile::Reduction::Sum, products, plan.target.lanesPerRow));
+        // Rounded as the weights' gradients are, it cancels exactly against that of a row's only key.
+        const Value dot = tiles.dot(loaded[1], loaded[0]);
 
         tiles.forEach({tiles.rowNumbers(block.first), dot}, [&](ArrayRef<Scalar> x) {
           emit.when(x[0] < block.sequence.length, [&] {

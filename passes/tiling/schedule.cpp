@@ -1,5 +1,7 @@
 #include "passes/tiling/schedule.h"
 
+#include "passes/tiling/scores.h"
+
 namespace samebits {
 
 /// With eight waves, two share each SIMD and have 256 registers each. This much of that may hold tiles
@@ -37,7 +39,7 @@ static int backwardTile(const Scores& scores) {
   return isGrouped(scores) && stagedBytes(scores) <= 512 ? 64 : 32;
 }
 
-static int forwardTile(const Scores& scores) {
+int forwardTile(const Scores& scores) {
   if (isGrouped(scores))
     return stagedBytes(scores) <= 512 ? 128 : 64;
   return stagedBytes(scores) <= 512 ? 64 : 32;
@@ -49,9 +51,18 @@ Schedule prefillSchedule(const Scores& scores) {
 }
 
 Schedule decodeSchedule(const Scores& scores) {
-  Schedule schedule = scheduleOf(scores.plan.target, 4, forwardTile(scores));
-  schedule.paired = !scores.plan.target.hasGroups() && prefillSchedule(scores).staggered &&
-                    schedule.tile * stagedBytes(scores) * 2 <= scores.plan.target.sharedBytes;
+  constexpr int waves = 4;
+  const Target& target = scores.plan.target;
+  if (const int keys = waves * columnStep;
+      !target.hasGroups() && !scores.element.isF32() && keys * stagedBytes(scores) <= target.sharedBytes) {
+    Schedule schedule = scheduleOf(target, waves, keys);
+    schedule.splitsKeys = true;
+    schedule.paired = stagedBytes(scores) <= 512;
+    return schedule;
+  }
+  Schedule schedule = scheduleOf(target, waves, forwardTile(scores));
+  schedule.paired = !target.hasGroups() && prefillSchedule(scores).staggered &&
+                    schedule.tile * stagedBytes(scores) * 2 <= target.sharedBytes;
   return schedule;
 }
 

@@ -1,21 +1,31 @@
 #pragma once
 
-#include "passes/tiling/scores.h"
+#include "codegen/target.h"
 
 // The sizes of workgroups and tiles. They follow from the target, the type and the head sizes alone,
 // never from a length, a batch or a device.
 namespace samebits {
 
+class Scores;
+
 struct Schedule {
   int waves = 4;
-  int rows = 0;       ///< The workgroup's own positions.
-  int tile = 32;      ///< The other side's positions in one step. Part of the numerics.
+  int rows = 0;       ///< Of a register tile.
+  int tile = 32;      ///< The other side's positions in one step.
   int sweepTiles = 0; ///< The tiles in one sweep. In the forward pass they make a segment.
   bool staggered = false;
   bool paired = false; ///< Two workgroups should fit the registers of a compute unit.
 
+  /// All waves hold the same rows. In a step, each scores one block of keys and sums one run of value
+  /// columns.
+  bool splitsKeys = false;
+
   int sweepLength() const { return tile * sweepTiles; }
+  int ownRows() const { return splitsKeys ? rows / waves : rows; }
 };
+
+/// The keys for which the softmax makes one decision. Part of the numerics.
+int forwardTile(const Scores& scores);
 
 Schedule prefillSchedule(const Scores& scores);
 Schedule decodeSchedule(const Scores& scores);

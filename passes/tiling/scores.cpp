@@ -1,5 +1,6 @@
 #include "passes/tiling/scores.h"
 
+#include "ir/layout.h"
 #include "passes/tiling/aligned_rows.h"
 
 namespace samebits {
@@ -11,14 +12,14 @@ Scores::Scores(PlanBuilder& plan, attn::AttentionOp op) : plan(plan) {
   if (op.getPageTable())
     pagedKeys = Sequences::paged(plan.viewOf(op.getPageTable()), plan.viewOf(op.getKeyLengths()),
                                  plan.viewOf(op.getKey()));
-  initialize(op, pagedKeys);
+  initialize(op, pagedKeys, pagedKeys ? Values{op.getPageTable(), op.getKeyLengths()} : Values());
 }
 
 Scores::Scores(PlanBuilder& plan, attn::AttentionGradOp op) : plan(plan) {
-  initialize(op, std::nullopt);
+  initialize(op, std::nullopt, {});
 }
 
-template <typename Op> void Scores::initialize(Op op, std::optional<Sequences> pagedKeys) {
+template <typename Op> void Scores::initialize(Op op, std::optional<Sequences> pagedKeys, ValueRange paging) {
   const View storedQuery = plan.viewOf(op.getQuery());
   auto sequences = [&](Value offsets, const View& stored) {
     return offsets ? Sequences::packed(plan.viewOf(offsets), stored.shape[0])
@@ -40,37 +41,45 @@ template <typename Op> void Scores::initialize(Op op, std::optional<Sequences> p
   heads = query.shape[1];
   keyHeads = key.shape[1];
   group = heads / maxOf(keyHeads, 1);
-  plan.require(maxOf(maxOf(queries.capacity(), keys.capacity()), maxOf(queries.count(), heads)) <=
+  plan.require(maxOf(maxOf(queries.capacity() * group, keys.capacity()), maxOf(queries.count(), heads)) <=
                    attn::maxSequenceLength,
-               "attention takes at most 2^29 queries, keys, sequences and heads");
+               "attention takes at most 2^29 keys, sequences, heads, and queries of one KV head");
 
   scoreMod = &op.getScoreMod();
   mask = op.getMask() ? op.getMask().template getDefiningOp<attn::MaskOp>() : attn::MaskOp();
+  Values operands{op.getQuery(), op.getKey(), op.getQueryOffsets(), op.getKeyOffsets()};
+  llvm::append_range(operands, paging);
   for (const attn::Side side : {attn::Side::Query, attn::Side::Key})
     if (mask && !mask.getSummary(side).empty())
-      summarise(side);
+      summarise(side, operands);
 }
 
-/// The key head varies fastest: workgroups are dealt to the chiplets in turn, so each cache then serves few
-/// key heads. Late blocks come first, since under a causal mask they take longest.
-QueryWork Scores::queryWorkOf(Scalar workgroup, int rows) const {
-  const Scalar one = plan.emit.i64(1);
-  const Scalar keyHead = workgroup % keyHeads.i32();
-  const Scalar member = workgroup / keyHeads.i32() % group.i32();
-  const Scalar number = queries.blockCount(rows, one).i32() - 1 - workgroup / heads.i32();
-  return {queries.locate(number, rows, one), keyHead * group.i32() + member, keyHead};
+bool Scores::maskVariesByHead() const {
+  return mask && Dependence(attn::MaskOp(mask).getKeep()).readsAny({Variable::Head});
+}
+
+/// Fewer positions to a block leave fewer tiles to visit, and fewer of them partial. But heads with masks of
+/// their own would visit each other's tiles, and with tables of their own would scatter each load.
+Scalar Scores::spread() const {
+  const Dependence dependence(*scoreMod);
+  const bool hasTables = llvm::any_of(scoreMod->getOps<attn::LoadOp>(), [&](attn::LoadOp load) {
+    return dependence.onAny(load, {Variable::Head}) && dependence.onAny(load, {Variable::KeyIndex});
+  });
+  return hasTables || maskVariesByHead() ? plan.emit.i64(1) : maxOf(group, 1);
 }
 
 /// A row's maximum is taken before the exponential's multiplication, which must therefore keep the
 /// order of the scores, and have a reciprocal.
 bool Scores::scalesEarly() const {
-  return !scoreMod->empty() || !(scale > 0x1p-20 && scale < 0x1p20);
+  if (scoreMod->empty())
+    return !attn::isModerateScale(scale);
+  return !Dependence(*scoreMod).readsAny({Variable::Product});
 }
 
 Scalar Scores::modified(Scalar product, const ScorePlace& place) {
   if (scoreMod->empty())
     return scalesEarly() ? product * scale : product;
-  return evaluate(*scoreMod, place, product * scale).front();
+  return evaluate(*scoreMod, place, scalesEarly() ? product * scale : product).front();
 }
 
 Scalar Scores::keeps(const ScorePlace& place) {
@@ -79,10 +88,17 @@ Scalar Scores::keeps(const ScorePlace& place) {
 
 Scalars Scores::evaluate(Region& region, const ScorePlace& place, Scalar score,
                          RegionCopy::Substitute other) {
+  auto inLane = [&](attn::Side side, Scalar index) {
+    const int bits = side == place.columns ? combine(plan.target.elementBases, ~0U).column : 0;
+    return Values{(index & bits).unsignedI64()};
+  };
   return plan.evaluate(region, [&](Operation* op, ValueRange operands) -> std::optional<Values> {
     if (auto leaf = dyn_cast<attn::VariableOp>(op))
       switch (leaf.getVariable()) {
-      case Variable::Score: return Values{score};
+      case Variable::Score:
+      case Variable::Product: return Values{score};
+      case Variable::QueryInLane: return inLane(attn::Side::Query, place.query);
+      case Variable::KeyInLane: return inLane(attn::Side::Key, place.key);
       case Variable::Batch: return Values{place.queries.batch.unsignedI64()};
       case Variable::Head: return Values{place.head.unsignedI64()};
       case Variable::QueryIndex: return Values{place.query.unsignedI64()};

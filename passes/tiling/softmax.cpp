@@ -40,9 +40,11 @@ Scalar Softmax::rescaling(Scalar from, Scalar to) const {
 
 Softmax::Merged Softmax::merge(Scalar earlierReference, Scalar earlierSum, Scalar laterReference,
                                Scalar laterSum) const {
-  const Scalar reference = choose(laterReference > earlierReference, laterReference, earlierReference);
-  const Scalar earlier = rescaling(earlierReference, reference);
-  const Scalar later = rescaling(laterReference, reference);
+  const Scalar laterWins = laterReference > earlierReference;
+  const Scalar reference = choose(laterWins, laterReference, earlierReference);
+  const Scalar ratio = rescaling(choose(laterWins, earlierReference, laterReference), reference);
+  const Scalar earlier = choose(laterWins, ratio, 1);
+  const Scalar later = choose(laterWins, 1, ratio);
   return {reference, mergeValues(earlierSum, earlier, laterSum, later), earlier, later};
 }
 

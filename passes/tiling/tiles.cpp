@@ -71,6 +71,10 @@ Value Tiles::reduceAcrossLanes(tile::Reduction kind, Value tile) {
                                 tile::ReductionOrder::AcrossLanes, tile, Value());
 }
 
+Value Tiles::dot(Value lhs, Value rhs) {
+  return tile::DotOp::create(emit, registers(rows, 1, emit.getF32Type()), lhs, rhs);
+}
+
 Scalar Tiles::any(Value tile) {
   return emit.emit<tile::AnyOp>(tile);
 }
@@ -118,6 +122,23 @@ Value Tiles::dotRows(Value lhs, Value rhs, Value accumulator) {
 
 Value Tiles::matmul(Value lhs, Value rhs, Value accumulator) {
   return tile::MatmulOp::create(emit, lhs, rhs, accumulator, /*by_rows=*/true);
+}
+
+Value Tiles::byWave(Value product, int firstDepth) {
+  auto op = product.getDefiningOp<tile::MatmulOp>();
+  op.setByWave(true);
+  op.setFirstDepth(firstDepth);
+  return product;
+}
+
+SmallVector<Values> Tiles::share(ValueRange inputs, int waves) {
+  SmallVector<Type> types;
+  for (int wave = 0; wave < waves; ++wave)
+    llvm::append_range(types, inputs.getTypes());
+  const Values all = tile::ShareOp::create(emit, types, inputs, 0U).getOutputs();
+  return llvm::map_to_vector(llvm::seq(waves), [&](int wave) {
+    return Values(ArrayRef(all).slice(wave * inputs.size(), inputs.size()));
+  });
 }
 
 Values Tiles::sweep(Scalar bits, bool staggered, ValueRange inits,

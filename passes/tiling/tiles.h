@@ -38,6 +38,8 @@ public:
 
   Tiles(Emitter& emit, int rows) : emit(emit), rows(rows) {}
 
+  int height() const { return rows; }
+
   Value splat(int columns, Scalar value);
   Value zeros(int columns) { return splat(columns, emit.f32(0)); }
   Value rowNumbers(Scalar start);
@@ -53,6 +55,7 @@ public:
   /// One column for each lane of a row.
   Value reduceWithinLanes(tile::Reduction kind, Value tile, int lanesPerRow, Value start = {});
   Value reduceAcrossLanes(tile::Reduction kind, Value tile);
+  Value dot(Value lhs, Value rhs);
   Scalar any(Value tile);
 
   Value load(Type element, int columns, Scalar validColumns, Locate locate);
@@ -67,6 +70,10 @@ public:
   Value dotRows(Value lhs, Value rhs, Value accumulator = {});
   /// accumulator + lhs * rhs
   Value matmul(Value lhs, Value rhs, Value accumulator);
+  /// Makes a product from above take only each wave's own part of `rhs`, from `firstDepth` on.
+  static Value byWave(Value product, int firstDepth = 0);
+  /// For each wave, its rows of `inputs`.
+  SmallVector<Values> share(ValueRange inputs, int waves);
 
   Values sweep(Scalar bits, bool staggered, ValueRange inits,
                function_ref<Values(Scalar bit, ValueRange)> step);

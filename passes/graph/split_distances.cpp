@@ -1,0 +1,122 @@
+// Makes a linear bias, `score + slope * distance`, cost two instructions a score in place of four.
+//
+// The slope is divided by the scale, so that the scale can wait for the exponential. The distance is split
+// into a part that a lane's scores share, converted once, and a small constant. Their float sum is exact
+// below 2^24.
+
+#include "ir/module.h"
+#include "ir/regions.h"
+#include "passes/passes.h"
+
+#include <cfloat>
+
+namespace samebits {
+namespace {
+
+using attn::Variable;
+
+/// How often each index is added in an integer.
+struct Coefficients {
+  int query = 0;
+  int key = 0;
+};
+
+/// Nothing unless `value` is a short sum of terms that are far too small to wrap.
+std::optional<Coefficients> coefficientsOf(Value value, const Dependence& dependence, int depth = 0) {
+  Operation* op = value.getDefiningOp();
+  if (auto leaf = dyn_cast<attn::VariableOp>(op))
+    return Coefficients{leaf.getVariable() == Variable::QueryIndex, leaf.getVariable() == Variable::KeyIndex};
+  if (isa<arith::AddIOp, arith::SubIOp>(op) && depth < 4) {
+    const auto a = coefficientsOf(op->getOperand(0), dependence, depth + 1);
+    const auto b = coefficientsOf(op->getOperand(1), dependence, depth + 1);
+    const int sign = isa<arith::AddIOp>(op) ? 1 : -1;
+    return a && b ? std::optional(Coefficients{a->query + sign * b->query, a->key + sign * b->key})
+                  : std::nullopt;
+  }
+  auto load = dyn_cast<attn::LoadOp>(op);
+  llvm::APInt constant;
+  const bool isSmall =
+      isa<attn::SizeOp>(op) || (load && load.getTensor().getType().getElementType().isInteger(32)) ||
+      (mlir::matchPattern(value, mlir::m_ConstantInt(&constant)) && constant.isSignedIntN(48));
+  if (isSmall && !dependence.onAny(value, {Variable::QueryIndex, Variable::KeyIndex}))
+    return Coefficients();
+  return std::nullopt;
+}
+
+/// The x of max(x, 0 - x), or null.
+Value withinAbs(Value value) {
+  auto larger = value.getDefiningOp<arith::MaxSIOp>();
+  auto negated = larger ? larger.getRhs().getDefiningOp<arith::SubIOp>() : nullptr;
+  return negated && mlir::matchPattern(negated.getLhs(), mlir::m_Zero()) &&
+                 negated.getRhs() == larger.getLhs()
+             ? larger.getLhs()
+             : Value();
+}
+
+/// `value` again, in two parts, if it is a distance along the keys as a float.
+Scalar splitIfDistance(Emitter& emit, Value value, const Dependence& dependence) {
+  auto conversion = value.getDefiningOp<arith::SIToFPOp>();
+  if (!conversion)
+    return {};
+  const Value inner = withinAbs(conversion.getIn());
+  const Value whole = inner ? inner : conversion.getIn();
+  const auto coefficients = coefficientsOf(whole, dependence);
+  if (!coefficients || coefficients->key == 0)
+    return {};
+  const Scalar inLane = variable(emit, Variable::QueryInLane) * coefficients->query +
+                        variable(emit, Variable::KeyInLane) * coefficients->key;
+  const Scalar distance = (emit.wrap(whole) - inLane).f32() + inLane.f32();
+  return inner ? absOf(distance) : distance;
+}
+
+bool isScore(Value value) {
+  auto leaf = value.getDefiningOp<attn::VariableOp>();
+  return leaf && leaf.getVariable() == Variable::Score;
+}
+
+void rewrite(Region& mod, double scale) {
+  Operation* yield = mod.front().getTerminator();
+  Operation* sum = yield->getOperand(0).getDefiningOp();
+  if (!isa<arith::AddFOp, arith::SubFOp>(sum))
+    return;
+  const int scoreSide = isa<arith::AddFOp>(sum) && isScore(sum->getOperand(1));
+  auto bias = sum->getOperand(1 - scoreSide).getDefiningOp<arith::MulFOp>();
+  if (!bias || !isScore(sum->getOperand(scoreSide)))
+    return;
+  const Dependence dependence(mod);
+  Emitter emit(yield);
+  for (const int side : {0, 1}) {
+    const Scalar slope = emit.wrap(bias->getOperand(side));
+    if (dependence.onAny(slope, {Variable::Score, Variable::QueryIndex, Variable::KeyIndex}))
+      continue;
+    const Scalar distance = splitIfDistance(emit, bias->getOperand(1 - side), dependence);
+    if (!distance.isSet())
+      continue;
+    // A finite slope must stay finite, or a distance of zero would give NaN.
+    const Scalar divided = slope * ((isa<arith::AddFOp>(sum) ? 1 : -1) / scale);
+    const Scalar overflows = eq(absOf(divided), INFINITY) && absOf(slope) < INFINITY;
+    const Scalar factor = choose(overflows, choose(divided < 0, emit.f32(-FLT_MAX), FLT_MAX), divided);
+    yield->setOperand(0, multiplyAdd(factor, distance, variable(emit, Variable::Product)));
+    return;
+  }
+}
+
+template <typename Op> void rewriteAll(ModuleOp module) {
+  module.walk([](Op op) {
+    const double scale = op.getScale().convertToFloat();
+    if (!op.getScoreMod().empty() && !op.getQuery().getType().getElementType().isF32() &&
+        attn::isModerateScale(scale))
+      rewrite(op.getScoreMod(), scale);
+  });
+}
+
+} // namespace
+
+LogicalResult splitDistances(ModuleOp module) {
+  rewriteAll<attn::AttentionOp>(module);
+  rewriteAll<attn::AttentionGradOp>(module);
+  eraseDeadOps(module);
+  return success();
+}
+
+} // namespace samebits

@@ -1,0 +1,245 @@
+#include "passes/tiling/forward_group.h"
+
+namespace samebits {
+
+using tile::Reduction;
+
+/// The state within a segment, where each lane has its own part of the sum. The last two follow from the
+/// reference, and are kept to save their instructions.
+struct ForwardGroup::Running : RowTiles {
+  Value offset;
+  Value alarm;
+
+  static Running of(ValueRange values) { return {RowTiles::of(values), values[3], values[4]}; }
+  Values carried() const { return {reference, sum, weighted, offset, alarm}; }
+};
+
+namespace {
+
+/// The results of `raise`.
+enum Raised { Reference, Rescaling, Shift, Offset, Alarm };
+
+} // namespace
+
+ForwardGroup::ForwardGroup(Scores& scores, const Schedule& schedule, const QueryBlock& own)
+    : scores(scores), emit(scores.plan.emit), schedule(schedule), softmax(scores.unit(), scores.element),
+      tiles(emit, schedule.rows), own(own),
+      valueColumns(
+          schedule.splitsKeys
+              ? paddedColumns(static_cast<int>(llvm::PowerOf2Ceil(scores.valueSize)) / schedule.waves)
+              : scores.valueSize),
+      rows(own.numbers(tiles)), query(own.load(tiles, scores.query)) {}
+
+RowTiles ForwardGroup::empty() {
+  return {tiles.splat(1, emit.f32(-INFINITY)), tiles.zeros(1), tiles.zeros(valueColumns)};
+}
+
+/// Scores tend to rise towards the latest keys, so a reference that is taken from those seldom has to move.
+TileClasses ForwardGroup::classify(Scalar start) {
+  return scores.classify(own, schedule, start, Direction::Descending);
+}
+
+RowTiles ForwardGroup::sweepSegment(const TileClasses& classes) {
+  const RowTiles none = empty();
+  const Running first{
+      {none.reference, tiles.zeros(scores.plan.target.lanesPerRow), none.weighted}, none.sum, none.reference};
+  RowTiles state = RowTiles::of(
+      tiles.sweep(classes.visited, schedule.staggered, first.carried(), [&](Scalar bit, ValueRange carried) {
+        return std::invoke(schedule.splitsKeys ? &ForwardGroup::splitStep : &ForwardGroup::step, this,
+                           Running::of(carried), classes.firstOf(bit), classes.isPartial(bit))
+            .carried();
+      }));
+  state.sum = tiles.reduceAcrossLanes(Reduction::Sum, state.sum);
+  return state;
+}
+
+RowTiles ForwardGroup::merge(const RowTiles& earlier, const RowTiles& later) {
+  const Values row =
+      tiles.mapToMany({earlier.reference, earlier.sum, later.reference, later.sum}, [&](ArrayRef<Scalar> x) {
+        const Softmax::Merged merged = softmax.merge(x[0], x[1], x[2], x[3]);
+        return Scalars{merged.reference, merged.sum, merged.earlierWeight, merged.laterWeight};
+      });
+  return {row[0], row[1],
+          tiles.map({earlier.weighted, row[2], later.weighted, row[3]},
+                    [](ArrayRef<Scalar> x) { return Softmax::mergeValues(x[0], x[1], x[2], x[3]); })};
+}
+
+Value ForwardGroup::scaled(Value tile, Value factor) {
+  return tiles.map({tile, factor}, [](ArrayRef<Scalar> x) { return Softmax::scaleResult(x[0], x[1]); });
+}
+
+RowPlace ForwardGroup::parkedRow(const View& parking, Scalar place) const {
+  const Sequence& sequence = own.block.sequence;
+  const Scalar row = own.rowAt(tiles, place);
+  return {
+      parking.addressOf({sequence.batch, own.origin.head / own.spread, sequence.start * own.spread + row}),
+      own.exists(row), parking.strides[3] * parking.elementBytes()};
+}
+
+void ForwardGroup::park(Value tile, const View& parking) {
+  tiles.store(tile, parking.element, emit.i32(valueColumns),
+              [&](Scalar place) { return parkedRow(parking, place); });
+}
+
+Value ForwardGroup::unpark(const View& parking) {
+  return tiles.load(parking.element, valueColumns, emit.i32(valueColumns),
+                    [&](Scalar place) { return parkedRow(parking, place); });
+}
+
+void ForwardGroup::store(Value tile, const View& view) {
+  own.store(tiles, tile, view, schedule.splitsKeys ? scores.plan.wave() * valueColumns : emit.i32(0));
+}
+
+Value ForwardGroup::forEachRow(ValueRange inputs,
+                               function_ref<Scalar(ArrayRef<Scalar>, ArrayRef<Scalar>, Scalar)> body) {
+  const Scalar isFirstCopy = schedule.splitsKeys ? eq(scores.plan.wave(), 0) : emit.boolean(true);
+  Values operands{rows};
+  llvm::append_range(operands, inputs);
+  return tiles.map(operands, [&](ArrayRef<Scalar> x) {
+    return body(own.indicesOf(x[0]), x.drop_front(), own.exists(x[0]) && isFirstCopy);
+  });
+}
+
+Value ForwardGroup::stage(const View& view, Scalar first, int columns) {
+  return scores.keys.stage(tiles, view, own.origin.keys, own.keyHead, first, schedule.tile, columns);
+}
+
+Value ForwardGroup::logitsOf(Value products, Scalar first, Scalar isPartial) {
+  const int width = tile::typeOf(products).getColumns();
+  const Value modified =
+      tiles.map({products, rows, tiles.columnNumbers(width, first)},
+                [&](ArrayRef<Scalar> x) { return scores.modified(x[0], own.placeOf(x[1], x[2])); });
+  return emit.when(isPartial, modified, [&] {
+    const Value kept =
+        tiles.map({modified, rows, tiles.columnNumbers(width, first)}, [&](ArrayRef<Scalar> x) {
+          return choose(scores.keeps(own.placeOf(x[1], x[2])), x[0], -INFINITY);
+        });
+    // Counted from the end, so that the mask's numbers need not be kept for this.
+    return emit.when(first + width > keyCount(), kept, [&] {
+      return Values{tiles.map({kept, tiles.columnNumbers(width, first - keyCount())},
+                              [](ArrayRef<Scalar> x) { return choose(x[1] < 0, x[0], -INFINITY); })};
+    });
+  })[0];
+}
+
+/// Whether a row of the wave may need `raise`. The other rows keep their bits there, so it cannot matter
+/// whether their wave goes there.
+Scalar ForwardGroup::alarms(Value largest, const Running& state) {
+  return tiles.any(tiles.map({largest, state.alarm}, [](ArrayRef<Scalar> x) { return x[0] > x[1]; }));
+}
+
+/// Moves the reference of each row that has outgrown it.
+Values ForwardGroup::raise(Value reference, Value largest) {
+  return tiles.mapToMany({reference, tiles.reduceAcrossLanes(Reduction::Max, largest)},
+                         [&](ArrayRef<Scalar> x) {
+                           const Scalar raised = choose(softmax.outgrows(x[1], x[0]), x[1], x[0]);
+                           const Softmax::Base base = softmax.baseOf(raised);
+                           return Scalars{raised, softmax.rescaling(x[0], raised), base.shift, base.offset,
+                                          softmax.alarmOf(raised)};
+                         });
+}
+
+Value ForwardGroup::times(Value tile, Value factor) {
+  return tiles.map({tile, factor}, [](ArrayRef<Scalar> x) { return x[0] * x[1]; });
+}
+
+Value ForwardGroup::minus(Value tile, Value shift) {
+  return tiles.map({tile, shift}, [](ArrayRef<Scalar> x) { return x[0] - x[1]; });
+}
+
+Value ForwardGroup::weightsOf(Value logits, Value offset) {
+  return tiles.map({logits, offset}, [&](ArrayRef<Scalar> x) { return softmax.weight(x[0], x[1]); });
+}
+
+ForwardGroup::Running ForwardGroup::step(Running state, Scalar first, Scalar isPartial) {
+  const int lanes = scores.plan.target.lanesPerRow;
+  const Value logits =
+      logitsOf(tiles.dotRows(query, stage(scores.key, first, scores.headSize)), first, isPartial);
+  const Value largest = tiles.reduceWithinLanes(Reduction::Max, logits, lanes);
+  Values current = state.carried();
+  current.push_back(logits);
+  current = emit.when(alarms(largest, state), current, [&] {
+    const Values row = raise(state.reference, largest);
+    return Values{
+        row[Reference], times(state.sum, row[Rescaling]), times(state.weighted, row[Rescaling]), row[Offset],
+        row[Alarm],     minus(logits, row[Shift])};
+  });
+  state = Running::of(current);
+
+  const Value weights = weightsOf(current.back(), state.offset);
+  state.sum = tiles.reduceWithinLanes(Reduction::Sum, weights, lanes, state.sum);
+  const Value rounded = tiles.roundOperand(weights, scores.element);
+  state.weighted = tiles.matmul(rounded, stage(scores.value, first, scores.valueSize), state.weighted);
+  return state;
+}
+
+/// Several calls of `step` at once. Each wave weighs one block of keys, and the waves share first their
+/// largest logits, from which all make the same decisions, and then their weights.
+ForwardGroup::Running ForwardGroup::splitStep(Running state, Scalar first, Scalar isPartial) {
+  const int lanes = scores.plan.target.lanesPerRow;
+  const Scalar wave = scores.plan.wave();
+  const Value keys = stage(scores.key, first, scores.headSize);
+  const Value logits = logitsOf(Tiles::byWave(tiles.dotRows(query, keys, tiles.zeros(columnStep))),
+                                first + wave * columnStep, isPartial);
+  const SmallVector<Values> largestOf =
+      tiles.share(tiles.reduceWithinLanes(Reduction::Max, logits, lanes), schedule.waves);
+  auto largestIn = [&](int firstBlock, int count) {
+    Value largest = largestOf[firstBlock][0];
+    for (int block = firstBlock + 1; block < firstBlock + count; ++block)
+      largest = tiles.reduceWithinLanes(Reduction::Max, largestOf[block][0], lanes, largest);
+    return largest;
+  };
+  const int blocksPerTile = forwardTile(scores) / columnStep;
+  SmallVector<int> tileStarts; // In blocks, and in the order of the sweep.
+  for (int block = schedule.waves - blocksPerTile; block >= 0; block -= blocksPerTile)
+    tileStarts.push_back(block);
+
+  // The first tile's rescaling is done here, and each later one's just before its products.
+  enum { OwnOffset = 5, OwnLogits, LaterRescalings };
+  Values decided = state.carried();
+  decided.append({state.offset, logits});
+  decided.append(tileStarts.size() - 1, tiles.splat(1, emit.f32(1)));
+  decided = emit.when(alarms(largestIn(0, schedule.waves), state), decided, [&] {
+    Values row{state.reference};
+    Values ownBase{state.offset, state.offset};
+    Values rescalings;
+    for (const int start : tileStarts) {
+      row = raise(row[Reference], largestIn(start, blocksPerTile));
+      rescalings.push_back(row[Rescaling]);
+      ownBase = tiles.mapToMany({row[Shift], row[Offset], ownBase[0], ownBase[1]}, [&](ArrayRef<Scalar> x) {
+        const Scalar isNoLater = wave < start + blocksPerTile;
+        return Scalars{choose(isNoLater, x[0], x[2]), choose(isNoLater, x[1], x[3])};
+      });
+    }
+    Values results{row[Reference],
+                   times(state.sum, rescalings[0]),
+                   times(state.weighted, rescalings[0]),
+                   row[Offset],
+                   row[Alarm],
+                   ownBase[1],
+                   minus(logits, ownBase[0])};
+    llvm::append_range(results, llvm::drop_begin(rescalings));
+    return results;
+  });
+  state = Running::of(decided);
+
+  const Value weights = weightsOf(decided[OwnLogits], decided[OwnOffset]);
+  const SmallVector<Values> weighed = tiles.share(
+      {tiles.roundOperand(weights, scores.element), tiles.reduceWithinLanes(Reduction::Sum, weights, lanes)},
+      schedule.waves);
+  const Value values = stage(scores.value, first, scores.valueSize);
+  for (auto [index, start] : llvm::enumerate(tileStarts)) {
+    if (index > 0) {
+      state.sum = times(state.sum, decided[LaterRescalings + index - 1]);
+      state.weighted = times(state.weighted, decided[LaterRescalings + index - 1]);
+    }
+    for (int block = start; block < start + blocksPerTile; ++block) {
+      state.sum = tiles.reduceWithinLanes(Reduction::Sum, weighed[block][1], lanes, state.sum);
+      state.weighted =
+          Tiles::byWave(tiles.matmul(weighed[block][0], values, state.weighted), block * columnStep);
+    }
+  }
+  return state;
+}
+
+} // namespace samebits

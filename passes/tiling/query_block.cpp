@@ -1,0 +1,59 @@
+#include "passes/tiling/query_block.h"
+
+namespace samebits {
+
+ScorePlace QueryBlock::placeOf(Scalar row, Scalar key) const {
+  return {origin.queries, origin.keys, origin.head + row % spread, row / spread, key};
+}
+
+Scalars QueryBlock::indicesOf(Scalar row) const {
+  const ScorePlace place = placeOf(row, {});
+  return Sequences::indicesOf(block.sequence, place.head, place.query);
+}
+
+Scalar QueryBlock::rowAt(const Tiles& tiles, Scalar place) const {
+  return block.first + (tiles.height() > count ? place % count : place);
+}
+
+Value QueryBlock::numbers(Tiles& tiles) const {
+  return tiles.map(tiles.rowNumbers(spread.emitter().i32(0)),
+                   [&](ArrayRef<Scalar> x) { return rowAt(tiles, x[0]); });
+}
+
+Value QueryBlock::load(Tiles& tiles, const View& view) const {
+  const Scalar columns = view.shape.back();
+  return tiles.load(view.element, paddedColumns(*columns.constant()), columns, [&](Scalar place) {
+    const Scalar row = rowAt(tiles, place);
+    return RowPlace{view.addressOf(indicesOf(row)), exists(row)};
+  });
+}
+
+void QueryBlock::store(Tiles& tiles, Value tile, const View& view, Operand firstColumn) const {
+  const Scalar skipped = spread.emitter().i32(0) + firstColumn;
+  tiles.store(tile, view.element, view.shape.back() - skipped, [&](Scalar place) {
+    const Scalar row = rowAt(tiles, place);
+    Scalars indices = indicesOf(row);
+    indices.push_back(skipped);
+    return RowPlace{view.addressOf(indices), exists(row)};
+  });
+}
+
+Scalar QueryBlocks::count() const {
+  return scores.queries.blockCount(rows, spread) * (scores.heads / spread);
+}
+
+/// The key head varies fastest: workgroups are dealt to the chiplets in turn, so each cache then serves few
+/// key heads. Late blocks come first, since under a causal mask they take longest.
+void QueryBlocks::take(Scalar number, function_ref<void(const QueryBlock&)> body) const {
+  const Scalar keyHead = number % scores.keyHeads.i32();
+  const Scalar rest = number / scores.keyHeads.i32();
+  const Scalar parts = spread.constant() == 1 ? scores.group.i32() : scores.plan.emit.i32(1);
+  const RowBlock block =
+      scores.queries.locate(scores.queries.blockCount(rows, spread).i32() - 1 - rest / parts, rows, spread);
+  const Scalar head = keyHead * scores.group.i32() + rest % parts;
+  const QueryBlock own{
+      {{block.sequence, scores.keys.at(block.sequence.batch), head}, block, spread.i32(), rows}, keyHead};
+  scores.plan.emit.when(own.exists(block.first), [&] { body(own); });
+}
+
+} // namespace samebits
