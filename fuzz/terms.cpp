@@ -9,6 +9,7 @@ namespace {
 // In a form, `$` and a letter stand for a part, and a digit after it tells parts of one kind apart:
 //   I B X F M S  a term of that sort            i b x  a load of an integer, a bool or a float
 //   v  a variable       s  a subject            n  a small count       w  a width       d  a document table
+// No factor follows a score near the lowest float, which could take it past what f32 holds.
 // Each list starts with its leaves. The forms that are just one part let the shrinker hoist it.
 struct Grammar {
   char sort;
@@ -43,7 +44,7 @@ const std::vector<Grammar>& grammars() {
                 "(abs(q_idx - kv_idx) <= $w0)", "(q_idx // $w0 == kv_idx // $w0)", "($d0[q_idx] == $d0[kv_idx])", "$M0",
                 "$M1", "$B0", "$B0", "$B0", "($M0 and $M1)", "($M0 and $B0)", "($M0 or $M1)", "($M0 or kv_idx < $I0)",
                 "(not $M0)", "(q_idx + $I0 >= kv_idx)", "(kv_idx < kv_len - $w0 * b)"}},
-      {'S', 1, {"score", "$S0", "$F0", "$F0", "($S0 + $F0)", "($S0 + $x0)", "($S0 + $x0)", "($S0 * $X0)",
+      {'S', 1, {"score", "$S0", "$F0", "$F0", "($S0 + $F0)", "($S0 + $x0)", "($S0 + $x0)", "($F0 * $X0)",
                 "($S0 + exp2(-1 - h) * (kv_idx - q_idx))", "(20 * tanh(score / 20))", "($F0 if $M0 else -inf)",
                 "($F0 + (0 if $M0 else -1e30))", "($F0 if $M0 else -3.4028234e38)"}},
   };

@@ -76,7 +76,12 @@ static int keyGradientRegisters(const Scores& scores) {
 }
 
 Schedule keyGradientSchedule(const Scores& scores) {
-  return scheduleOf(scores.plan.target, wavesFor(scores, keyGradientRegisters(scores)), backwardTile(scores));
+  const Target& target = scores.plan.target;
+  const int waves = wavesFor(scores, keyGradientRegisters(scores));
+  // A wave alone on its SIMD pays for every scalar instruction and barrier, so its steps should be long.
+  const bool hasRoom =
+      waves == 4 && target.transposesOnRead && !scores.element.isF32() && stagedBytes(scores) <= 512;
+  return scheduleOf(target, waves, hasRoom ? 64 : backwardTile(scores));
 }
 
 Schedule plainSchedule(const Target& target) {
