@@ -1,8 +1,9 @@
 // Makes a linear bias, `score + slope * distance`, cost two instructions a score in place of four.
 //
-// The slope is divided by the scale, so that the scale can wait for the exponential. The distance is split
-// into a part that a lane's scores share, converted once, and a small constant. Their float sum is exact
-// below 2^24.
+// The slope is divided by the scale, so that the scale can wait for the exponential. That changes bits, so it
+// must not depend on how the distance is written: a chunk's or a decoded token's differs from the prefill's.
+// Where it is a plain sum, it is also split into a part that a lane's scores share and a small constant,
+// whose float sum is exact below 2^24.
 
 #include "ir/module.h"
 #include "ir/regions.h"
@@ -37,7 +38,7 @@ std::optional<Coefficients> coefficientsOf(Value value, const Dependence& depend
   llvm::APInt constant;
   const bool isSmall =
       isa<attn::SizeOp>(op) || (load && load.getTensor().getType().getElementType().isInteger(32)) ||
-      (mlir::matchPattern(value, mlir::m_ConstantInt(&constant)) && constant.isSignedIntN(48));
+      (mlir::matchPattern(value, mlir::m_ConstantInt(&constant)) && constant.isSignedIntN(20));
   if (isSmall && !dependence.onAny(value, {Variable::QueryIndex, Variable::KeyIndex}))
     return Coefficients();
   return std::nullopt;
@@ -53,16 +54,13 @@ Value withinAbs(Value value) {
              : Value();
 }
 
-/// `value` again, in two parts, if it is a distance along the keys as a float.
-Scalar splitIfDistance(Emitter& emit, Value value, const Dependence& dependence) {
-  auto conversion = value.getDefiningOp<arith::SIToFPOp>();
-  if (!conversion)
-    return {};
+/// The same float, in two parts if it can be.
+Scalar split(Emitter& emit, arith::SIToFPOp conversion, const Dependence& dependence) {
   const Value inner = withinAbs(conversion.getIn());
   const Value whole = inner ? inner : conversion.getIn();
   const auto coefficients = coefficientsOf(whole, dependence);
-  if (!coefficients || coefficients->key == 0)
-    return {};
+  if (!coefficients)
+    return emit.wrap(conversion);
   const Scalar inLane = variable(emit, Variable::QueryInLane) * coefficients->query +
                         variable(emit, Variable::KeyInLane) * coefficients->key;
   const Scalar distance = (emit.wrap(whole) - inLane).f32() + inLane.f32();
@@ -72,6 +70,13 @@ Scalar splitIfDistance(Emitter& emit, Value value, const Dependence& dependence)
 bool isScore(Value value) {
   auto leaf = value.getDefiningOp<attn::VariableOp>();
   return leaf && leaf.getVariable() == Variable::Score;
+}
+
+/// Such a factor makes a mask, whose scores might not survive the division.
+bool isHuge(Value value) {
+  llvm::APFloat constant(0.0F);
+  return mlir::matchPattern(value, mlir::m_ConstantFloat(&constant)) &&
+         std::abs(constant.convertToFloat()) > 0x1p40;
 }
 
 void rewrite(Region& mod, double scale) {
@@ -87,16 +92,16 @@ void rewrite(Region& mod, double scale) {
   Emitter emit(yield);
   for (const int side : {0, 1}) {
     const Scalar slope = emit.wrap(bias->getOperand(side));
-    if (dependence.onAny(slope, {Variable::Score, Variable::QueryIndex, Variable::KeyIndex}))
-      continue;
-    const Scalar distance = splitIfDistance(emit, bias->getOperand(1 - side), dependence);
-    if (!distance.isSet())
+    auto distance = bias->getOperand(1 - side).getDefiningOp<arith::SIToFPOp>();
+    if (!distance || !dependence.onAny(distance, {Variable::KeyIndex}) || isHuge(slope) ||
+        dependence.onAny(slope, {Variable::Score, Variable::KeyIndex}))
       continue;
     // A finite slope must stay finite, or a distance of zero would give NaN.
     const Scalar divided = slope * ((isa<arith::AddFOp>(sum) ? 1 : -1) / scale);
     const Scalar overflows = eq(absOf(divided), INFINITY) && absOf(slope) < INFINITY;
     const Scalar factor = choose(overflows, choose(divided < 0, emit.f32(-FLT_MAX), FLT_MAX), divided);
-    yield->setOperand(0, multiplyAdd(factor, distance, variable(emit, Variable::Product)));
+    yield->setOperand(
+        0, multiplyAdd(factor, split(emit, distance, dependence), variable(emit, Variable::Product)));
     return;
   }
 }

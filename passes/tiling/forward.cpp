@@ -106,8 +106,11 @@ private:
           return emit.when(ne(classes.visited, 0), carried, [&] {
             const RowTiles earlier = RowTiles::of(carried);
             const Scalar hasEarlier = emit.wrap(carried.back());
-            emit.when(hasEarlier, [&] { group.park(earlier.weighted, parked); });
-            const RowTiles later = group.sweepSegment(classes);
+            const Values zeros = emit.when(hasEarlier, earlier.weighted, [&] {
+              group.park(earlier.weighted, parked);
+              return Values{group.empty().weighted};
+            });
+            const RowTiles later = group.sweepSegment(classes, zeros[0]);
             Values next = emit.when(hasEarlier, later.values(), [&] {
               return group.merge({earlier.reference, earlier.sum, group.unpark(parked)}, later).values();
             });
@@ -133,7 +136,7 @@ private:
         const RowTiles state = RowTiles::of(emit.when(start < group.keyCount(), none, [&] {
           const TileClasses classes = group.classify(start);
           return emit.when(ne(classes.visited, 0), none,
-                           [&] { return group.sweepSegment(classes).values(); });
+                           [&] { return group.sweepSegment(classes, none.back()).values(); });
         }));
         group.store(state.weighted, weighted.at(segment));
         group.forEachRow({state.reference, state.sum}, [&](auto indices, auto x, Scalar exists) {

@@ -39,10 +39,10 @@ TileClasses ForwardGroup::classify(Scalar start) {
   return scores.classify(own, schedule, start, Direction::Descending);
 }
 
-RowTiles ForwardGroup::sweepSegment(const TileClasses& classes) {
+RowTiles ForwardGroup::sweepSegment(const TileClasses& classes, Value zeros) {
   const RowTiles none = empty();
   const Running first{
-      {none.reference, tiles.zeros(scores.plan.target.lanesPerRow), none.weighted}, none.sum, none.reference};
+      {none.reference, tiles.zeros(scores.plan.target.lanesPerRow), zeros}, none.sum, none.reference};
   RowTiles state = RowTiles::of(
       tiles.sweep(classes.visited, schedule.staggered, first.carried(), [&](Scalar bit, ValueRange carried) {
         return std::invoke(schedule.splitsKeys ? &ForwardGroup::splitStep : &ForwardGroup::step, this,
@@ -128,6 +128,10 @@ Scalar ForwardGroup::alarms(Value largest, const Running& state) {
   return tiles.any(tiles.map({largest, state.alarm}, [](ArrayRef<Scalar> x) { return x[0] > x[1]; }));
 }
 
+Scalar ForwardGroup::differsFrom(Value tile, double value) {
+  return tiles.any(tiles.map(tile, [&](ArrayRef<Scalar> x) { return ne(x[0], value); }));
+}
+
 /// Moves the reference of each row that has outgrown it.
 Values ForwardGroup::raise(Value reference, Value largest) {
   return tiles.mapToMany({reference, tiles.reduceAcrossLanes(Reduction::Max, largest)},
@@ -160,9 +164,13 @@ ForwardGroup::Running ForwardGroup::step(Running state, Scalar first, Scalar isP
   current.push_back(logits);
   current = emit.when(alarms(largest, state), current, [&] {
     const Values row = raise(state.reference, largest);
-    return Values{
-        row[Reference], times(state.sum, row[Rescaling]), times(state.weighted, row[Rescaling]), row[Offset],
-        row[Alarm],     minus(logits, row[Shift])};
+    // Every segment starts here, with nothing to rescale yet, and nearly always with no shift.
+    const Value weighted = emit.when(differsFrom(state.reference, -INFINITY), state.weighted,
+                                     [&] { return Values{times(state.weighted, row[Rescaling])}; })[0];
+    const Value shifted =
+        emit.when(differsFrom(row[Shift], 0), logits, [&] { return Values{minus(logits, row[Shift])}; })[0];
+    return Values{row[Reference], times(state.sum, row[Rescaling]), weighted, row[Offset], row[Alarm],
+                  shifted};
   });
   state = Running::of(current);
 

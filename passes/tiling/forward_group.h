@@ -23,8 +23,8 @@ public:
   Scalar keyCount() const { return own.origin.keys.length; }
   RowTiles empty();
   TileClasses classify(Scalar start);
-  /// The softmax of one segment alone.
-  RowTiles sweepSegment(const TileClasses& classes);
+  /// The softmax of one segment alone. Its weighted sum starts from `zeros`.
+  RowTiles sweepSegment(const TileClasses& classes, Value zeros);
   RowTiles merge(const RowTiles& earlier, const RowTiles& later);
   Value scaled(Value tile, Value factor);
 
@@ -46,6 +46,7 @@ private:
   /// The logits of `products`, whose keys start at `first`.
   Value logitsOf(Value products, Scalar first, Scalar isPartial);
   Scalar alarms(Value largest, const Running& state);
+  Scalar differsFrom(Value tile, double value);
   Values raise(Value reference, Value largest);
   Value times(Value tile, Value factor);
   Value minus(Value tile, Value shift);

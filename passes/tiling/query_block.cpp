@@ -23,8 +23,8 @@ Value QueryBlock::numbers(Tiles& tiles) const {
 Value QueryBlock::load(Tiles& tiles, const View& view) const {
   const Scalar columns = view.shape.back();
   return tiles.load(view.element, paddedColumns(*columns.constant()), columns, [&](Scalar place) {
-    const Scalar row = rowAt(tiles, place);
-    return RowPlace{view.addressOf(indicesOf(row)), exists(row)};
+    return RowPlace{view.addressOf(indicesOf(minOf(rowAt(tiles, place), end() - 1))),
+                    spread.emitter().boolean(true)};
   });
 }
 

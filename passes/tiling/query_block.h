@@ -16,6 +16,7 @@ struct QueryBlock : OwnRows {
   Scalar rowAt(const Tiles& tiles, Scalar place) const;
   Value numbers(Tiles& tiles) const;
 
+  /// The last row stands in for those past the end, which saves a branch.
   Value load(Tiles& tiles, const View& view) const;
   void store(Tiles& tiles, Value tile, const View& view, Operand firstColumn = 0) const;
 };
