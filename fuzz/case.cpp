@@ -5,6 +5,7 @@
 #include "fuzz/terms.h"
 
 #include <cmath>
+#include <numeric>
 
 namespace samebits::fuzz {
 namespace {
@@ -39,6 +40,73 @@ std::string loadOf(Draft& draft, const Operand& source, const Operand& out) {
   std::string& index = indices[draft.choices.below(name + ".axis", std::ssize(indices))];
   index = kind == 1 ? "-1 - " + index : kind == 2 ? index + " ^ 1" : kind == 3 ? index + " // 2" : "j";
   return kind == 4 ? fmt::format("(sum({} for j in range(5)) / 2)", load()) : load();
+}
+
+/// Makes `wanted` by a `linear` of a new input.
+void addProjection(Draft& draft, const Operand& wanted) {
+  Operand source{wanted.name + "_source", wanted.dtype, wanted.shape};
+  source.shape.back() = {1 + draft.choices.below(source.name + ".width", 70)};
+  draft.addInput(source);
+  addLinear(draft, source, wanted.name, wanted.shape.back());
+}
+
+/// Another order of the axes of `shape`, in which the last may have swallowed a literal one.
+struct Rearrangement {
+  Shape shape;
+  std::vector<size_t> axes;        ///< The old axis at each new place.
+  std::optional<size_t> swallowed; ///< An old axis.
+
+  Rearrangement(Choices& choices, const std::string& name, const Shape& old) : axes(old.size()) {
+    std::iota(axes.begin(), axes.end(), 0);
+    const auto pick = [&](const char* what) { return choices.below(name + what, std::ssize(axes)); };
+    std::swap(axes[pick(".from")], axes[pick(".to")]);
+    const auto outer = axes.begin() + pick(".outer");
+    if (outer + 1 != axes.end() && old[*outer].name.empty() && old[axes.back()].name.empty() &&
+        old[axes.back()].value > 0 && old[*outer].value * old[axes.back()].value <= 1024) {
+      swallowed = *outer;
+      axes.erase(outer);
+    }
+    for (const size_t axis : axes)
+      shape.push_back(old[axis]);
+    shape.back().value *= swallowed ? old[*swallowed].value : 1;
+  }
+};
+
+/// Makes `wanted` by slicing, splitting and transposing a new input.
+void addSplitOperand(Draft& draft, const Operand& wanted) {
+  const Rearrangement way(draft.choices, wanted.name + ".split", wanted.shape);
+  Operand source{wanted.name + "_source", wanted.dtype, way.shape};
+  std::vector<std::string> indices;
+  indices.reserve(way.axes.size());
+  for (const size_t axis : way.axes)
+    indices.push_back(fmt::format("i{}", axis));
+  if (way.swallowed)
+    indices.back() += fmt::format(" + i{} * {}", *way.swallowed, wanted.shape[way.axes.back()].value);
+  if (source.shape.back().name.empty()) {
+    const int64_t skipped = draft.choices.oneOf<int64_t>(wanted.name + ".skipped", {0, 0, 8, 3});
+    indices.back() += fmt::format(" + {}", skipped);
+    source.shape.back().value += skipped;
+  }
+  if (source.shape.back().name.empty() && draft.choices.chance(wanted.name + ".projected", 0.3))
+    addProjection(draft, source);
+  else
+    draft.addInput(source);
+  draft.addMap(wanted, fmt::format("{}[{}]", source.name, join(indices, ", ")));
+}
+
+/// Transposes `source` and joins two of its axes, as is done with heads.
+Operand addJoined(Draft& draft, const Operand& source) {
+  const Rearrangement way(draft.choices, "joined", source.shape);
+  std::vector<std::string> indices(source.shape.size());
+  for (size_t place = 0; place < way.axes.size(); ++place)
+    indices[way.axes[place]] = fmt::format("i{}", place);
+  if (std::string& inner = indices[way.axes.back()]; way.swallowed) {
+    indices[*way.swallowed] = fmt::format("{} // {}", inner, source.shape[way.axes.back()].value);
+    inner += fmt::format(" % {}", source.shape[way.axes.back()].value);
+  }
+  Operand joined{"joined", source.dtype, way.shape};
+  draft.addMap(joined, fmt::format("{}[{}]", source.name, join(indices, ", ")));
+  return joined;
 }
 
 Operand addLoneMap(Draft& draft) {
@@ -76,12 +144,20 @@ void addGraph(Draft& draft) {
     result = kind == 1 ? addLoneMap(draft) : addLoneLinear(draft, isCompound);
   }
   const bool goesOn = isCompound && isFloat(result.dtype) && !result.shape.empty();
+  if (goesOn && choices.chance("joins", 0.25))
+    result = addJoined(draft, result);
   const int64_t last = goesOn ? choices.below("last", 3) : 0;
   if (last == 0 || choices.chance("middle.output", 0.3))
     draft.addOutput(result);
   if (last == 1) {
     const Operand out{"z", chooseFloatType(choices, "z.dtype"), result.shape};
-    addRandomMap(draft, out, {result});
+    const Operand residual{"residual", chooseFloatType(choices, "residual.dtype"), result.shape};
+    if (choices.chance("z.residual", 0.4)) {
+      draft.addInput(residual);
+      draft.addMap(out, fmt::format("{} + {}", loadOf(draft, result, out), loadOf(draft, residual, out)));
+    } else {
+      addRandomMap(draft, out, {result});
+    }
     draft.addOutput(out);
   } else if (last == 2) {
     draft.addOutput(addLinear(draft, result, "z", {1 + choices.below("z.width", 70)}));
@@ -125,18 +201,18 @@ Operand addLinear(Draft& draft, const Operand& input, const std::string& out, co
 }
 
 void addOperand(Draft& draft, const Operand& wanted, bool mayCompute) {
-  const int64_t origin = mayCompute ? draft.choices.weighted(wanted.name + ".origin", {2, 2, 1}) : 0;
-  Operand source{wanted.name + "_source", wanted.dtype, wanted.shape};
+  const int64_t origin = mayCompute ? draft.choices.weighted(wanted.name + ".origin", {2, 2, 1, 1}) : 0;
+  const Operand source{wanted.name + "_source", wanted.dtype, wanted.shape};
   if (origin == 0) {
     const std::array<double, 4> gains{1, 4, 0x1p-14, 0};
     draft.addInput(wanted, gains.at(draft.choices.weighted("data." + wanted.name + ".gain", {40, 6, 1, 1})));
   } else if (origin == 1) {
     draft.addInput(source);
     addRandomMap(draft, wanted, {source});
+  } else if (origin == 2) {
+    addProjection(draft, wanted);
   } else {
-    source.shape.back() = {1 + draft.choices.below(source.name + ".width", 70)};
-    draft.addInput(source);
-    addLinear(draft, source, wanted.name, wanted.shape.back());
+    addSplitOperand(draft, wanted);
   }
 }
 

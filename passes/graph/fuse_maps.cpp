@@ -1,7 +1,10 @@
-// Saves passes over memory without changing a bit: a scatter that gives each element its own terms
-// becomes a map, and a map that is read at one place is computed at that place.
+// Saves passes over memory without changing a bit of any map. A scatter that gives each element the terms of
+// one point becomes a map. Then a map is, if it can be: computed where another reads it; a view that copies
+// nothing; or computed by the matrix kernel whose result it reads.
 
-#include "ir/regions.h"
+#include "ir/module.h"
+#include "passes/graph/index_forms.h"
+#include "passes/graph/map_neighbours.h"
 #include "passes/passes.h"
 
 namespace samebits {
@@ -10,51 +13,67 @@ namespace {
 /// A larger map has little to gain, and a long chain of maps would be copied over and over.
 constexpr size_t maxInlinedOps = 512;
 
-/// The axis of the scatter that an index is, seen through the wrap of negative indices.
-std::optional<unsigned> axisOf(Value index) {
-  if (auto wrap = index.getDefiningOp<arith::SelectOp>()) {
-    auto isNegative = wrap.getCondition().getDefiningOp<arith::CmpIOp>();
-    if (isNegative && isNegative.getPredicate() == arith::CmpIPredicate::slt &&
-        isNegative.getLhs() == wrap.getFalseValue() &&
-        mlir::matchPattern(isNegative.getRhs(), mlir::m_Zero()))
-      index = wrap.getFalseValue();
+/// Sorts the digits, the weightiest first. Returns whether each outweighs all those after it.
+bool sortIfPositional(IndexForm& form) {
+  llvm::sort(form.digits, [](const Digit& a, const Digit& b) { return a.weight > b.weight; });
+  int64_t below = 0;
+  for (const Digit& digit : llvm::reverse(form.digits)) {
+    if (digit.weight <= below)
+      return false;
+    below += digit.weight * (digit.radix - 1);
   }
-  auto op = index.getDefiningOp<attn::IndexOp>();
-  return op ? std::optional(op.getAxis()) : std::nullopt;
+  return true;
 }
 
-/// For each axis of the domain, the axis of the result that it walks, if the two match one to one.
-std::optional<SmallVector<int>> permutationOf(attn::ScatterOp scatter, attn::AccumulateOp term) {
-  const ArrayRef<int64_t> dims = scatter.getType().getDims();
-  if (dims.size() != scatter.getDomain().size())
-    return std::nullopt;
-  SmallVector<int> walked(dims.size(), -1);
-  for (auto [resultAxis, index] : llvm::enumerate(term.getIndices())) {
-    const std::optional<unsigned> axis = axisOf(index);
-    if (!axis || walked[*axis] >= 0 || scatter.getDomain()[*axis] != dims[resultAxis])
-      return std::nullopt;
-    walked[*axis] = static_cast<int>(resultAxis);
+/// Adds to `point` the digits that `form` would turn into `index`. Returns whether there are any that do.
+Scalar invert(const IndexForm& form, Scalar index, int64_t extent, Scalars& point) {
+  Emitter& emit = index.emitter();
+  if (form.runsOver(extent)) {
+    for (const Digit& digit : form.digits)
+      point[digit.axis] = point[digit.axis] + index * digit.divisor;
+    return emit.boolean(true);
   }
-  return walked;
+  Scalar rest = index - form.origin;
+  Scalar isMet = rest >= 0;
+  for (const Digit& digit : form.digits) {
+    const Scalar value = emit.emit<arith::FloorDivSIOp>(rest, emit.i64(digit.weight));
+    isMet = isMet && value < digit.radix;
+    rest = digit.weight == 1 ? emit.i64(0) : rest - value * digit.weight;
+    // Clamped, so that every load of the region stays as safe as it was.
+    point[digit.axis] = point[digit.axis] + minOf(maxOf(value, 0), digit.radix - 1) * digit.divisor;
+  }
+  return isMet && eq(rest, 0);
 }
 
 void gatherIfOneToOne(attn::ScatterOp scatter) {
+  const IndexForms forms(scatter.getTerms());
   const auto terms = llvm::to_vector(scatter.getTerms().getOps<attn::AccumulateOp>());
-  const auto walked = terms.empty() ? std::nullopt : permutationOf(scatter, terms.front());
-  if (!walked ||
-      !llvm::all_of(terms, [&](attn::AccumulateOp term) { return permutationOf(scatter, term) == walked; }))
+  auto indexingOf = [&](attn::AccumulateOp term) {
+    return forms.indexing(term.getIndices(), scatter.getType());
+  };
+  std::optional<Indexing> indexing = terms.empty() ? std::nullopt : indexingOf(terms.front());
+  if (!indexing ||
+      !llvm::all_of(terms, [&](attn::AccumulateOp term) { return indexingOf(term) == indexing; }) ||
+      !determinesPoint(*indexing, scatter.getDomain()) || !llvm::all_of(*indexing, sortIfPositional))
     return;
   Emitter emit(scatter);
   auto map = attn::MapOp::create(emit, scatter.getType());
   emit.fill(map.getElement(), {}, [&](Block&) {
-    const Scalars indices = indicesOf(emit, walked->size());
-    Scalar sum = emit.f32(0);
+    Scalars point(scatter.getDomain().size(), emit.i64(0));
+    Scalar isMet = emit.boolean(true);
+    for (auto [form, index, extent] :
+         llvm::zip_equal(*indexing, indicesOf(emit, indexing->size()), scatter.getType().getDims()))
+      isMet = isMet && invert(form, index, extent, point);
+    Scalar sum;
     auto gather = [&](Operation* op, ValueRange operands) -> std::optional<Values> {
       if (auto index = dyn_cast<attn::IndexOp>(op))
-        return Values{indices[(*walked)[index.getAxis()]]};
-      if (!isa<attn::AccumulateOp>(op))
+        return Values{point[index.getAxis()]};
+      auto term = dyn_cast<attn::AccumulateOp>(op);
+      if (!term)
         return std::nullopt;
-      sum = sum + choose(emit.wrap(operands[1]), emit.wrap(operands[0]), 0);
+      const Scalar counts = forms.alwaysHolds(term.getInside()) ? isMet : isMet && emit.wrap(operands[1]);
+      const Scalar value = choose(counts, emit.wrap(operands[0]), 0);
+      sum = sum.isSet() ? sum + value : value;
       return Values{};
     };
     const RegionCopy copy(emit, scatter.getTerms(), gather);
@@ -114,6 +133,10 @@ LogicalResult fuseMaps(ModuleOp module) {
       gatherIfOneToOne(scatter);
     for (attn::MapOp map : llvm::to_vector(graph.getOps<attn::MapOp>()))
       inlineIfReadOnce(map);
+    eraseDeadOps(graph);
+    for (attn::MapOp map : llvm::to_vector(graph.getOps<attn::MapOp>()))
+      if (!replaceByView(map))
+        markIfEpilogue(map);
   }
   return success();
 }

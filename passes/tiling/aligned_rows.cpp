@@ -7,7 +7,9 @@ static Scalar isUsable(const View& view, int rowAxis, AlignedRows::Axes axes) {
   Scalar usable = eq(view.shape.back() % perVector, 0);
   if (view.isOurs)
     return usable;
-  usable = usable && eq(view.strides.back(), 1) && eq(view.address & (tile::vectorBytes - 1), 0);
+  // The workspace's size must not depend on its address.
+  usable = usable && eq(view.strides.back(), 1) &&
+           eq((view.skew.isSet() ? view.skew : view.address) & (tile::vectorBytes - 1), 0);
   for (int axis = 0; axis + 1 < view.rank(); ++axis) {
     const Scalar stride = view.strides[axis];
     Scalar fits = eq(stride & (perVector - 1), 0);

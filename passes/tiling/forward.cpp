@@ -4,6 +4,7 @@
 // a few queries and one segment; a second kernel merges the segments. The plan picks one at each launch.
 
 #include "passes/tiling/aligned_rows.h"
+#include "passes/tiling/epilogue.h"
 #include "passes/tiling/forward_group.h"
 #include "passes/tiling/nodes.h"
 
@@ -24,7 +25,8 @@ struct RowState {
 class Forward {
 public:
   Forward(PlanBuilder& plan, attn::AttentionOp op)
-      : plan(plan), emit(plan.emit), scores(plan, op), softmax(scores.unit(), scores.element) {
+      : plan(plan), emit(plan.emit), scores(plan, op), softmax(scores.unit(), scores.element),
+        epilogue(plan, op.getOut(), op.getLse()) {
     auto rowResult = [&](Value result) {
       return result.use_empty() ? std::nullopt
                                 : std::optional(scores.queries.rowsByHead(plan.define(result)));
@@ -34,7 +36,9 @@ public:
     if (op.getSinks())
       sinks = plan.viewOf(op.getSinks());
 
-    AlignedRows alignedOut(plan, plan.define(op.getOut()), /*rowAxis=*/-1);
+    for (const Value operand : epilogue.operands())
+      operands.push_back(scores.queries.byHead(AlignedRows(plan, plan.viewOf(operand), -1).copyIn().view));
+    AlignedRows alignedOut(plan, plan.define(epilogue.stored()), /*rowAxis=*/-1);
     out = scores.queries.byHead(alignedOut.view);
     // The host does not know the longest of packed keys, and so cannot size a grid by it.
     const Scalar rowsPerKeyHead = scores.queries.total() * scores.group;
@@ -61,8 +65,13 @@ private:
     return view;
   }
 
-  /// Writes what a row gives besides `out`, if `writes`, and returns the factor that normalises `out`.
-  Scalar finishRow(ArrayRef<Scalar> row, Scalar reference, Scalar sum, Scalar writes) {
+  /// Those of `out` as it is stored, for a row of a view by head.
+  Scalars storedIndices(ArrayRef<Scalar> row) const {
+    return scores.queries.isPacked() ? Scalars{row[2], row[1]} : Scalars(row);
+  }
+
+  /// Writes what a row gives besides `out`, if `writes`.
+  Softmax::Finished finishRow(ArrayRef<Scalar> row, Scalar reference, Scalar sum, Scalar writes) {
     const Softmax::Finished finished = softmax.finish(reference, sum, sinks ? sinks->read(row[1]) : Scalar());
     emit.when(writes, [&] {
       if (lse)
@@ -72,7 +81,7 @@ private:
         rowState->write({row[0], row[1], row[2], emit.i32(attn::LogarithmTerm)}, finished.base.offset);
       }
     });
-    return finished.factor;
+    return finished;
   }
 
   /// Registers cannot hold the weighted sums of two segments, so the earlier one waits in the workspace.
@@ -88,12 +97,23 @@ private:
       blocks.take(workgroup, [&](const QueryBlock& own) {
         ForwardGroup group(scores, schedule, own);
         const RowTiles state = walkSegments(group, schedule, parked);
-        const Value factor =
+        const Values finished =
             group.forEachRow({state.reference, state.sum}, [&](auto row, auto x, Scalar exists) {
-              return finishRow(row, x[0], x[1], exists);
+              const Softmax::Finished result = finishRow(row, x[0], x[1], exists);
+              return Scalars{result.factor, result.lse};
             });
-        group.store(group.scaled(state.weighted, factor), out);
+        const Value result = group.scaled(state.weighted, finished[0]);
+        group.store(epilogue.exists() ? finish(own, result, finished[1]) : result, out);
       });
+    });
+  }
+
+  Value finish(const QueryBlock& own, Value result, Value rowLse) {
+    Tiles tiles(emit, own.count);
+    const Values loaded =
+        llvm::map_to_vector(operands, [&](const View& view) { return own.load(tiles, view); });
+    return epilogue.apply(tiles, {result, rowLse, loaded}, own.numbers(tiles), emit.i32(0), [&](Scalar row) {
+      return storedIndices(own.indicesOf(minOf(row, own.end() - 1)));
     });
   }
 
@@ -144,7 +164,7 @@ private:
             for (const int term : {0, 1})
               sums.write({segment, indices[0], indices[1], indices[2], emit.i32(term)}, x[term]);
           });
-          return exists;
+          return Scalars();
         });
       });
     };
@@ -179,8 +199,15 @@ private:
       };
       const Values empty = valuesOf({emit.f32(-INFINITY), emit.f32(0), emit.f32(0)});
       const Scalars row = emit.wrap(emit.loop(0, segments, segmentsPerStep, empty, mergeSome));
-      out.write(point,
-                Softmax::scaleResult(row[2], finishRow(point.drop_back(), row[0], row[1], eq(point[3], 0))));
+      const Softmax::Finished finished = finishRow(point.drop_back(), row[0], row[1], eq(point[3], 0));
+      Scalar result = Softmax::scaleResult(row[2], finished.factor);
+      if (epilogue.exists()) {
+        Scalars known{result, finished.lse};
+        for (const View& operand : operands)
+          known.push_back(operand.read(point, point[3] < operand.shape.back()));
+        result = epilogue.apply(known, storedIndices(point.drop_back()), point[3]);
+      }
+      out.write(point, result);
     });
   }
 
@@ -188,6 +215,8 @@ private:
   Emitter& emit;
   Scores scores;
   Softmax softmax;
+  Epilogue epilogue;
+  SmallVector<View> operands; ///< Of the epilogue.
   View out;
   std::optional<View> lse;
   std::optional<View> rowState;

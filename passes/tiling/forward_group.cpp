@@ -90,12 +90,12 @@ void ForwardGroup::store(Value tile, const View& view) {
   own.store(tiles, tile, view, schedule.splitsKeys ? scores.plan.wave() * valueColumns : emit.i32(0));
 }
 
-Value ForwardGroup::forEachRow(ValueRange inputs,
-                               function_ref<Scalar(ArrayRef<Scalar>, ArrayRef<Scalar>, Scalar)> body) {
+Values ForwardGroup::forEachRow(ValueRange inputs,
+                                function_ref<Scalars(ArrayRef<Scalar>, ArrayRef<Scalar>, Scalar)> body) {
   const Scalar isFirstCopy = schedule.splitsKeys ? eq(scores.plan.wave(), 0) : emit.boolean(true);
   Values operands{rows};
   llvm::append_range(operands, inputs);
-  return tiles.map(operands, [&](ArrayRef<Scalar> x) {
+  return tiles.mapToMany(operands, [&](ArrayRef<Scalar> x) {
     return body(own.indicesOf(x[0]), x.drop_front(), own.exists(x[0]) && isFirstCopy);
   });
 }

@@ -33,10 +33,10 @@ public:
   Value unpark(const View& parking);
   /// Of a tile like RowTiles::weighted.
   void store(Value tile, const View& view);
-  /// Runs `body` on each row's indices and its elements of `inputs`, and gives its result as a tile.
+  /// Runs `body` on each row's indices and its elements of `inputs`, and gives its results as tiles.
   /// `isOwn` holds for one copy of each row that exists.
-  Value forEachRow(ValueRange inputs,
-                   function_ref<Scalar(ArrayRef<Scalar> indices, ArrayRef<Scalar>, Scalar isOwn)> body);
+  Values forEachRow(ValueRange inputs,
+                    function_ref<Scalars(ArrayRef<Scalar> indices, ArrayRef<Scalar>, Scalar isOwn)> body);
 
 private:
   struct Running;

@@ -2,6 +2,7 @@
 // bits do not depend on the other rows.
 
 #include "passes/tiling/aligned_rows.h"
+#include "passes/tiling/epilogue.h"
 #include "passes/tiling/nodes.h"
 #include "passes/tiling/schedule.h"
 #include "passes/tiling/tiles.h"
@@ -16,7 +17,7 @@ class Product {
 public:
   Product(PlanBuilder& plan, attn::MatmulOp op)
       : emit(plan.emit), schedule(plainSchedule(plan.target)), tiles(emit, schedule.rows),
-        rhsByRows(op.getRhsByRows()) {
+        epilogue(plan, op.getOut()), rhsByRows(op.getRhsByRows()) {
     auto matrixOf = [&](const View& view) {
       return AlignedRows(plan, view, view.rank() - 2, AlignedRows::Flattened);
     };
@@ -30,7 +31,10 @@ public:
     rhs = matrixOf(plan.viewOf(op.getRhs())).copyIn().view;
     if (op.getBias())
       bias = plan.viewOf(op.getBias());
-    AlignedRows alignedOut = matrixOf(plan.define(op.getOut()));
+    for (const Value operand : epilogue.operands())
+      operands.push_back(matrixOf(plan.viewOf(operand)).copyIn().view);
+    shape = plan.shapeOf(op.getType().getDims());
+    AlignedRows alignedOut = matrixOf(plan.define(epilogue.stored()));
     out = alignedOut.view;
     plan.require(maxOf(out.shape[0], lhs.shape[1]) <= attn::maxSequenceLength &&
                      maxOf(out.shape[1], rhs.shape[1]) <= maxPitch / rhs.elementBytes(),
@@ -69,6 +73,20 @@ private:
     return rhsByRows ? tiles.matmul(left, right, sum) : tiles.dotRows(left, right, sum);
   }
 
+  Value finish(Value sum) {
+    const Values loaded = llvm::map_to_vector(operands, [&](const View& view) {
+      return tiles.load(view.element, width, view.shape[1].i32() - firstColumn,
+                        [&](Scalar row) { return rowIn(view, row, firstColumn); });
+    });
+    return epilogue.apply(tiles, {sum, {}, loaded}, tiles.rowNumbers(firstRow), firstColumn, [&](Scalar row) {
+      Scalars indices(shape.size() - 1);
+      row = minOf(row, out.shape[0].i32() - 1);
+      for (size_t axis = indices.size(); axis-- > 0; row = row / shape[axis].i32())
+        indices[axis] = row % shape[axis].i32();
+      return indices;
+    });
+  }
+
   void buildKernel() {
     const Scalar depth = lhs.shape[1].i32();
     Value sum = emit.loop(
@@ -82,6 +100,8 @@ private:
       return bias ? bias->read(x, x[0] < bias->shape[0]) : emit.f32(0);
     });
     sum = tiles.map({sum, offsets}, [](ArrayRef<Scalar> x) { return x[0] + x[1]; });
+    if (epilogue.exists())
+      sum = finish(sum);
     tiles.store(sum, out.element, out.shape[1].i32() - firstColumn,
                 [&](Scalar row) { return rowIn(out, row, firstColumn); });
   }
@@ -89,12 +109,15 @@ private:
   Emitter& emit;
   Schedule schedule;
   Tiles tiles;
+  Epilogue epilogue;
   bool rhsByRows;
   int width = 0;
   View lhs;
   View rhs;
   View out;
   std::optional<View> bias;
+  SmallVector<View> operands; ///< Of the epilogue.
+  Scalars shape;
   Scalar firstRow;
   Scalar firstColumn;
 };

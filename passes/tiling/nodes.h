@@ -10,6 +10,7 @@ void tileNode(PlanBuilder& plan, attn::RowTermsOp op);
 void tileNode(PlanBuilder& plan, attn::AttentionGradOp op);
 void tileNode(PlanBuilder& plan, attn::MatmulOp op);
 void tileNode(PlanBuilder& plan, attn::MapOp op);
+void tileNode(PlanBuilder& plan, attn::ViewOp op);
 void tileNode(PlanBuilder& plan, attn::SumOp op);
 void tileNode(PlanBuilder& plan, attn::ScatterOp op);
 

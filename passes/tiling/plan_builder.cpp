@@ -52,6 +52,11 @@ View PlanBuilder::define(Value result) {
   for (Operation* user : result.getUsers())
     if (auto output = dyn_cast<attn::OutputOp>(user); output && output.getGradient() == isBackward)
       return views[result] = callersTensor(type, static_cast<int>(output.getId()), isBackward);
+  for (Operation* user : result.getUsers())
+    if (auto view = dyn_cast<attn::ViewOp>(user); view && view.getInverse()) {
+      const View inside = define(view.getOut()).reindexed(view.getSteps(), shapeOf(type.getDims()));
+      return views[result] = inside;
+    }
   return views[result] = allocate(type.getElementType(), shapeOf(type.getDims()));
 }
 
@@ -130,6 +135,8 @@ void PlanBuilder::clear(const View& contiguous) {
 
 Scalars PlanBuilder::evaluate(Region& region, RegionCopy::Substitute leaf) {
   auto substitute = [&](Operation* op, ValueRange operands) -> std::optional<Values> {
+    if (std::optional<Values> replaced = leaf(op, operands))
+      return replaced;
     if (auto size = dyn_cast<attn::SizeOp>(op))
       return Values{extentOf(~int64_t{size.getId()})};
     if (auto load = dyn_cast<attn::LoadOp>(op))
@@ -138,7 +145,7 @@ Scalars PlanBuilder::evaluate(Region& region, RegionCopy::Substitute leaf) {
       const Scalar value = emit.wrap(operands[0]);
       return Values{widenHalf(round.getThrough(), roundPair(round.getThrough(), value, value), 0)};
     }
-    return leaf(op, operands);
+    return std::nullopt;
   };
   return RegionCopy(emit, region, substitute).results();
 }

@@ -29,7 +29,9 @@ public:
 
   void bind(Value tensor, const View& view) { views[tensor] = view; }
   View viewOf(Value tensor) const { return views.at(tensor); }
-  /// Finds a place for a node's result: the caller's tensor if it is an output, else new memory.
+  bool isDefined(Value tensor) const { return views.contains(tensor); }
+  /// Finds a place for a node's result: the caller's tensor if it is an output, or a view that holds it, or
+  /// else new memory.
   View define(Value result);
 
   /// What `make` gave when it was first asked for under this name, for these values of the graph.

@@ -1,4 +1,4 @@
-// Maps, sums and scatters: one thread for each point.
+// Maps, sums and scatters, with one thread for each point; and views, which need none.
 
 #include "passes/tiling/nodes.h"
 #include "passes/tiling/scattered_sum.h"
@@ -11,7 +11,19 @@ static std::optional<Values> indexAt(Operation* op, ArrayRef<Scalar> point) {
   return std::nullopt;
 }
 
+void tileNode(PlanBuilder& plan, attn::ViewOp op) {
+  const View source = plan.viewOf(op.getSource());
+  if (!op.getInverse()) {
+    plan.bind(op.getOut(), source.reindexed(op.getSteps(), plan.shapeOf(op.getType().getDims())));
+  } else if (!plan.isDefined(op.getOut())) { // Equal nodes were merged, and the source lives elsewhere.
+    plan.copy(plan.emit.boolean(true), source,
+              plan.define(op.getOut()).reindexed(op.getSteps(), source.shape));
+  }
+}
+
 void tileNode(PlanBuilder& plan, attn::MapOp op) {
+  if (plan.isDefined(op.getOut())) // As an epilogue.
+    return;
   const View out = plan.define(op.getOut());
   plan.forEachPoint("map", out.shape, [&](ArrayRef<Scalar> point) {
     out.write(point, plan.evaluate(op.getElement(),

@@ -35,7 +35,7 @@ LogicalResult tileGraph(ModuleOp module) {
           .Case([&](attn::OutputOp op) { tileOutput(plan, op); })
           .Case([&](attn::BackwardOp) { plan.startBackward(); })
           .Case<attn::AttentionOp, attn::RowTermsOp, attn::AttentionGradOp, attn::MatmulOp, attn::MapOp,
-                attn::SumOp, attn::ScatterOp>([&](auto op) { tileNode(plan, op); });
+                attn::ViewOp, attn::SumOp, attn::ScatterOp>([&](auto op) { tileNode(plan, op); });
     }
     graph.erase();
   }

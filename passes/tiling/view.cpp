@@ -26,6 +26,17 @@ View View::permuted(ArrayRef<int> axes) const {
   return view;
 }
 
+View View::reindexed(ArrayRef<int64_t> steps, ArrayRef<Scalar> newShape) const {
+  Scalars sums(newShape.size() + 1, address.emitter().i64(0));
+  for (auto [index, step] : llvm::enumerate(steps))
+    sums[index % sums.size()] = sums[index % sums.size()] + strides[index / sums.size()] * step;
+  const Scalar offset = sums.front() * elementBytes();
+  View view{element, address + offset, Scalars(newShape), Scalars(llvm::drop_begin(sums))};
+  if (isOurs || skew.isSet())
+    view.skew = isOurs ? offset : skew + offset;
+  return view;
+}
+
 View View::at(Scalar index) const {
   return {element, addressOf(index), Scalars(llvm::drop_begin(shape)), Scalars(llvm::drop_begin(strides))};
 }

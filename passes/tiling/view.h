@@ -12,12 +12,16 @@ struct View {
   Scalars strides; ///< In elements.
   /// Contiguous memory of the plan's own, and so known to be aligned.
   bool isOurs = false;
+  /// In other memory of the plan's own: how far `address` lies past an aligned one.
+  Scalar skew;
 
   static View contiguous(Type element, Scalar address, ArrayRef<Scalar> shape);
 
   int rank() const { return static_cast<int>(shape.size()); }
   int elementBytes() const;
   View permuted(ArrayRef<int> axes) const;
+  /// As `attn.view` defines it.
+  View reindexed(ArrayRef<int64_t> steps, ArrayRef<Scalar> newShape) const;
   /// One slice along the first axis.
   View at(Scalar index) const;
   /// With one more axis in front, along which the tensor repeats.
