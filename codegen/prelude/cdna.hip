@@ -96,6 +96,11 @@ template <typename T> SB_DEVICE T sb_opaque(T value) {
   return value;
 }
 
+template <typename T> SB_DEVICE T sb_settle(T value) {
+  asm volatile("" : "+v"(value));
+  return value;
+}
+
 SB_DEVICE u32 sb_round_f16(f32 low, f32 high) {
   return SB_BITS(u32, __builtin_convertvector((Vector<f32, 2>{low, high}), Vector<_Float16, 2>));
 }

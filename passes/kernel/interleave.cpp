@@ -11,6 +11,8 @@
 #include "passes/passes.h"
 #include "passes/target_of.h"
 
+#include <mlir/Analysis/SliceAnalysis.h>
+
 namespace samebits {
 namespace {
 
@@ -38,6 +40,25 @@ void keepZerosInRegisters(scf::ForOp loop) {
       zeros = emit.emit<wave::PackOp>(
           Type(start.getType()), Values(start.getElements().size(), emit.emit<wave::OpaqueOp>(emit.f32(0))));
     product.getAccumulatorMutable().assign(zeros);
+  }
+}
+
+/// The toolchain moves no opaque value, and so would copy one that does not change at every step.
+void hoistOpaqueValues(scf::ForOp loop) {
+  for (wave::OpaqueOp opaque : llvm::to_vector(loop.getOps<wave::OpaqueOp>())) {
+    llvm::SetVector<Operation*> slice;
+    mlir::BackwardSliceOptions options([&](Operation* each) { return each->getParentOp() == loop; });
+    options.omitBlockArguments = true;
+    options.inclusive = true;
+    (void)mlir::getBackwardSlice(opaque.getOperation(), &slice, options);
+    auto varies = [&](Value operand) {
+      return isa<mlir::BlockArgument>(operand) && operand.getParentBlock() == loop.getBody();
+    };
+    if (llvm::all_of(slice, [&](Operation* op) {
+          return isArithmetic(op) && llvm::none_of(op->getOperands(), varies);
+        }))
+      for (Operation* op : slice)
+        op->moveBefore(loop);
   }
 }
 
@@ -248,6 +269,7 @@ LogicalResult interleave(ModuleOp module) {
     if (loop.getOps<wave::MatrixOp>().empty())
       return;
 
+    hoistOpaqueValues(loop);
     // With two waves on a SIMD, LLVM keeps accumulators in vector registers.
     auto kernel = loop->getParentOfType<tile::KernelOp>();
     const bool sharesSimd = kernel.getWaves() > 4 || kernel.getPaired();

@@ -228,7 +228,8 @@ void WaveLowering::lower(tile::ShareOp op) {
       appendWords(results[wave * op.getInputs().size() + input],
                   tile::typeOf(op.getInputs()[input]).getElementType(),
                   emit.emit<wave::SharedLoadOp>(wordsType(emit, bytes),
-                                                lane * bytes + (offset + wave * target.waveSize * bytes)));
+                                                emit.emit<wave::OpaqueOp>(lane * bytes) +
+                                                    (offset + wave * target.waveSize * bytes)));
     });
   for (auto [output, registers] : llvm::zip_equal(op.getOutputs(), results))
     lowered[output] = registers;

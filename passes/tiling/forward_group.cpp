@@ -28,7 +28,7 @@ ForwardGroup::ForwardGroup(Scores& scores, const Schedule& schedule, const Query
           schedule.splitsKeys
               ? paddedColumns(static_cast<int>(llvm::PowerOf2Ceil(scores.valueSize)) / schedule.waves)
               : scores.valueSize),
-      rows(own.numbers(tiles)), query(own.load(tiles, scores.query)) {}
+      wave(scores.plan.wave()), rows(own.numbers(tiles)), query(own.load(tiles, scores.query)) {}
 
 RowTiles ForwardGroup::empty() {
   return {tiles.splat(1, emit.f32(-INFINITY)), tiles.zeros(1), tiles.zeros(valueColumns)};
@@ -87,12 +87,12 @@ Value ForwardGroup::unpark(const View& parking) {
 }
 
 void ForwardGroup::store(Value tile, const View& view) {
-  own.store(tiles, tile, view, schedule.splitsKeys ? scores.plan.wave() * valueColumns : emit.i32(0));
+  own.store(tiles, tile, view, schedule.splitsKeys ? wave * valueColumns : emit.i32(0));
 }
 
 Values ForwardGroup::forEachRow(ValueRange inputs,
                                 function_ref<Scalars(ArrayRef<Scalar>, ArrayRef<Scalar>, Scalar)> body) {
-  const Scalar isFirstCopy = schedule.splitsKeys ? eq(scores.plan.wave(), 0) : emit.boolean(true);
+  const Scalar isFirstCopy = schedule.splitsKeys ? eq(wave, 0) : emit.boolean(true);
   Values operands{rows};
   llvm::append_range(operands, inputs);
   return tiles.mapToMany(operands, [&](ArrayRef<Scalar> x) {
@@ -143,6 +143,11 @@ Values ForwardGroup::raise(Value reference, Value largest) {
                          });
 }
 
+/// Makes a copy here that the toolchain would make on the way around a branch, at the price of two jumps.
+Value ForwardGroup::copied(Value tile) {
+  return scores.plan.target.hasGroups() ? tile : tile::SettleOp::create(emit, tile);
+}
+
 Value ForwardGroup::times(Value tile, Value factor) {
   return tiles.map({tile, factor}, [](ArrayRef<Scalar> x) { return x[0] * x[1]; });
 }
@@ -169,8 +174,8 @@ ForwardGroup::Running ForwardGroup::step(Running state, Scalar first, Scalar isP
                                      [&] { return Values{times(state.weighted, row[Rescaling])}; })[0];
     const Value shifted =
         emit.when(differsFrom(row[Shift], 0), logits, [&] { return Values{minus(logits, row[Shift])}; })[0];
-    return Values{row[Reference], times(state.sum, row[Rescaling]), weighted, row[Offset], row[Alarm],
-                  shifted};
+    return Values{
+        copied(row[Reference]), times(state.sum, row[Rescaling]), weighted, row[Offset], row[Alarm], shifted};
   });
   state = Running::of(current);
 
@@ -185,7 +190,7 @@ ForwardGroup::Running ForwardGroup::step(Running state, Scalar first, Scalar isP
 /// largest logits, from which all make the same decisions, and then their weights.
 ForwardGroup::Running ForwardGroup::splitStep(Running state, Scalar first, Scalar isPartial) {
   const int lanes = scores.plan.target.lanesPerRow;
-  const Scalar wave = scores.plan.wave();
+
   const Value keys = stage(scores.key, first, scores.headSize);
   const Value logits = logitsOf(Tiles::byWave(tiles.dotRows(query, keys, tiles.zeros(columnStep))),
                                 first + wave * columnStep, isPartial);
@@ -205,8 +210,9 @@ ForwardGroup::Running ForwardGroup::splitStep(Running state, Scalar first, Scala
   // The first tile's rescaling is done here, and each later one's just before its products.
   enum { OwnOffset = 5, OwnLogits, LaterRescalings };
   Values decided = state.carried();
-  decided.append({state.offset, logits});
-  decided.append(tileStarts.size() - 1, tiles.splat(1, emit.f32(1)));
+  decided.append({copied(state.offset), logits});
+  while (decided.size() < LaterRescalings + tileStarts.size() - 1)
+    decided.push_back(copied(tiles.splat(1, emit.f32(1))));
   decided = emit.when(alarms(largestIn(0, schedule.waves), state), decided, [&] {
     Values row{state.reference};
     Values ownBase{state.offset, state.offset};
@@ -219,7 +225,7 @@ ForwardGroup::Running ForwardGroup::splitStep(Running state, Scalar first, Scala
         return Scalars{choose(isNoLater, x[0], x[2]), choose(isNoLater, x[1], x[3])};
       });
     }
-    Values results{row[Reference],
+    Values results{copied(row[Reference]),
                    times(state.sum, rescalings[0]),
                    times(state.weighted, rescalings[0]),
                    row[Offset],

@@ -48,6 +48,7 @@ private:
   Scalar alarms(Value largest, const Running& state);
   Scalar differsFrom(Value tile, double value);
   Values raise(Value reference, Value largest);
+  Value copied(Value tile);
   Value times(Value tile, Value factor);
   Value minus(Value tile, Value shift);
   Value weightsOf(Value logits, Value offset);
@@ -61,6 +62,7 @@ private:
   Tiles tiles;
   QueryBlock own;
   int valueColumns; ///< Those that one wave sums.
+  Scalar wave;
   Value rows;
   Value query;
 };
