@@ -67,7 +67,7 @@ Target sm90() {
   target.elementBases = {{0, 1}, {8, 0}, {0, 8}, {0, 16}};
   target.operandLaneBases = target.laneBases;
   target.sharedBytes = 227 << 10;
-  target.segmentKeys = 4096;
+  target.segmentKeys = 2048;
   target.roundsToBf16 = true;
   target.hasTanh = true;
   target.sizesSharedAtLaunch = true;
