@@ -130,7 +130,9 @@ private:
               group.park(earlier.weighted, parked);
               return Values{group.empty().weighted};
             });
-            const RowTiles later = group.sweepSegment(classes, zeros[0]);
+            // ptxas would serialise products whose accumulator comes from a branch.
+            const RowTiles later =
+                group.sweepSegment(classes, plan.target.hasGroups() ? group.empty().weighted : zeros[0]);
             Values next = emit.when(hasEarlier, later.values(), [&] {
               return group.merge({earlier.reference, earlier.sum, group.unpark(parked)}, later).values();
             });
