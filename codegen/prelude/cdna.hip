@@ -101,6 +101,11 @@ template <typename T> SB_DEVICE T sb_settle(T value) {
   return value;
 }
 
+SB_DEVICE Vector<f32, 16> sb_settle(Vector<f32, 16> accumulator) {
+  asm volatile("" : "+a"(accumulator));
+  return accumulator;
+}
+
 SB_DEVICE u32 sb_round_f16(f32 low, f32 high) {
   return SB_BITS(u32, __builtin_convertvector((Vector<f32, 2>{low, high}), Vector<_Float16, 2>));
 }

@@ -95,7 +95,13 @@ LaneTile WaveLowering::withLongRuns(LaneTile tile) {
 }
 
 void WaveLowering::lower(tile::SettleOp op) {
-  lowered[op] = unpack(emit.emit<wave::SettleOp>(pack(lowered.at(op.getInput()))));
+  if (target.hasGroups()) {
+    lowered[op] = unpack(emit.emit<wave::SettleOp>(pack(lowered.at(op.getInput()))));
+    return;
+  }
+  unflatten(op.getTile(), llvm::map_to_vector(flatten(op.getInput()), [&](Value carrier) {
+              return emit.emit<wave::SettleOp>(carrier).value();
+            }));
 }
 
 static bool isZero(Value tile) {

@@ -50,6 +50,7 @@ RowTiles ForwardGroup::sweepSegment(const TileClasses& classes, Value zeros) {
             .carried();
       }));
   state.sum = tiles.reduceAcrossLanes(Reduction::Sum, state.sum);
+  state.weighted = amongAccumulators(state.weighted);
   return state;
 }
 
@@ -148,6 +149,16 @@ Value ForwardGroup::copied(Value tile) {
   return scores.plan.target.hasGroups() ? tile : tile::SettleOp::create(emit, tile);
 }
 
+/// A wave alone on its SIMD has a second register file, for accumulators. If the loop's own value of one met
+/// vector arithmetic, even in a rare branch, the toolchain would copy it out and back at every step.
+Value ForwardGroup::amongAccumulators(Value tile) {
+  return schedule.staggered || schedule.paired ? tile : copied(tile);
+}
+
+Value ForwardGroup::rescaled(Value weighted, Value factor) {
+  return amongAccumulators(times(amongAccumulators(weighted), factor));
+}
+
 Value ForwardGroup::times(Value tile, Value factor) {
   return tiles.map({tile, factor}, [](ArrayRef<Scalar> x) { return x[0] * x[1]; });
 }
@@ -171,7 +182,7 @@ ForwardGroup::Running ForwardGroup::step(Running state, Scalar first, Scalar isP
     const Values row = raise(state.reference, largest);
     // Every segment starts here, with nothing to rescale yet, and nearly always with no shift.
     const Value weighted = emit.when(differsFrom(state.reference, -INFINITY), state.weighted,
-                                     [&] { return Values{times(state.weighted, row[Rescaling])}; })[0];
+                                     [&] { return Values{rescaled(state.weighted, row[Rescaling])}; })[0];
     const Value shifted =
         emit.when(differsFrom(row[Shift], 0), logits, [&] { return Values{minus(logits, row[Shift])}; })[0];
     return Values{
@@ -227,7 +238,7 @@ ForwardGroup::Running ForwardGroup::splitStep(Running state, Scalar first, Scala
     }
     Values results{copied(row[Reference]),
                    times(state.sum, rescalings[0]),
-                   times(state.weighted, rescalings[0]),
+                   rescaled(state.weighted, rescalings[0]),
                    row[Offset],
                    row[Alarm],
                    ownBase[1],

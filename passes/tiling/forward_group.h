@@ -49,6 +49,8 @@ private:
   Scalar differsFrom(Value tile, double value);
   Values raise(Value reference, Value largest);
   Value copied(Value tile);
+  Value amongAccumulators(Value tile);
+  Value rescaled(Value weighted, Value factor);
   Value times(Value tile, Value factor);
   Value minus(Value tile, Value shift);
   Value weightsOf(Value logits, Value offset);
