@@ -1,11 +1,10 @@
 #include "passes/kernel/gaps.h"
 
-#include "ir/emitter.h"
 #include "ir/module.h"
 #include "ir/wave.h"
+#include "passes/kernel/work_ahead.h"
 
 #include <mlir/Analysis/SliceAnalysis.h>
-#include <mlir/IR/PatternMatch.h>
 
 namespace samebits {
 namespace {
@@ -19,49 +18,6 @@ constexpr int loadDistance = 2 * barrierLead;
 constexpr int loadsPerGap = 3;
 /// The gaps from one refill to the next, which take the arithmetic of its address.
 constexpr int refillSpacing = 3;
-
-/// Makes the previous step issue the loads that the first matrix instructions of a step need. Returns the
-/// new loop; `earlyBy` gets, for each moved load, how many matrix instructions of that step should follow it.
-scf::ForOp rotateFirstLoads(scf::ForOp loop, DenseMap<Operation*, int>& earlyBy) {
-  SmallVector<std::pair<Operation*, int>> loads;
-  llvm::SetVector<Operation*> addressing;
-  int products = 0;
-  for (Operation& op : *loop.getBody()) {
-    products += isa<wave::MatrixOp>(op);
-    if (products == loadDistance || isa<wave::BarrierOp, scf::IfOp>(op))
-      break;
-    if (!isSharedLoad(&op))
-      continue;
-    loads.emplace_back(&op, loadDistance - products);
-    mlir::BackwardSliceOptions options([&](Operation* each) { return each->getParentOp() == loop; });
-    options.omitBlockArguments = true;
-    options.inclusive = true;
-    (void)mlir::getBackwardSlice(&op, &addressing, options);
-  }
-
-  // Buffers are picked by the step's number alone.
-  auto loadFor = [&](Emitter& emit, Value step) {
-    IRMapping mapping;
-    mapping.map(loop.getInductionVar(), step);
-    for (Operation* op : addressing)
-      emit.clone(*op, mapping);
-    return llvm::map_to_vector(loads,
-                               [&](const auto& load) { return mapping.lookup(load.first->getResult(0)); });
-  };
-  Emitter emit(loop);
-  const Values first = loadFor(emit, loop.getLowerBound());
-  emit.setInsertionPoint(loop.getBody()->getTerminator());
-  Values next = loadFor(emit, emit.wrap(loop.getInductionVar()) + emit.wrap(loop.getStep()));
-  mlir::IRRewriter rewriter(loop);
-  return cast<scf::ForOp>(*loop.replaceWithAdditionalYields(
-      rewriter, first, false, [&](mlir::OpBuilder&, mlir::Location, ArrayRef<mlir::BlockArgument> carried) {
-        for (auto [load, value, moved] : llvm::zip_equal(loads, carried, next)) {
-          load.first->getResult(0).replaceAllUsesWith(value);
-          earlyBy[moved.getDefiningOp()] = load.second;
-        }
-        return next;
-      }));
-}
 
 bool feedsProduct(Operation* op) {
   return llvm::any_of(op->getUsers(), [](Operation* user) {
@@ -135,7 +91,7 @@ bool isArithmetic(Operation* op) {
 Gaps::Gaps(scf::ForOp original) {
   DenseMap<Operation*, int> earlyBy;
 
-  loop = rotateFirstLoads(original, earlyBy);
+  loop = rotateFirstLoads(readPagesAhead(original), loadDistance, earlyBy);
   eraseDeadOps(loop);
 
   DenseMap<Operation*, int> gapOf;

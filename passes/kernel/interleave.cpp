@@ -8,10 +8,9 @@
 #include "ir/tile.h"
 #include "ir/wave.h"
 #include "passes/kernel/gaps.h"
+#include "passes/kernel/work_ahead.h"
 #include "passes/passes.h"
 #include "passes/target_of.h"
-
-#include <mlir/Analysis/SliceAnalysis.h>
 
 namespace samebits {
 namespace {
@@ -43,29 +42,17 @@ void keepZerosInRegisters(scf::ForOp loop) {
   }
 }
 
-/// The toolchain moves no opaque value, and so would copy one that does not change at every step.
-void hoistOpaqueValues(scf::ForOp loop) {
-  for (wave::OpaqueOp opaque : llvm::to_vector(loop.getOps<wave::OpaqueOp>())) {
-    llvm::SetVector<Operation*> slice;
-    mlir::BackwardSliceOptions options([&](Operation* each) { return each->getParentOp() == loop; });
-    options.omitBlockArguments = true;
-    options.inclusive = true;
-    (void)mlir::getBackwardSlice(opaque.getOperation(), &slice, options);
-    auto varies = [&](Value operand) {
-      return isa<mlir::BlockArgument>(operand) && operand.getParentBlock() == loop.getBody();
-    };
-    if (llvm::all_of(slice, [&](Operation* op) {
-          return isArithmetic(op) && llvm::none_of(op->getOperands(), varies);
-        }))
-      for (Operation* op : slice)
-        op->moveBefore(loop);
-  }
-}
-
 bool branchesOnAccumulators(scf::ForOp loop) {
   return llvm::any_of(loop.getOps<wave::MatrixOp>(), [](wave::MatrixOp product) {
     return static_cast<bool>(product.getAccumulator().getDefiningOp<scf::IfOp>());
   });
+}
+
+/// Lanes trade the addresses of all of a tile's rows at once, or each fetch would wait for its own.
+SmallVector<Operation*> withFellowTrades(Operation* op) {
+  if (!isa<wave::FromLaneOp>(op))
+    return {op};
+  return llvm::filter_to_vector(op->getOperand(0).getUsers(), llvm::IsaPred<wave::FromLaneOp>);
 }
 
 class Interleaving {
@@ -128,7 +115,8 @@ private:
       user->walk([&](Operation* nested) {
         for (const Value operand : llvm::reverse(nested->getOperands()))
           if (Operation* op = operand.getDefiningOp(); op && op->getBlock() == &body && isArithmetic(op))
-            stack.emplace_back(op, false);
+            for (Operation* each : isa<wave::LoadOp>(root) ? withFellowTrades(op) : SmallVector{op})
+              stack.emplace_back(each, false);
       });
     };
     for (pushOperands(root); !stack.empty();) {

@@ -1,8 +1,10 @@
 // The lowering of the ops that move tiles.
 
-#include "ir/wave.h"
+#include "ir/lanes.h"
 #include "passes/kernel/layouts.h"
 #include "passes/kernel/wave_lowering.h"
+
+#include <numeric>
 
 namespace samebits {
 namespace {
@@ -158,22 +160,61 @@ void WaveLowering::lower(tile::StoreOp op) {
   }
 }
 
+/// Locating a row is costly, so each lane locates one of the wave's rows, and the lanes trade the results.
+std::map<int, Scalar> WaveLowering::locateRows(tile::FetchOp op) {
+  auto locate = [&](Scalar row) {
+    const Scalars place = call(op.getLocate(), row);
+    return choose(place[1] && row < scalarOf(op.getRows()), place[0], 0);
+  };
+  const RegisterLayout layout = RegisterLayout::of(op.getType());
+  // The bits of a lane's number that choose no row are free to stand for those of an element's.
+  RegisterLayout locating = layout;
+  SmallVector<int> rowBits;
+  SmallVector<int> laneBits;
+  for (const Position base : layout.elements) {
+    Position* const lanesEnd = locating.threads.begin() + llvm::Log2_32(target.waveSize);
+    Position* const free =
+        std::find_if(locating.threads.begin(), lanesEnd, [](Position each) { return each.row == 0; });
+    if (base.row == 0 || free == lanesEnd)
+      continue;
+    *free = base;
+    rowBits.push_back(base.row);
+    laneBits.push_back(1 << (free - locating.threads.begin()));
+  }
+  const int tradedRows = std::reduce(rowBits.begin(), rowBits.end());
+  const Scalar firstLane = thread() & (target.waveSize - 1 - std::reduce(laneBits.begin(), laneBits.end()));
+
+  std::map<int, Scalar> located;
+  std::map<int, Scalar> addresses;
+  for (const Position element : elementsOf(op.getType())) {
+    if (addresses.contains(element.row))
+      continue;
+    Scalar& own = located[element.row & ~tradedRows];
+    if (!own.isSet())
+      own = locate(locating.rowOf(thread()) + (element.row & ~tradedRows));
+    int lane = 0;
+    for (auto [rowBit, laneBit] : llvm::zip_equal(rowBits, laneBits))
+      lane |= element.row & rowBit ? laneBit : 0;
+    addresses[element.row] = tradedRows == 0 ? own : fromLane(own, firstLane + lane);
+  }
+  return addresses;
+}
+
 void WaveLowering::lower(tile::FetchOp op) {
   const RowPieces pieces(op.getType(), thread());
-  const Scalar rows = scalarOf(op.getRows());
   const Scalar pitch = scalarOf(op.getPitch());
+  const std::map<int, Scalar> addresses = op.getLocate().empty() ? std::map<int, Scalar>() : locateRows(op);
   Scalars registers;
   for (const RowPieces::Piece& piece : pieces.all()) {
     const Scalar isInRow = pieces.isWithin(piece, scalarOf(op.getColumns()));
     Scalar words;
-    if (op.getLocate().empty()) {
+    if (addresses.empty()) {
       words = emit.emit<wave::WindowLoadOp>(
-          pieces.type(), scalarOf(op.getBase()), rows * pitch,
+          pieces.type(), scalarOf(op.getBase()), scalarOf(op.getRows()) * pitch,
           choose(isInRow, pieces.addressOf(piece, piece.row * pitch), outsideEveryWindow));
     } else {
-      const Scalars place = call(op.getLocate(), piece.row);
-      words = emit.emit<wave::LoadOp>(pieces.type(), pieces.addressOf(piece, place[0]),
-                                      place[1] && piece.row < rows && isInRow);
+      const Scalar row = addresses.at(piece.elements[0].row);
+      words = emit.emit<wave::LoadOp>(pieces.type(), pieces.addressOf(piece, row), ne(row, 0) && isInRow);
     }
     appendWords(registers, op.getType().getElementType(), words);
   }

@@ -6,6 +6,8 @@
 
 #include <llvm/ADT/SetVector.h>
 
+#include <map>
+
 namespace samebits {
 
 /// What the region of a map loads by the column's number alone.
@@ -63,6 +65,8 @@ private:
   void lower(tile::LoadOp op);
   void lower(tile::StoreOp op);
   void lower(tile::FetchOp op);
+  /// The address of each of a lane's rows, by its distance from the first; 0 for a row that is missing.
+  std::map<int, Scalar> locateRows(tile::FetchOp op);
   void lower(tile::BufferOp op);
   void lower(tile::CommitOp op);
   void lower(tile::ColumnOp op);

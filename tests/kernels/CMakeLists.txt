@@ -6,7 +6,8 @@ add_dependencies(samebits_kernel_harness samebits-worker)
 samebits_test(kernels_causal SOURCES addressing_test.cpp causal_test.cpp planted_test.cpp
               LIBRARIES samebits_kernel_harness)
 samebits_test(kernels_variants SOURCES masks_test.cpp variants_test.cpp LIBRARIES samebits_kernel_harness)
-samebits_test(kernels_graphs SOURCES expression_test.cpp graph_test.cpp LIBRARIES samebits_kernel_harness)
+samebits_test(kernels_graphs SOURCES expression_test.cpp fusion_test.cpp graph_test.cpp
+              LIBRARIES samebits_kernel_harness)
 
 # glibc then overwrites what is freed, so a pass that reads an erased op fails every time.
 set_tests_properties(kernels_causal kernels_variants kernels_graphs PROPERTIES

@@ -42,7 +42,7 @@ TEST_P(Causal, TakesAnAbsentGradientAsZero) {
 TEST_P(Causal, KeepsItsBitsOverSchedulesComputeUnitsAndOldMemory) {
   // One shape decodes. The other is the one on which --fast drifts, below.
   const TensorMap inputs = causalInputs(1, 2, 1, 8, 264);
-  const TensorMap prefillInputs = causalInputs(1, 2, 1, 136, 136);
+  const TensorMap prefillInputs = causalInputs(1, 2, 1, 256, 256);
   const std::array expected{run(causalGraph(), inputs, withGradients),
                             run(causalGraph(), prefillInputs, withGradients)};
   for (uint32_t seed = 2; seed < 102; ++seed) {
@@ -56,7 +56,7 @@ TEST_P(Causal, KeepsItsBitsOverSchedulesComputeUnitsAndOldMemory) {
 }
 
 TEST_P(Causal, DriftsWhenFast) {
-  const TensorMap inputs = causalInputs(1, 2, 1, 136, 136);
+  const TensorMap inputs = causalInputs(1, 2, 1, 256, 256);
   const auto runFast = [&](uint64_t seed) {
     return engine(/*fast=*/true).run(causalGraph(), inputs, withGradients, {.scheduleSeed = seed});
   };
@@ -134,6 +134,39 @@ TEST_P(Causal, DecodesToTheSameBitsInAnyBatchAndOnAnyChip) {
       sameBits(last, run(causalGraph(), sliced(inputs, 0, 2, 1), withGradients, {.computeUnits = 32})));
 }
 
+TEST_P(Causal, DecodesToTheBitsOfPrefillWhileEveryTileRaisesTheReference) {
+  // Tiles are taken from the last, so early keys score highest. The steeper slope leads to shifted scores.
+  for (const double slope : {0.5, 64.0}) {
+    TensorMap inputs = causalInputs(1, 3, 1, 50, 700);
+    for (int64_t key = 0; key < 700; ++key)
+      inputs.at("k").set(key * 128, slope * static_cast<double>(700 - key));
+    for (int64_t row = 0; row < 150; ++row)
+      inputs.at("q").set(row * 128, static_cast<double>(row % 5 * 4));
+    Work work;
+    const TensorMap expected = sliced(runCounted(causalGraph(), inputs, forwardOnly, work), 2, 35, 15);
+    TensorMap last = sliced({{"q", inputs.at("q")}}, 2, 35, 15);
+    last.insert({{"k", inputs.at("k")}, {"v", inputs.at("v")}});
+    EXPECT_TRUE(sameBits(runCounted(causalGraph(), last, forwardOnly, work), expected)) << slope;
+    EXPECT_TRUE(work.contains("prefill") && work.contains("decode"));
+  }
+}
+
+TEST_P(Causal, DecodingReadsEachKeyAndValueOnce) {
+  const TensorMap inputs = causalInputs(2, 16, 2, 1, 4200);
+  Work work;
+  runCounted(causalGraph(), inputs, forwardOnly, work);
+  const double cacheBytes = 2 * 2 * static_cast<double>(inputs.at("k").elementCount());
+  EXPECT_NEAR(static_cast<double>(work.at("decode").globalBytesRead) / cacheBytes, 1.03, 0.03);
+}
+
+TEST_P(Causal, GivesNoGradientThroughTheScoreOfARowsOnlyKey) {
+  TensorMap inputs = causalInputs(1, 8, 1, 1, 1);
+  inputs.erase("grad_lse");
+  const TensorMap results = run(causalGraph(), inputs, withGradients);
+  for (const char* name : {"grad_q", "grad_k"})
+    EXPECT_EQ(valuesOf(results.at(name)), std::vector<double>(results.at(name).elementCount())) << name;
+}
+
 TEST_P(Causal, TakesScoresNearTheLowestFloatWithoutAMod) {
   // One column gives every score of a row the same huge product, which swallows the others.
   for (const double factor : {-0x1p50, -0x1p77}) {
@@ -159,6 +192,8 @@ TEST_P(Causal, SkipsMaskedTilesAtLength2048) {
       graphOf("q bf16 1,1,2048,128; k bf16 1,1,2048,128; v bf16 1,1,2048,128; doc i32 2048 i0 // 256",
               attentionOf(field("mask_mod", "doc[q_idx] == doc[kv_idx]")), outAndLse);
   EXPECT_LE(shareOfFull(documents, inputsFor(documents)), 0.2);
+  // The heads of a group share a block of few positions, which leaves less of the diagonal's tiles unused.
+  EXPECT_LE(shareOfFull(causalGraph(), causalInputs(1, 8, 1, 512, 512)) * 2, 0.6);
 }
 
 TEST_P(Causal, MeetsNoLdsBankConflict) {

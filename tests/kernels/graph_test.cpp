@@ -53,22 +53,6 @@ TEST_P(Graphs, LinearWithoutABiasTakesVectorsAndItsOwnInput) {
   EXPECT_TRUE(runsLikeEager(square, inputsFor(square), withGradients));
 }
 
-TEST_P(Graphs, FusingMapsChangesNoBit) {
-  // Each is read once, and out of range at that. As outputs, they must all go through memory.
-  const std::string nodes = mapOf("wide", "N,6", "x[i0, i1] * 1.001", "bf16") +
-                            mapOf("turned", "6,N", "wide[i1, i0 - 7] * 30000", "f16") +
-                            mapOf("whole", "N,6", "int(turned[i1, i0] * 1e6)", "i32") +
-                            mapOf("y", "N,6", "whole[i0 + 1, i1] / 3 + x[i0, i1]");
-  const Graph fused = graphOf("x f32 N,6", nodes, R"("y")");
-  const Graph apart = graphOf("x f32 N,6", nodes, R"("y", "wide", "turned", "whole")");
-  const TensorMap inputs = inputsFor(fused, {{"N", 50}});
-  Work fusedWork;
-  Work apartWork;
-  EXPECT_TRUE(sameBits(runCounted(fused, inputs, forwardOnly, fusedWork),
-                       runCounted(apart, inputs, forwardOnly, apartWork)));
-  EXPECT_EQ(fusedWork.at("map").workgroups * 4, apartWork.at("map").workgroups);
-}
-
 const Graph& lookup() {
   static const Graph graph =
       graphOf("table f32 5; at i32 N i0 * i0 % 13 - 6", mapOf("y", "N", "table[at[i0]]"), R"("y")");

@@ -35,6 +35,41 @@ TEST_P(Variants, TheLargestTilesFitSharedMemory) {
   EXPECT_TRUE(runsLikeEager(graph, inputsFor(graph), withGradients));
 }
 
+TEST_P(Variants, KernelsThatSpillMatchEager) {
+  // For gfx942, LLVM 21 loses a word of this one's if it may split a spill.
+  const std::string mod = "sum(score / (j + 2) for j in range(4)) + "
+                          "(0 if q_idx // 34 == kv_idx // 34 and not kv_idx % 7 == 0 else -1e30)";
+  const Graph graph = graphOf(
+      "q f32 T,1,192; k f32 U,1,192; v f32 U,1,192; cq i32 N i0 * T; ck i32 N i0 * U",
+      attentionOf(field("cu_seqlens_q", "cq") + field("cu_seqlens_kv", "ck") + field("score_mod", mod)),
+      R"("o")");
+  EXPECT_TRUE(runsLikeEager(graph, inputsFor(graph, {{"T", 40}, {"U", 50}, {"N", 2}}), withGradients));
+}
+
+TEST_P(Variants, DecodingEqualsPrefillAtEveryWidth) {
+  for (const auto& [headSize, valueSize] : {std::pair(16, 16), {64, 72}, {192, 128}, {256, 200}}) {
+    const Graph graph =
+        graphOf(fmt::format("q f16 1,2,L,{0}; k f16 1,1,300,{0}; v f16 1,1,300,{1}", headSize, valueSize),
+                attentionOf(field("score_mod", "score * 4")), outAndLse);
+    const TensorMap inputs = inputsFor(graph, {{"L", 70}});
+    const TensorMap expected = sliced(run(graph, inputs, forwardOnly), 2, 0, 20);
+    TensorMap first = sliced({{"q", inputs.at("q")}}, 2, 0, 20);
+    first.insert({{"k", inputs.at("k")}, {"v", inputs.at("v")}});
+    Work work;
+    EXPECT_TRUE(sameBits(expected, runCounted(graph, first, forwardOnly, work))) << headSize;
+    EXPECT_GT(work["decode"].mfma, 0U);
+  }
+}
+
+TEST_P(Variants, ALinearBiasMayHaveAnySlopeAndSign) {
+  const Graph graph = wanting(
+      graphOf("q bf16 1,4,70,16; k bf16 1,1,100,16; v bf16 1,1,100,16; slope f32 4",
+              attentionOf(field("score_mod", "score - abs(q_idx + 9 - kv_idx) * slope[h]")), outAndLse),
+      {"q", "k", "v"});
+  const TensorMap slopes{{"slope", tensorOf(DType::F32, {4}, {0.3, -0.2, 0, 3e38})}};
+  EXPECT_TRUE(runsLikeEager(graph, inputsFor(graph, {}, slopes), withGradients));
+}
+
 TEST_P(Variants, CapturedTensorsAndSinksGetGradients) {
   // One of each kind: a scalar, one for each head, one for each score, and a table behind computed indices.
   const Graph graph =

@@ -146,3 +146,9 @@
 
 // expected-error @below {{needs a domain of its result's axes and one more}}
 %s = attn.sum over [4] { attn.yield } : !attn.tensor<[4], f32>
+
+// -----
+
+%t = attn.input 0 : !attn.tensor<[6], f32>
+// expected-error @below {{have an origin and steps for each axis}}
+%v = attn.view %t [0, 3] : (!attn.tensor<[6], f32>) -> !attn.tensor<[2, 3], f32>

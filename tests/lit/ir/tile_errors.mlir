@@ -93,3 +93,18 @@ tile.sweep %bits() : () -> () {
 ^step(%bit: i64):
   tile.yield
 }
+
+// -----
+
+!t = !tile.registers<32, 32, f32>
+!shared = !tile.shared<64, 128, f32>
+%a, %b = builtin.unrealized_conversion_cast to !t, !shared
+// expected-error @below {{has operands whose shapes do not meet}}
+%t = tile.matmul %a, %b, %a {by_rows, by_wave, first_depth = 64 : i32} : (!t, !shared, !t) -> !t
+
+// -----
+
+!t = !tile.registers<64, 32, f32>
+%a = builtin.unrealized_conversion_cast to !t
+// expected-error @below {{must give the types of its inputs, once for each wave}}
+%t:2 = tile.share %a : (!t) -> (!t, !tile.registers<64, 2, f32>)
