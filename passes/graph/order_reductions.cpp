@@ -3,6 +3,7 @@
 
 #include "ir/attn.h"
 #include "ir/module.h"
+#include "passes/graph/index_forms.h"
 #include "passes/passes.h"
 
 namespace samebits {
@@ -44,11 +45,25 @@ void splitOff(attn::AttentionGradOp op, bool keySide) {
     from.replaceAllUsesWith(to);
 }
 
+/// Float atomics would add thousands of terms one by one, and lose digits that an f32 result shows.
+bool sumsAxesInF32(attn::ScatterOp op) {
+  const IndexForms forms(op.getTerms());
+  return op.getType().getElementType().isF32() &&
+         llvm::all_of(op.getTerms().getOps<attn::AccumulateOp>(), [&](attn::AccumulateOp term) {
+           return forms.indexing(term.getIndices(), op.getType()).has_value();
+         });
+}
+
 } // namespace
 
 LogicalResult orderReductions(ModuleOp module) {
-  if (!isDeterministic(module))
+  if (!isDeterministic(module)) {
+    module.walk([](attn::ScatterOp op) {
+      if (sumsAxesInF32(op))
+        op.setOrder(Order::Exact);
+    });
     return success();
+  }
   module.walk([](attn::ScatterOp op) { op.setOrder(Order::Exact); });
   module.walk([](attn::AttentionGradOp op) {
     splitOff(op, /*keySide=*/false);

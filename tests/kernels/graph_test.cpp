@@ -53,6 +53,13 @@ TEST_P(Graphs, LinearWithoutABiasTakesVectorsAndItsOwnInput) {
   EXPECT_TRUE(runsLikeEager(square, inputsFor(square), withGradients));
 }
 
+TEST_P(Graphs, ABiasGradientOfManyRowsKeepsItsDigitsWhenFast) {
+  const Graph graph = wanting(graphOf("x f32 4000,4; w f32 32,4; c f32 32", linearWithBias, R"("y")"), {"c"});
+  const TensorMap inputs = inputsFor(graph);
+  EXPECT_TRUE(
+      matchesEager(graph, inputs, withGradients, engine(/*fast=*/true).run(graph, inputs, withGradients)));
+}
+
 const Graph& lookup() {
   static const Graph graph =
       graphOf("table f32 5; at i32 N i0 * i0 % 13 - 6", mapOf("y", "N", "table[at[i0]]"), R"("y")");
