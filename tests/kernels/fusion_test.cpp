@@ -105,14 +105,13 @@ TEST_P(Fusion, TakesOnlyTrueReshapesForViewsAndGathers) {
   for (size_t i = 0; i < maps.size(); ++i) {
     // Each has a `c` of its own to move, and two readers, so that it is not computed in one of them.
     const auto& [shape, expr] = maps[i];
-    const std::string at = std::ranges::count(shape, ',') == 1 ? "[i0, i1]" : "[i0, i1, i2]";
     const std::string name = fmt::format("m{}", i);
+    const std::string element = name + (std::ranges::count(shape, ',') == 1 ? "[i0, i1]" : "[i0, i1, i2]");
     const std::string source = fmt::format("c{}", i);
     nodes += mapOf(source, "3,N,4", fmt::format("x[i1, i0 * 4 + i2] + {}", i)) +
              mapOf(source + "_first", "", source + "[0, 0, 0]") +
              mapOf(name, shape, expr[0] == 'c' ? source + expr.substr(1) : expr) +
-             mapOf(name + "_twice", shape, name + at + " * 2") +
-             mapOf(name + "_less", shape, "-" + name + at);
+             mapOf(name + "_twice", shape, element + " * 2") + mapOf(name + "_less", shape, "-" + element);
     outputs += fmt::format(R"("{0}_twice", "{0}_less", "{1}_first",)", name, source);
   }
   const Graph graph = graphOf("x f32 N,12", nodes, outputs);
