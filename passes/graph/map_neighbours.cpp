@@ -112,15 +112,17 @@ public:
           user != map && (use.get() == result || user->isBeforeInBlock(map)))
         return false;
     return llvm::all_of(map.getElement().getOps<attn::LoadOp>(),
-                        [&](attn::LoadOp load) { return canServe(load, node); });
+                        [&](attn::LoadOp load) { return canServe(load); });
   }
 
 private:
-  /// A kernel has a tile of each tensor of the map's shape. Anything else must be one for a row or a column.
-  bool canServe(attn::LoadOp load, Operation* node) {
+  /// A kernel has its own rows of `lse`, and a tile of each tensor of the map's shape. Any other load must be
+  /// the same along a row or along a column.
+  bool canServe(attn::LoadOp load) {
     const attn::TensorType type = load.getTensor().getType();
     SmallVector<unsigned> axes = llvm::to_vector(llvm::seq<unsigned>(dims.size()));
-    if (load.getTensor().getDefiningOp() == node && type.getDims() != dims) {
+    auto maker = load.getTensor().getDefiningOp<attn::AttentionOp>();
+    if (maker && load.getTensor() == maker.getLse() && maker.getOut().getType().getDims() == dims) {
       // The rows of a packed `lse` are [head, position].
       axes = dims.size() == 3 ? SmallVector<unsigned>{1, 0} : SmallVector<unsigned>{0, 1, 2};
     } else if (type.getDims() != dims) {
