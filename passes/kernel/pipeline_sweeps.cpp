@@ -8,11 +8,12 @@
 //   alternating: one buffer a tile, refilled during the products that do not read it; two barriers a step.
 //   single:      one buffer a tile, refilled between two barriers.
 //
-// A step whose waves share registers has barriers of its own, and few products to hide refills behind:
+// A step whose waves share registers has barriers of its own, and few products to hide refills behind. It
+// takes the first of these:
 //
 //   sharing:     what leads has one buffer, refilled during the vector work, and what trails has two.
-//   borrowing:   as alternating, where that does not fit: what is shared goes through a buffer that the
-//   leading products have read.
+//   alternating: as above.
+//   borrowing:   alternating, with the shares in a buffer that the leading products have finished with.
 
 #include "ir/module.h"
 #include "ir/wave.h"
