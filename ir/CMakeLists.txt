@@ -31,7 +31,8 @@ samebits_library(ir
   SOURCES attn.cpp emitter.cpp layout.cpp module.cpp regions.cpp tile.cpp wave.cpp ${generated}
   PUBLIC samebits_support samebits_llvm_headers MLIRArithDialect MLIRMathDialect MLIRSCFDialect MLIRIR)
 target_include_directories(samebits_ir SYSTEM PUBLIC ${PROJECT_BINARY_DIR})
-target_precompile_headers(samebits_ir PRIVATE pch.h)
+# Named by its include path, so that checkouts in different folders can share a compiler cache.
+target_precompile_headers(samebits_ir PRIVATE <ir/pch.h>)
 # The passes take milliseconds of a compilation, so they are built for a quick build instead.
 target_compile_options(samebits_ir PRIVATE -O1)
 
