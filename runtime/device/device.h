@@ -2,6 +2,7 @@
 
 #include "runtime/program.h"
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <span>
@@ -19,7 +20,8 @@ struct KernelLaunch {
   void* stream = nullptr;
 };
 
-/// A program's code on one device, which must outlive it.
+/// A program's code on one device, which must outlive it. Launches in flight, and graphs that captured them,
+/// may outlive it too.
 class LoadedKernels {
 public:
   virtual ~LoadedKernels() = default;
@@ -31,12 +33,28 @@ struct DeviceInfo {
   std::string name;
   std::string target;
   int computeUnits = 0;
+  std::string runtime; ///< The path and version of a GPU's library.
 };
+
+/// A word of host memory, at first 0, that kernels can write and the host can read without waiting for them.
+struct ErrorWord {
+  uint32_t* host = nullptr;
+  void* device = nullptr; ///< The address that kernels use.
+
+  /// Reads and clears it, so that one thread alone sees each value.
+  uint32_t take() const {
+    const std::atomic_ref word(*host);
+    return word.load() == 0 ? 0 : word.exchange(0);
+  }
+};
+
+inline constexpr size_t zeroPageBytes = 4096;
 
 /// Frees itself. Its device must outlive it.
 using DeviceBuffer = std::shared_ptr<std::byte>;
 
-/// Something that runs kernels: a GPU or the emulator.
+/// Something that runs kernels: a GPU or the emulator. Only allocate, upload and download can invalidate a
+/// stream capture.
 class Device {
 public:
   virtual ~Device() = default;
@@ -45,6 +63,11 @@ public:
   /// `objects` holds a code object for each Kernel::module.
   virtual std::unique_ptr<LoadedKernels> load(std::span<const Kernel> kernels,
                                               std::span<const std::string> objects) = 0;
+  /// A GPU has one of each for the whole process. The first call may allocate.
+  virtual ErrorWord errorWord() = 0;
+  virtual const void* zeroPage() = 0;
+  /// Returns when all that was launched on the stream has run.
+  virtual void wait(void* stream) = 0;
 
   /// Aligned to 256 bytes, with every byte set to `poison`. In the emulator, a kernel that reads a byte
   /// before anything has written it faults.

@@ -33,6 +33,7 @@ public:
     library = shared.path();
     SAMEBITS_DRIVER_FUNCTIONS(RESOLVE_HIP)
     SAMEBITS_HIP_FUNCTIONS(RESOLVE_OWN)
+    hostMemoryFlags |= hipCoherentHostMemory;
     initialise();
   }
 
@@ -41,7 +42,8 @@ public:
     check(own.getProperties(&properties, index), "describe the device");
     return {.name = textOf(properties.name),
             .target = textOf(properties.architecture, ':'),
-            .computeUnits = properties.computeUnits};
+            .computeUnits = properties.computeUnits,
+            .runtime = fmt::format("HIP {}.{}, {}", version / 10'000'000, version / 100'000 % 100, library)};
   }
 
   Context contextOf(int index) const override { return {.index = index}; }
@@ -84,7 +86,8 @@ public:
     check(own.getName(name.data(), name.size(), device), "describe the device");
     return {.name = textOf(name),
             .target = fmt::format("sm_{}{}", attribute(CudaCapabilityMajor), attribute(CudaCapabilityMinor)),
-            .computeUnits = attribute(CudaMultiprocessorCount)};
+            .computeUnits = attribute(CudaMultiprocessorCount),
+            .runtime = fmt::format("CUDA {}.{}, {}", version / 1000, version / 10 % 100, library)};
   }
 
   /// The primary context is the one that the CUDA runtime uses, so the host's pointers and streams work.
@@ -134,6 +137,7 @@ void Driver::initialise() {
   if (initCode != 0 || countCode != 0 || deviceCount == 0)
     fail(ErrorKind::Unavailable, "{} reports no device ({})", library,
          errorName(api, initCode != 0 ? initCode : countCode));
+  check(api.getVersion(&version), "tell its version");
 }
 
 // Never destroyed: a host may free its programs from its own static destructors.

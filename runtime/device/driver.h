@@ -28,7 +28,9 @@ public:
 
   DriverApi api;
   std::string library;
+  int version = 0; ///< As the vendor encodes it.
   int deviceCount = 0;
+  unsigned hostMemoryFlags = HostPortableAndMapped;
 
 protected:
   void initialise();

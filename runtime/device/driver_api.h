@@ -11,10 +11,15 @@
   X(init, hipInit, cuInit, (unsigned flags))                                                                 \
   X(getErrorName, hipDrvGetErrorName, cuGetErrorName, (int code, const char** name))                         \
   X(getDeviceCount, hipGetDeviceCount, cuDeviceGetCount, (int* count))                                       \
+  X(getVersion, hipRuntimeGetVersion, cuDriverGetVersion, (int* version))                                    \
   X(synchronize, hipDeviceSynchronize, cuCtxSynchronize, ())                                                 \
   X(allocate, hipMalloc, cuMemAlloc_v2, (void** address, size_t bytes))                                      \
   X(free, hipFree, cuMemFree_v2, (void* address))                                                            \
-  X(fill, hipMemsetD8, cuMemsetD8_v2, (void* address, unsigned char value, size_t bytes))                    \
+  X(allocateOnHost, hipHostMalloc, cuMemHostAlloc, (void** address, size_t bytes, unsigned flags))           \
+  X(mapToDevice, hipHostGetDevicePointer, cuMemHostGetDevicePointer_v2,                                      \
+    (void** device, void* host, unsigned flags))                                                             \
+  X(fill, hipMemsetD8Async, cuMemsetD8Async,                                                                 \
+    (void* address, unsigned char value, size_t bytes, void* stream))                                        \
   X(upload, hipMemcpyHtoD, cuMemcpyHtoD_v2, (void* device, const void* host, size_t bytes))                  \
   X(download, hipMemcpyDtoH, cuMemcpyDtoH_v2, (void* host, const void* device, size_t bytes))                \
   X(loadModule, hipModuleLoadData, cuModuleLoadData, (void** module, const void* image))                     \
@@ -24,6 +29,11 @@
   X(launch, hipModuleLaunchKernel, cuLaunchKernel,                                                           \
     (void* function, unsigned gridX, unsigned gridY, unsigned gridZ, unsigned blockX, unsigned blockY,       \
      unsigned blockZ, unsigned sharedBytes, void* stream, void** arguments, void** extra))                   \
+  X(createStream, hipStreamCreateWithFlags, cuStreamCreate, (void** stream, unsigned flags))                 \
+  X(destroyStream, hipStreamDestroy, cuStreamDestroy_v2, (void* stream))                                     \
+  X(waitForStream, hipStreamSynchronize, cuStreamSynchronize, (void* stream))                                \
+  X(isCapturing, hipStreamIsCapturing, cuStreamIsCapturing, (void* stream, int* status))                     \
+  X(exchangeCaptureMode, hipThreadExchangeStreamCaptureMode, cuThreadExchangeStreamCaptureMode, (int* mode)) \
   X(createEvent, hipEventCreateWithFlags, cuEventCreate, (void** event, unsigned flags))                     \
   X(destroyEvent, hipEventDestroy, cuEventDestroy_v2, (void* event))                                         \
   X(recordEvent, hipEventRecord, cuEventRecord, (void* event, void* stream))                                 \
@@ -55,6 +65,16 @@ struct alignas(8) HipProperties {
   std::array<char, 256> architecture; ///< As in "gfx942:sramecc+:xnack-".
   std::array<char, 56> unused3;
 };
+
+/// The two vendors give these the same values.
+enum DriverConstant : int {
+  StreamNonBlocking = 1,
+  HostPortableAndMapped = 3,
+  CaptureModeRelaxed = 2,
+  CaptureStatusNone = 0,
+};
+
+inline constexpr unsigned hipCoherentHostMemory = 0x40000000;
 
 enum CudaAttribute : int {
   CudaMultiprocessorCount = 16,

@@ -5,6 +5,11 @@
 #include <cstring>
 
 namespace samebits {
+namespace {
+
+alignas(256) constexpr std::array<std::byte, zeroPageBytes> zeros{};
+
+} // namespace
 
 class EmulatedDevice::Kernels final : public LoadedKernels {
 public:
@@ -52,6 +57,12 @@ EmulatedDevice::EmulatedDevice(std::string_view target, EmulatorSettings setting
   description = {.name = "emulator",
                  .target = std::string(target),
                  .computeUnits = static_cast<int>(units ? units : emulator::computeUnitsOf(target))};
+  buffers.map("the error word", &errorCode, sizeof errorCode);
+  buffers.map("the page of zeros", zeros.data(), zeros.size(), emulator::Memory::Access::ReadOnly);
+}
+
+const void* EmulatedDevice::zeroPage() {
+  return zeros.data();
 }
 
 std::unique_ptr<LoadedKernels> EmulatedDevice::load(std::span<const Kernel> kernels,

@@ -30,6 +30,9 @@ public:
   const DeviceInfo& info() const override { return description; }
   std::unique_ptr<LoadedKernels> load(std::span<const Kernel> kernels,
                                       std::span<const std::string> objects) override;
+  ErrorWord errorWord() override { return {&errorCode, &errorCode}; }
+  const void* zeroPage() override;
+  void wait(void*) override {}
   DeviceBuffer allocate(std::string_view name, size_t bytes, uint8_t poison) override;
   void upload(void* device, const void* host, size_t bytes) override;
   void download(void* host, const void* device, size_t bytes) override;
@@ -46,6 +49,7 @@ private:
   DeviceInfo description;
   EmulatorSettings settings;
   emulator::Memory buffers;
+  uint32_t errorCode = 0;
 };
 
 } // namespace samebits

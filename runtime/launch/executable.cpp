@@ -57,7 +57,7 @@ public:
   Evaluation(const Executable& executable, Direction direction, const Operands& operands,
              const Scratch& scratch)
       : plan(direction == Direction::Forward ? executable.program().forward : executable.program().backward),
-        graph(executable.graph()), zeros(executable.zeros.get()), scratch(scratch) {
+        graph(executable.graph()), zeros(executable.zeros), scratch(scratch) {
     if (direction == Direction::Backward && !executable.program().hasBackward)
       fail(ErrorKind::BadInput, "{} was compiled without its backward pass", graph.file);
     bindSizes(graph, operands.tensors, sizes);
@@ -126,11 +126,8 @@ Executable::Executable(Graph graph, std::shared_ptr<const CompiledProgram> compi
     fail(ErrorKind::BadInput, "{} was compiled for {}, and the device is {}", source.file, program().target,
          owner->info().target);
   kernels = owner->load(program().kernels, this->compiled->objects);
-  if (program().hasBackward) {
-    const std::array<std::byte, 4096> page{};
-    zeros = owner->allocate("an absent gradient", page.size(), 0);
-    owner->upload(zeros.get(), page.data(), page.size());
-  }
+  if (program().hasBackward)
+    zeros = owner->zeroPage();
 }
 
 ScratchSizes Executable::scratchSizes(Direction direction, const Operands& operands) const {

@@ -51,7 +51,7 @@ private:
   std::shared_ptr<const CompiledProgram> compiled;
   std::shared_ptr<Device> owner;
   std::unique_ptr<LoadedKernels> kernels;
-  DeviceBuffer zeros; ///< With strides of 0, it stands for an absent gradient.
+  const void* zeros = nullptr; ///< With strides of 0, it stands for an absent gradient.
 };
 
 } // namespace samebits

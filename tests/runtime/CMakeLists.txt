@@ -20,7 +20,7 @@ target_include_directories(declarations SYSTEM PRIVATE ${HIP_INCLUDE_DIR})
 target_compile_definitions(declarations PRIVATE __HIP_PLATFORM_AMD__)
 
 # ROCM_PATH=build/stand-in makes any program use it.
-add_library(stand_in_hip SHARED stand_in_hip.cpp)
+add_library(stand_in_hip SHARED stand_in/devices.cpp stand_in/streams.cpp)
 target_link_libraries(stand_in_hip PRIVATE samebits_emulator)
 target_link_options(stand_in_hip PRIVATE -Wl,--exclude-libs,ALL)
 target_include_directories(stand_in_hip PUBLIC ${PROJECT_SOURCE_DIR})
@@ -29,4 +29,5 @@ target_compile_definitions(stand_in_hip PUBLIC __HIP_PLATFORM_AMD__)
 set_target_properties(stand_in_hip PROPERTIES
   OUTPUT_NAME amdhip64 SOVERSION 6 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/stand-in/lib)
 
+samebits_test(device SOURCES device_test.cpp LIBRARIES samebits_device stand_in_hip)
 samebits_test(library SOURCES library_test.cpp LIBRARIES libsamebits stand_in_hip)

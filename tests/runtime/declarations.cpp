@@ -53,7 +53,8 @@ static_assert(!matches(static_cast<int (*)(size_t*)>(nullptr), Real{}));
   static_assert(matches(RtcApi{}.destroyProgram, prefix##DestroyProgram));
 
 #ifdef __HIP_PLATFORM_AMD__
-// The cast picks the C function from beside the header's template of the same name.
+// The casts pick the C functions from beside the header's templates of the same names.
+#define hipHostMalloc static_cast<hipError_t (*)(void**, size_t, unsigned)>(hipHostMalloc)
 #define hipMalloc static_cast<hipError_t (*)(void**, size_t)>(hipMalloc)
 #define CHECK_COMMON_HIP(member, hip, cuda, parameters) static_assert(matches(DriverApi{}.member, hip));
 #define CHECK_HIP(member, symbol, parameters) static_assert(matches(HipApi{}.member, symbol));
@@ -63,6 +64,14 @@ CHECK_RTC(hiprtc, hiprtcGetCodeSize, hiprtcGetCode)
 static_assert(offsetof(HipProperties, name) == offsetof(hipDeviceProp_tR0600, name));
 static_assert(offsetof(HipProperties, computeUnits) == offsetof(hipDeviceProp_tR0600, multiProcessorCount));
 static_assert(offsetof(HipProperties, architecture) == offsetof(hipDeviceProp_tR0600, gcnArchName));
+static_assert(sizeof(HipProperties) == sizeof(hipDeviceProp_tR0600));
+static_assert(StreamNonBlocking == hipStreamNonBlocking);
+static_assert(HostPortableAndMapped == (hipHostMallocPortable | hipHostMallocMapped));
+static_assert(hipCoherentHostMemory == hipHostMallocCoherent);
+static_assert(int{CaptureModeRelaxed} == hipStreamCaptureModeRelaxed);
+static_assert(int{CaptureStatusNone} == hipStreamCaptureStatusNone);
+static_assert(HIP_VERSION / 10'000'000 == HIP_VERSION_MAJOR &&
+              HIP_VERSION / 100'000 % 100 == HIP_VERSION_MINOR);
 #endif
 
 #if __has_include(<nvrtc.h>)
@@ -71,6 +80,10 @@ static_assert(offsetof(HipProperties, architecture) == offsetof(hipDeviceProp_tR
 SAMEBITS_DRIVER_FUNCTIONS(CHECK_COMMON_CUDA)
 SAMEBITS_CUDA_FUNCTIONS(CHECK_CUDA)
 CHECK_RTC(nvrtc, nvrtcGetCUBINSize, nvrtcGetCUBIN)
+static_assert(int{StreamNonBlocking} == CU_STREAM_NON_BLOCKING);
+static_assert(HostPortableAndMapped == (CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP));
+static_assert(int{CaptureModeRelaxed} == CU_STREAM_CAPTURE_MODE_RELAXED);
+static_assert(int{CaptureStatusNone} == CU_STREAM_CAPTURE_STATUS_NONE);
 static_assert(int{CudaMultiprocessorCount} == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
 static_assert(int{CudaCapabilityMajor} == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
 static_assert(int{CudaCapabilityMinor} == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);

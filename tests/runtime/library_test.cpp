@@ -82,6 +82,10 @@ public:
   std::vector<float> run(void* stream = nullptr) {
     program.launch(SAMEBITS_FORWARD, bindings, scratch, stream);
     program.launch(SAMEBITS_BACKWARD, bindings, scratch, stream);
+    return results();
+  }
+
+  std::vector<float> results() {
     std::vector<float> results;
     for (const char* name : {"o", "grad_q", "grad_k", "grad_v"})
       std::copy_n(static_cast<float*>(tensors[name].data), elementCount, std::back_inserter(results));
@@ -147,12 +151,18 @@ TEST_F(Library, ALaunchUsesTheCallersStreamAndLeavesItsDevice) {
   Step step(causalGraph().compile(optionsFor("gpu", 1)), {kDLROCM, 1});
   const auto forbiddenCalls = [] {
     return standInCalls("hipMalloc") + standInCalls("hipDeviceSynchronize") + standInCalls("hipMemcpyHtoD") +
-           standInCalls("hipMemcpyDtoH") + standInCalls("hipMemsetD8") + standInCalls("hipModuleLoadData");
+           standInCalls("hipMemcpyDtoH") + standInCalls("hipMemsetD8Async") +
+           standInCalls("hipModuleLoadData");
   };
+  hipStream_t stream = nullptr;
+  EXPECT_TRUE(hipSetDevice(1) == hipSuccess && hipStreamCreateWithFlags(&stream, 0) == hipSuccess &&
+              hipSetDevice(0) == hipSuccess);
   const long before = forbiddenCalls();
-  step.run(&step);
+  const std::vector<float> untouched = step.results();
+  EXPECT_TRUE(step.run(stream) == untouched);
   EXPECT_EQ(forbiddenCalls(), before);
-  EXPECT_EQ(standInLastStream(), &step);
+  EXPECT_EQ(hipStreamDestroy(stream), hipSuccess);
+  EXPECT_TRUE(step.results() == Step(gpu, {kDLROCM, 0}).run()) << "a partition gives other bits";
   int device = -1;
   EXPECT_TRUE(hipGetDevice(&device) == hipSuccess && device == 0);
 }

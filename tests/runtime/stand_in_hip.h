@@ -1,4 +1,11 @@
-// What the stand-in HIP runtime offers beyond HIP.
+// A libamdhip64 for tests, written against the real header. It checks each call, and runs launches in the
+// emulator. A misuse, or a leak, is reported on stderr.
+//
+// Device 0 is a whole gfx950, and device 1 a CPX partition of one. The default stream runs its work at once;
+// any other only when something waits for it. Captures are invalidated by the same calls as in HIP 6.4.
+//
+//   STAND_IN_TARGET=gfx942   makes both devices that.
+//   STAND_IN_FAIL=hipMalloc  makes each call of that function fail.
 #pragma once
 
 #ifdef __cplusplus
@@ -7,7 +14,6 @@ extern "C" {
 
 /// How often a HIP function has been called.
 __attribute__((visibility("default"))) long standInCalls(const char* function);
-__attribute__((visibility("default"))) void* standInLastStream(void);
 /// From now on loads and launches return at once, unchecked, so that the caller's own time can be measured.
 __attribute__((visibility("default"))) void standInSkipWork(void);
 
