@@ -1,7 +1,8 @@
-from collections.abc import Mapping
+from collections.abc import Sequence
 
 version: str
 numerics_version: int
+scratch_alignment: int
 
 class Program:
     @property
@@ -10,15 +11,21 @@ class Program:
     def target(self) -> str: ...
     @property
     def toolchain(self) -> str: ...
-    def scratch_sizes(self, backward: bool, tensors: Mapping[str, object]) -> tuple[int, int]: ...
-    def launch(
-        self,
-        backward: bool,
-        tensors: Mapping[str, object],
-        workspace: tuple[int, int],
-        saved: tuple[int, int],
-        stream: int,
+
+class Entry:
+    def __init__(
+        self, program: Program, backward: bool, tensors: Sequence[str], numbers: Sequence[tuple[str, str]], /
     ) -> None: ...
+    @property
+    def program(self) -> Program: ...
+
+class Call:
+    def __init__(self, entry: Entry, capsules: list[object], numbers: list[float], /) -> None: ...
+    @property
+    def workspace_bytes(self) -> int: ...
+    @property
+    def saved_bytes(self) -> int: ...
+    def launch(self, workspace: int, saved: int, stream: int, /) -> None: ...
 
 def compile(
     graph: str,

@@ -1,9 +1,22 @@
 """A drop-in for PyTorch's flex_attention, and whole samebits graphs as differentiable operators."""
 
-from samebits.torch._block_mask import mask_from_mod
-from samebits.torch._flex import flex_attention
-from samebits.torch._ops import run_graph
-from samebits.torch._options import options
-from samebits.torch._symbolic import TraceError
+import torch
 
-__all__ = ["TraceError", "flex_attention", "mask_from_mod", "options", "run_graph"]
+if tuple(map(int, torch.__version__.split(".")[:2])) < (2, 8):
+    raise ImportError(f"samebits needs PyTorch 2.8 or later; this is {torch.__version__}")
+
+from samebits.torch._flex import AuxOutput, AuxRequest, flex_attention
+from samebits.torch._mod_mask import mask_from_mod
+from samebits.torch._mods import TraceError
+from samebits.torch._options import options
+from samebits.torch._run_graph import run_graph
+
+__all__ = [
+    "AuxOutput",
+    "AuxRequest",
+    "TraceError",
+    "flex_attention",
+    "mask_from_mod",
+    "options",
+    "run_graph",
+]

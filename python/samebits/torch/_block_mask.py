@@ -1,54 +1,102 @@
-from collections.abc import Callable
+"""Checks a BlockMask against a call, and takes from it what the kernels read."""
+
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.attention.flex_attention import BlockMask
 
-MaskMod = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
-
-# PyTorch's own mark of a mask that is one block, and fits any lengths.
-_WHOLE = 1 << 30
-_PARTIAL, _FULL = 1, 2
+from samebits.torch._mod_mask import UNKNOWN_BATCH, WHOLE, ModMask
+from samebits.torch._mods import Mod
 
 
-def mask_from_mod(mask_mod: MaskMod) -> BlockMask:
-    """A BlockMask for any lengths that costs nothing to make: samebits finds the empty tiles itself."""
-    one, zero = torch.ones((1, 1, 1), dtype=torch.int32), torch.zeros((1, 1, 1, 1), dtype=torch.int32)
-    return BlockMask(
-        (_WHOLE, _WHOLE), one, zero, None, None, one, zero, None, None, (_WHOLE, _WHOLE), mask_mod
-    )
+class Mask(NamedTuple):
+    """As in compiled FlexAttention: full blocks are kept, partial ones ask the mod, and others are masked."""
+
+    mod: Mod | None = None
+    block_size: tuple[int, ...] = ()
+    # Counts [batch, heads, rows] and indices, of the partial blocks and then, if it has them, the full ones.
+    lists: tuple[Tensor, ...] = ()
 
 
-def _mark(table: Tensor, counts: Tensor, indices: Tensor, state: int) -> Tensor:
-    """The table's last column takes the entries that are not in use."""
-    spare = table.shape[-1] - 1
-    in_use = torch.arange(indices.shape[-1], device=indices.device) < counts.unsqueeze(-1)
-    return table.scatter(-1, torch.where(in_use, indices, spare).long().clamp(0, spare), state)
-
-
-def mask_mod_of(block_mask: BlockMask, query: Tensor, key: Tensor) -> MaskMod:
-    """As in compiled FlexAttention: full blocks are kept, partial ones ask mask_mod, others are masked."""
-    mask_mod = block_mask.mask_mod
+def read_mask(block_mask: BlockMask | Mod | None, query: Tensor, key: Tensor) -> Mask:
+    if not isinstance(block_mask, BlockMask):
+        return Mask(block_mask)
+    batch, heads, queries, _ = query.shape
+    if isinstance(block_mask, ModMask):
+        _check_batch(block_mask.batch, batch)
+        return Mask(block_mask.mask_mod)
     rows, columns = block_mask.BLOCK_SIZE
-    if rows == columns == _WHOLE:
-        return mask_mod
-    lengths = query.shape[2], key.shape[2]
-    if block_mask.seq_lengths[0] != lengths[0] or block_mask.seq_lengths[1] != lengths[1]:
-        raise ValueError(f"block_mask was made for the lengths {block_mask.seq_lengths}, not {lengths}")
-    counts = block_mask.kv_num_blocks
-    table = counts.new_zeros((*counts.shape, (lengths[1] + columns - 1) // columns + 1), dtype=torch.int64)
-    table = _mark(table, counts, block_mask.kv_indices, _PARTIAL)
+    if rows == columns == WHOLE:
+        _check_batch(block_mask.kv_num_blocks.shape[0], batch)
+        return Mask(block_mask.mask_mod)
+    if query.is_nested:
+        raise ValueError(
+            "nested tensors need a mask that counts from each sequence's start: use mask_from_mod"
+        )
+    made_for, lengths = block_mask.seq_lengths, (queries, key.shape[2])
+    if made_for[0] != lengths[0] or made_for[1] != lengths[1]:
+        raise ValueError(f"block_mask was made for the lengths {made_for}, not {lengths}")
+
+    pairs = [(block_mask.kv_num_blocks, block_mask.kv_indices)]
     if block_mask.full_kv_num_blocks is not None and block_mask.full_kv_indices is not None:
-        table = _mark(table, block_mask.full_kv_num_blocks, block_mask.full_kv_indices, _FULL)
-    # Narrowed last: Inductor may rewrite a scatter into constants as one of i64, whatever their type.
-    table = table[(None,) * (4 - table.dim())].int()
-    batches, heads = table.shape[:2]
-    if (batches != 1 and batches < query.shape[0]) or (heads != 1 and query.shape[1] % heads):
-        raise ValueError(f"block_mask has shape {block_mask.shape}, and the query {tuple(query.shape)}")
-    by_batch, by_head = bool(batches != 1), bool(heads != 1)
+        pairs.append((block_mask.full_kv_num_blocks, block_mask.full_kv_indices))
+    lists: list[Tensor] = []
+    for counts, indices in pairs:
+        while counts.ndim < 3:
+            counts, indices = counts[None], indices[None]
+        shape = counts.shape
+        if (
+            len(shape) != 3
+            or indices.shape[:-1] != shape
+            or (shape[0] != 1 and shape[0] < batch)
+            or shape[1] == 0
+            or heads % shape[1]
+            or shape[2] * rows < queries
+        ):
+            raise ValueError(
+                f"block_mask has counts {list(shape)} and indices {list(indices.shape)} of blocks of {rows} "
+                f"queries, which do not fit the query {list(query.shape)}"
+            )
+        lists += [_beside(query, counts), _beside(query, indices)]
+    return Mask(block_mask.mask_mod, (rows, columns), tuple(lists))
+
+
+def _beside(query: Tensor, numbers: Tensor) -> Tensor:
+    if numbers.dtype == torch.int32 and numbers.device == query.device:
+        return numbers
+    if numbers.is_floating_point():
+        raise ValueError(f"block_mask's lists must be integers, not {numbers.dtype}")
+    return numbers.to(query.device, torch.int32)
+
+
+def _check_batch(made_for: int | None, batch: int) -> None:
+    """A micro-batch's offset in `b` is right only if the mask was cut as the tensors were."""
+    if made_for is not None and made_for != batch and made_for != 1 and made_for != UNKNOWN_BATCH:
+        raise ValueError(
+            f"block_mask is for a batch of {made_for}, and the query's is {batch}. To cut a samebits "
+            "mask_from_mod into micro-batches, give it the whole batch's size: mask_from_mod(mod, batch=...)"
+        )
+
+
+def as_mod(mask: Mask, key: Tensor) -> Mask:
+    """The lists as a table of each block's state, which a mod reads."""
+    mod, block_size, lists = mask
+    if mod is None or not lists:
+        return mask
+    rows, columns = block_size
+    spare = (key.shape[2] + columns - 1) // columns
+    table = lists[0].new_zeros((*lists[0].shape, spare + 1), dtype=torch.int64)
+    for state, counts, indices in zip((1, 2), lists[::2], lists[1::2], strict=False):
+        in_use = torch.arange(indices.shape[-1], device=indices.device) < counts.unsqueeze(-1)
+        table = table.scatter(-1, torch.where(in_use, indices, spare).long().clamp(0, spare), state)
+    table = table.int()
+    heads = table.shape[1]
+    by_batch, by_head = bool(table.shape[0] != 1), bool(heads != 1)
 
     def listed(b: Tensor, h: Tensor, q_idx: Tensor, kv_idx: Tensor) -> Tensor:
         state = table[b if by_batch else 0, h % heads if by_head else 0, q_idx // rows, kv_idx // columns]
-        return (state == _FULL) | ((state == _PARTIAL) & mask_mod(b, h, q_idx, kv_idx))
+        kept: Tensor = (state == 2) | ((state == 1) & mod(b, h, q_idx, kv_idx))
+        return kept
 
-    return listed
+    return Mask(listed)

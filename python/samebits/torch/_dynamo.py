@@ -15,9 +15,7 @@ from torch._dynamo.utils import _disable_side_effect_safety_checks_for_current_s
 from torch._higher_order_ops.wrap import dynamo_bypassing_wrapper
 from torch.overrides import TorchFunctionMode
 
-from samebits.torch import _options
-from samebits.torch._attention import Mod, attend_traced, stand_ins
-from samebits.torch._graph import empty_like_query
+from samebits.torch._mods import NO_MODS, Mod, cores, finish, stand_ins
 from samebits.torch._symbolic import Trace
 
 _replay = threading.local()
@@ -64,29 +62,14 @@ def _arguments(query: Tensor) -> tuple[Any, ...]:
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
-def _results(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    b: Any,
-    score: Any,
-    kept: Any,
-    scale: float | None,
-    options: str,
-) -> tuple[Tensor, Tensor]:
-    if getattr(_replay, "active", False):
-        return attend_traced(b.trace, (query, key, value), score, kept, scale, options)
-    return empty_like_query(query, value.shape[3]), query.new_empty(query.shape[:3], dtype=torch.float32)
+def _results(core: int, b: Any, score: Any, kept: Any, query: Tensor, *more: Any) -> Any:
+    traced = finish(b.trace, score, kept) if getattr(_replay, "active", False) else (NO_MODS, [])
+    return cores[core](*traced, query, *more)
 
 
-def attend_while_compiling(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    score_mod: Mod | None,
-    mask_mod: Mod | None,
-    scale: float | None,
-) -> tuple[Tensor, Tensor]:
+def run_while_compiling(
+    core: int, score_mod: Mod | None, mask_mod: Mod | None, query: Tensor, more: tuple[Any, ...]
+) -> Any:
     def apply_mods(score: Tensor, *indices: Tensor) -> Any:
         with _IndexWithoutReading():
             score = score if score_mod is None else score_mod(score, *indices)
@@ -96,7 +79,6 @@ def attend_while_compiling(
         score, *indices = _arguments(query)
         # Dynamo counts entering a mode as a side effect, though leaving it undoes that.
         score, kept = _disable_side_effect_safety_checks_for_current_subtracer(apply_mods, score, *indices)
-        return _results(query, key, value, indices[0], score, kept, scale, _options.current)
+        return _results(core, indices[0], score, kept, query, *more)
 
-    out, lse = dynamo_bypassing_wrapper(_replayed, record)
-    return out, lse
+    return dynamo_bypassing_wrapper(_replayed, record)

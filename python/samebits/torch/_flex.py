@@ -1,36 +1,37 @@
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.attention.flex_attention import AuxOutput, AuxRequest, BlockMask
+from torch.nn.attention import flex_attention as pytorch
+from torch.nn.attention.flex_attention import BlockMask
 
-from samebits.torch._attention import Mod, attend
-from samebits.torch._block_mask import mask_mod_of
-from samebits.torch._dynamo import attend_while_compiling
+from samebits.torch._attention import attend
+from samebits.torch._mods import Mod
 
 # Scaled by this, a row's log-sum-exp is its maximum, to well within f32's rounding.
 _SHARPNESS = 2.0**40
+# These choose among PyTorch's kernels, or promise something about the input. None changes what a call means.
+_TUNING = frozenset(
+    "BACKEND BLOCKS_ARE_CONTIGUOUS BLOCK_M BLOCK_M1 BLOCK_M2 BLOCK_N BLOCK_N1 BLOCK_N2 FLOAT32_PRECISION "  # noqa: SIM905
+    "FORCE_USE_FLEX_ATTENTION IS_DIVISIBLE PRESCALE_QK ROWS_GUARANTEED_SAFE SPLIT_KV USE_TMA WRITE_DQ kpack "
+    "matrix_instr_nonkdim num_buffers_warp_spec num_consumer_groups num_stages num_warps waves_per_eu".split()
+)
 
 
-def _check(query: Tensor, key: Tensor, value: Tensor, enable_gqa: bool) -> None:
-    if not query.dim() == key.dim() == value.dim() == 4:
-        raise NotImplementedError("query, key and value must be [batch, heads, length, head size]")
-    if not query.dtype == key.dtype == value.dtype or query.dtype not in (
-        torch.bfloat16,
-        torch.float16,
-        torch.float32,
-    ):
-        raise ValueError(
-            "query, key and value must all be bfloat16, float16 or float32, "
-            f"not {query.dtype}, {key.dtype} and {value.dtype}"
-        )
-    if not query.device == key.device == value.device:
-        raise ValueError(f"query, key and value are on {query.device}, {key.device} and {value.device}")
-    if not enable_gqa and query.shape[1] != key.shape[1]:
-        raise ValueError(
-            f"query has {query.shape[1]} heads and key {key.shape[1]}; for grouped heads, set enable_gqa=True"
-        )
+class _AuxRequest(NamedTuple):
+    lse: bool = False
+    max_scores: bool = False
+
+
+class _AuxOutput(NamedTuple):
+    lse: Tensor | None = None
+    max_scores: Tensor | None = None
+
+
+# PyTorch has these from 2.9.
+AuxRequest: Any = getattr(pytorch, "AuxRequest", _AuxRequest)
+AuxOutput: Any = getattr(pytorch, "AuxOutput", _AuxOutput)
 
 
 def flex_attention(
@@ -39,34 +40,43 @@ def flex_attention(
     value: Tensor,
     score_mod: Mod | None = None,
     block_mask: BlockMask | None = None,
-    scale: float | None = None,
+    scale: float | Tensor | None = None,
     enable_gqa: bool = False,
     return_lse: bool = False,
     kernel_options: Mapping[str, Any] | None = None,
     *,
-    return_aux: AuxRequest | None = None,
+    return_aux: Any = None,
 ) -> Any:
     """`torch.nn.attention.flex_attention.flex_attention`, with results that repeat bit for bit.
 
-    `kernel_options` tunes Triton's kernels, and is ignored. `max_scores` costs a second pass.
+    `kernel_options` may hold the keys that tune PyTorch's kernels. `max_scores` costs a second pass.
     """
     if return_lse and return_aux is not None:
         raise ValueError("give return_lse or return_aux, not both")
-    if torch.is_autocast_enabled(query.device.type):
-        dtype = torch.get_autocast_dtype(query.device.type)
+    if block_mask is not None and not isinstance(block_mask, BlockMask):
+        raise TypeError(f"block_mask must be a BlockMask, not {type(block_mask).__name__}; see mask_from_mod")
+    for name in kernel_options or ():
+        if name.removeprefix("fwd_").removeprefix("bwd_") not in _TUNING:
+            raise ValueError(f"samebits cannot honour the kernel option '{name}'")
+    if not enable_gqa and query.ndim == key.ndim == 4 and query.size(1) != key.size(1):
+        raise ValueError(
+            f"query has {query.shape[1]} heads and key {key.shape[1]}; for grouped heads, set enable_gqa=True"
+        )
+    device = "cuda" if query.is_cuda else "cpu"
+    if torch.is_autocast_enabled(device) and not query.is_meta:
+        dtype = torch.get_autocast_dtype(device)
         query, key, value = query.to(dtype), key.to(dtype), value.to(dtype)
-    _check(query, key, value, enable_gqa)
-    mask_mod = None if block_mask is None else mask_mod_of(block_mask, query, key)
-    run = attend_while_compiling if torch.compiler.is_dynamo_compiling() else attend
-    out, lse = run(query, key, value, score_mod, mask_mod, scale)
+    out, lse = attend(query, key, value, score_mod, block_mask, scale)
     if return_aux is None:
         return (out, lse) if return_lse else out
 
     def sharpened(score: Tensor, b: Tensor, h: Tensor, q_idx: Tensor, kv_idx: Tensor) -> Any:
-        return (score if score_mod is None else score_mod(score, b, h, q_idx, kv_idx)) * _SHARPNESS
+        return (score if score_mod is None else score_mod(score, b, h, q_idx, kv_idx)).float() * _SHARPNESS
 
     max_scores = None
     if return_aux.max_scores:
         with torch.no_grad():
-            max_scores = run(query, key, value, sharpened, mask_mod, scale)[1] / _SHARPNESS
+            sharp = attend(query, key, value, sharpened, block_mask, scale)[1] / _SHARPNESS
+            # Long before sharpening overflows, the lse itself has rounded to the maximum.
+            max_scores = torch.where(lse.abs() > _SHARPNESS, lse, sharp)
     return out, AuxOutput(lse=lse if return_aux.lse else None, max_scores=max_scores)

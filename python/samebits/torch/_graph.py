@@ -2,6 +2,8 @@
 
 import functools
 import json
+import math
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,66 +16,153 @@ DTYPE_NAMES = {
     torch.bfloat16: "bf16",
     torch.float16: "f16",
     torch.float32: "f32",
+    torch.float64: "f64",
     torch.int32: "i32",
     torch.int64: "i64",
     torch.bool: "bool",
 }
 
+_META = torch.device("meta")
+_STRING = r'("(?:\\.|[^"\\])*")'
+_COMMENT = re.compile(_STRING + r"|(?://|#)[^\r\n]*|/\*.*?\*/|[\xa0\ufeff]", re.DOTALL)
+_TRAILING_COMMA = re.compile(_STRING + r"|,(?=\s*[\]}])")
 
+
+def _parse(text: str) -> Any:
+    """The library has accepted the text, which beyond JSON may have comments, trailing commas and nulls."""
+    plain = _TRAILING_COMMA.sub(r"\1", _COMMENT.sub(r"\1", text))
+    return json.loads(
+        plain, strict=False, object_hook=lambda keys: {k: v for k, v in keys.items() if v is not None}
+    )
+
+
+@functools.cache
 def _dtype_named(name: str) -> torch.dtype:
+    name = name.removeprefix("torch.").lower().replace("fp", "f")
     short = {short: dtype for dtype, short in DTYPE_NAMES.items()}
-    return short.get(name) or getattr(torch, name.removeprefix("torch."))
+    return short.get(name) or getattr(torch, name)
 
 
 class Signature:
+    """A call's values are the tensors, the integers and the floats, each in the order of their declarations.
+
+    The last two are the inputs with `"host": true`.
+    """
+
     def __init__(self, text: str) -> None:
         _native.validate(text)
-        try:
-            graph = json.loads(text)
-        except json.JSONDecodeError as error:
-            raise ValueError(f"in Python a graph must be plain JSON, without comments: {error}") from None
-        self._declarations: dict[str, Any] = graph["inputs"]
-        self._nodes: list[dict[str, Any]] = graph["nodes"]
-        self.inputs = list(self._declarations)
-        self.outputs: list[str] = graph["outputs"]
-        self.differentiable = [
-            i for i, name in enumerate(self.inputs) if self._declarations[name].get("grad")
-        ]
+        self.text, self.graph = text, _parse(text)
+        declared: dict[str, Any] = self.graph["inputs"]
+        self.outputs: tuple[str, ...] = tuple(self.graph["outputs"])
+        self.dtypes = {name: _dtype_named(each["dtype"]) for name, each in declared.items()}
+        self.tensors = tuple(name for name in declared if not declared[name].get("host"))
+        numbers = [name for name in declared if declared[name].get("host")]
+        self.integers = tuple(name for name in numbers if not self.dtypes[name].is_floating_point)
+        self.floats = tuple(name for name in numbers if self.dtypes[name].is_floating_point)
+        if not self.tensors:
+            raise ValueError("from PyTorch, a graph needs a tensor among its inputs, to say where it runs")
+        # Places among the tensors.
+        self.differentiable = tuple(i for i, name in enumerate(self.tensors) if declared[name].get("grad"))
+        self._shapes: list[list[str | int]] = [declared[name]["shape"] for name in self.tensors]
+        self._ranks = [len(shape) for shape in self._shapes]
 
-    def allocate_outputs(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        """Works on symbolic shapes too. The library checks the inputs, and these, when it launches."""
+    def with_gradients(self, wanted: tuple[int, ...]) -> "Signature":
+        """The same graph, in which these tensors too have `"grad": true`."""
+        return _with_gradients(self, wanted)
+
+    def check(self, tensors: Sequence[Tensor]) -> None:
+        """For tensors without data. The library checks the others."""
         sizes: dict[str | int, int] = {}
-        for name, tensor in zip(self.inputs, inputs, strict=True):
-            declared = self._declarations[name]["shape"]
-            if tensor.dim() != len(declared):
-                raise ValueError(f"'{name}' has shape {list(tensor.shape)}, and the graph needs {declared}")
-            sizes.update(zip(declared, tensor.shape, strict=True))
-        values = dict(zip(self.inputs, inputs, strict=True))
-        for node in self._nodes:
-            device = inputs[0].device if node["out"] in self.outputs else torch.device("meta")
-            if node["op"] == "map":
-                shape = [sizes[extent] if isinstance(extent, str) else extent for extent in node["shape"]]
-                out = torch.empty(shape, dtype=_dtype_named(node["dtype"]), device=device)
+        for name, declared, tensor in zip(self.tensors, self._shapes, tensors, strict=True):
+            needed = [
+                sizes.setdefault(extent, actual) if isinstance(extent, str) else extent
+                for extent, actual in zip(declared, tensor.shape, strict=False)
+            ]
+            if tensor.dim() != len(declared) or tensor.dtype != self.dtypes[name] or _differ(needed, tensor):
+                raise ValueError(
+                    f"'{name}' is {tensor.dtype} {list(tensor.shape)}, and the graph needs "
+                    f"{self.dtypes[name]} {declared}, with the sizes {sizes}"
+                )
+
+    def allocate_outputs(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        """Works on symbolic shapes too."""
+        results = self._results(tensors)
+        return [results[name] for name in self.outputs]
+
+    def saved_capacity(self, tensors: Sequence[Tensor]) -> int:
+        """Bytes for what forward usually keeps: the results that are not outputs, and each row's state.
+
+        PyTorch's compilers need this as a formula of the shapes, before any program exists.
+        """
+        results = self._results(tensors)
+        blocks = []
+        for node in self.graph["nodes"]:
+            out = results[node["out"]]
+            if node["out"] not in self.outputs:
+                blocks.append(out.numel() * out.element_size())
+            if node["op"] == "attention":
+                rows = math.prod(out.shape[:-1])
+                blocks += [8 * rows] if node.get("lse") in self.outputs else [8 * rows, 4 * rows]
+        step = _native.scratch_alignment
+        return sum((block + step - 1) // step * step for block in blocks)
+
+    def _results(self, tensors: Sequence[Tensor]) -> dict[str, Tensor]:
+        """Only the outputs take memory."""
+        if [tensor.ndim for tensor in tensors] != self._ranks:
+            self.check(tensors)
+        values = dict(zip(self.tensors, tensors, strict=True))
+        device, outputs = tensors[0].device, self.outputs
+        for node in self.graph["nodes"]:
+            place = device if node["out"] in outputs else _META
+            if node["op"] == "attention":
+                query = values[node["query"]]
+                shape = query.shape
+                out = empty_like_query(query, values[node["value"]].shape[-1], place)
+                if "lse" in node:
+                    rows = (shape[0], shape[1], shape[2]) if len(shape) == 4 else (shape[1], shape[0])
+                    place = device if node["lse"] in outputs else _META
+                    values[node["lse"]] = torch.empty(*rows, dtype=torch.float32, device=place)
             elif node["op"] == "linear":
                 operand = values[node["input"]]
-                out = operand.new_empty((*operand.shape[:-1], values[node["weight"]].shape[0]), device=device)
+                out = operand.new_empty((*operand.shape[:-1], values[node["weight"]].shape[0]), device=place)
             else:
-                query = values[node["query"]]
-                out = empty_like_query(query, values[node["value"]].shape[-1], device)
-                if "lse" in node:
-                    rows = query.shape[:3] if query.dim() == 4 else (query.shape[1], query.shape[0])
-                    values[node["lse"]] = inputs[0].new_empty(rows, dtype=torch.float32)
+                extents = [self._extent(each, tensors) for each in node["shape"]]
+                out = torch.empty(extents, dtype=_dtype_named(node["dtype"]), device=place)
             values[node["out"]] = out
-        return [values[name] for name in self.outputs]
+        return values
+
+    def _extent(self, extent: str | float, tensors: Sequence[Tensor]) -> int:
+        if not isinstance(extent, str):
+            return int(extent)
+        pairs = zip(self._shapes, tensors, strict=True)
+        return next(tensor.shape[shape.index(extent)] for shape, tensor in pairs if extent in shape)
 
 
-def empty_like_query(query: Tensor, head_size: int, device: torch.device | None = None) -> Tensor:
+def _differ(extents: Sequence[int], tensor: Tensor) -> bool:
+    """A size that depends on data is left for the launch to check."""
+    from torch.fx.experimental.symbolic_shapes import guard_or_false
+
+    return any(guard_or_false(a != b) for a, b in zip(extents, tensor.shape, strict=True))
+
+
+def empty_like_query(query: Tensor, head_size: int, device: torch.device) -> Tensor:
     """As in PyTorch, a query that is a view of [batch, length, heads, ...] gives a result like it."""
-    order = (0, 2, 1, 3) if query.dim() == 4 and query.stride(1) < query.stride(2) else range(query.dim())
-    shape = (*query.shape[:-1], head_size)
-    return torch.empty_permuted(shape, tuple(order), dtype=query.dtype, device=device or query.device)
+    *rows, _ = query.shape
+    strides = query.stride()
+    if len(rows) == 3 and strides[1] < strides[2]:
+        return torch.empty_permuted((*rows, head_size), (0, 2, 1, 3), dtype=query.dtype, device=device)
+    return torch.empty(*rows, head_size, dtype=query.dtype, device=device)
 
 
 @functools.lru_cache(maxsize=1024)
 def signature_of(text: str) -> Signature:
     return Signature(text)
+
+
+@functools.lru_cache(maxsize=1024)
+def _with_gradients(signature: Signature, wanted: tuple[int, ...]) -> Signature:
+    if set(wanted) <= set(signature.differentiable):
+        return signature
+    inputs = signature.graph["inputs"]
+    marked = {name: inputs[name] | {"grad": True} for name in (signature.tensors[i] for i in wanted)}
+    return signature_of(json.dumps(signature.graph | {"inputs": inputs | marked}))

@@ -1,0 +1,174 @@
+"""Derivatives of the operators, and the short way past the dispatcher for plain tensors."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
+from torch.overrides import has_torch_function
+
+from samebits.torch import _launch, _ops, _options
+from samebits.torch._graph import signature_of
+from samebits.torch._launch import Job
+
+_PLAIN_TYPES = Tensor, torch.nn.Parameter
+
+
+def _are_plain(tensors: Sequence[Tensor]) -> bool:
+    """Whether the dispatcher would do nothing for these tensors but autograd, and nobody is watching it."""
+    if (
+        is_dynamo_compiling()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._is_tracing()
+        or forward_ad._current_level >= 0
+        or has_torch_function(tensors)
+    ):
+        return False
+    for each in tensors:
+        if type(each) not in _PLAIN_TYPES or each.is_meta or each.is_neg() or not torch._C._has_storage(each):
+            return False
+    return True
+
+
+def _wanting_gradients(tensors: Sequence[Tensor]) -> tuple[int, ...]:
+    return (
+        tuple([i for i, each in enumerate(tensors) if each.requires_grad]) if torch.is_grad_enabled() else ()
+    )
+
+
+def run(job: Job, tensors: list[Tensor]) -> Sequence[Tensor]:
+    """The graph's outputs. Any tensor that requires a gradient gets one."""
+    signature, options, integers, floats = job
+    if not options or not _are_plain(tensors):
+        results: list[Tensor] = _ops.forward(signature.text, options, False, tensors, integers, floats)
+        return results
+    if wanted := _wanting_gradients(tensors):
+        job = Job(signature.with_gradients(wanted), options, integers, floats)
+        return _record(job, functools.partial(_launch.forward, job, True), True, *tensors)[:-1]
+    return _launch.forward(job, False, tensors)
+
+
+def _refuse_forward_mode(ctx: Any, *tangents: Any) -> Any:
+    raise NotImplementedError(
+        "samebits has no forward-mode derivative (jvp, jacfwd, hessian); use reverse mode (grad, vjp, jacrev)"
+    )
+
+
+class SamebitsForward(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, job: Job, compute: Any, keeps_block: bool, *tensors: Tensor) -> tuple[Tensor, ...]:
+        results = compute(tensors)
+        ctx.job = job
+        ctx.save_for_backward(*tensors, *(results if keeps_block else results[: len(job.signature.outputs)]))
+        ctx.set_materialize_grads(False)
+        return tuple(results)
+
+    @staticmethod
+    def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
+        signature, options, integers, floats = ctx.job
+        tensors, gradients = ctx.saved_tensors, given[: len(signature.outputs)]
+        present = [each for each in gradients if each is not None]
+        if (
+            options
+            and not torch.is_grad_enabled()
+            and _are_plain((*tensors, *present))
+            and not any(map(Tensor._is_zerotensor, present))
+        ):
+            computed = _launch.backward(ctx.job, tensors, gradients)
+        else:
+            computed = _ops.backward(
+                signature.text, options, list(tensors), list(gradients), integers, floats
+            )
+        results: list[Tensor | None] = [None] * len(signature.tensors)
+        for i, gradient in zip(signature.differentiable, computed, strict=True):
+            results[i] = gradient
+        return None, None, None, *results
+
+    jvp = staticmethod(_refuse_forward_mode)
+
+
+class SamebitsBackward(torch.autograd.Function):
+    """Without this node a gradient would pass for a constant, and its derivative for zero."""
+
+    @staticmethod
+    def forward(ctx: Any, compute: Any, *tensors: Tensor | None) -> tuple[Tensor, ...]:
+        return tuple(compute())
+
+    @staticmethod
+    def backward(ctx: Any, *_: Tensor) -> NoReturn:
+        raise NotImplementedError("samebits has no second derivative: its gradients cannot be differentiated")
+
+    jvp = staticmethod(_refuse_forward_mode)
+
+
+# `Function.apply` would hand the call to torch.func, which here has already come by way of the dispatcher.
+_record: Callable[..., tuple[Tensor, ...]] = super(torch.autograd.Function, SamebitsForward).apply
+_record_backward: Callable[..., tuple[Tensor, ...]] = super(torch.autograd.Function, SamebitsBackward).apply
+
+
+def _one_level() -> contextlib.AbstractContextManager[None]:
+    """Lets a Function serve one level of torch.func, as the node of a built-in operator does."""
+    from torch._functorch.utils import enable_single_level_autograd_function
+
+    return enable_single_level_autograd_function()
+
+
+def _below_autograd(operator: Any, keys: Any, *arguments: Any) -> Callable[..., list[Tensor]]:
+    """A Function turns differentiation off, and the outer levels of torch.func still need it."""
+    reverse, forward = torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()
+
+    def compute(*_: Any) -> list[Tensor]:
+        with (
+            torch.set_grad_enabled(reverse) if nested else contextlib.nullcontext(),
+            forward_ad._set_fwd_grad_enabled(forward) if nested else contextlib.nullcontext(),
+            torch._C._AutoDispatchBelowAutograd(),
+        ):
+            results: list[Tensor] = operator.redispatch(keys & torch._C._after_autograd_keyset, *arguments)
+            return results
+
+    nested = torch._C._are_functorch_transforms_active()
+    return compute
+
+
+def _differentiate_forward(
+    keys: Any,
+    graph: str,
+    options: str,
+    training: bool,
+    inputs: list[Tensor],
+    integers: Sequence[int] = (),
+    floats: Sequence[float] = (),
+) -> list[Tensor]:
+    """Gradients are chosen here, by the tensors at hand, and not when the call was traced or exported."""
+    wanted = _wanting_gradients(inputs)
+    if not wanted and forward_ad._current_level < 0:
+        return _below_autograd(_ops.forward, keys, graph, options, training, inputs, integers, floats)()
+    signature = signature_of(graph).with_gradients(wanted)
+    if not options and torch._guards.TracingContext.try_get() is None:
+        options = _options.in_force()
+    # A saved block serves only the program that wrote it.
+    keeps_block = bool(options and wanted) and (not training or signature.text == graph)
+    arguments = signature.text if keeps_block else graph, options, training or keeps_block, inputs
+    compute = _below_autograd(_ops.forward, keys, *arguments, integers, floats)
+    with _one_level():
+        results = _record(Job(signature, options, integers, floats), compute, keeps_block, *inputs)
+    return list(results if training else results[: len(signature.outputs)])
+
+
+def _differentiate_backward(
+    keys: Any, graph: str, options: str, tensors: list[Tensor], gradients: list[Tensor | None], *numbers: Any
+) -> list[Tensor]:
+    compute = _below_autograd(_ops.backward, keys, graph, options, tensors, gradients, *numbers)
+    if not torch.is_grad_enabled() and forward_ad._current_level < 0:
+        return compute()
+    with _one_level():
+        return list(_record_backward(compute, *tensors, *gradients))
+
+
+for _operator, _kernel in (_ops.forward, _differentiate_forward), (_ops.backward, _differentiate_backward):
+    _ops.library.impl(_operator, _ops.untraced(_kernel), "Autograd", with_keyset=True)  # type: ignore[no-untyped-call]

@@ -1,0 +1,169 @@
+"""Compiles graphs, and launches them on tensors that have data. Nothing here goes through the dispatcher."""
+
+import functools
+import itertools
+import json
+import logging
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
+
+from samebits import _native
+from samebits.torch import _options
+from samebits.torch._graph import DTYPE_NAMES, Signature, signature_of
+
+_ALIGNMENT = _native.scratch_alignment
+_log = logging.getLogger("samebits")
+
+
+class Job(NamedTuple):
+    """All of a call but its tensors."""
+
+    signature: Signature
+    options: str
+    integers: Sequence[int]
+    floats: Sequence[float]
+
+
+def _compile(
+    graph: str, training: bool, gpu: int, options: _options.Options
+) -> tuple[_native.Entry, _native.Entry]:
+    """The entries of the forward and the backward pass."""
+    program = _native.compile(
+        graph,
+        options.backend or "",
+        options.target or "",
+        gpu,
+        training,
+        bool(options.fast),
+        options.schedule_seed,
+        options.compute_units,
+    )
+    _log.info("new program: backend %s %s %s", program.backend, program.target, program.toolchain)
+    signature = signature_of(graph)
+    names = signature.tensors + signature.outputs
+    differentiated = *signature.outputs, *(signature.tensors[i] for i in signature.differentiable)
+    numbers = [(name, DTYPE_NAMES[signature.dtypes[name]]) for name in signature.integers + signature.floats]
+    return (
+        _native.Entry(program, False, names, numbers),
+        _native.Entry(program, True, [*names, *(f"grad_{name}" for name in differentiated)], numbers),
+    )
+
+
+_compile_for_cpu = functools.lru_cache(maxsize=1024)(_compile)
+
+
+@functools.cache
+def _compile_for_gpu(graph: str, training: bool, gpu: int, fast: bool) -> tuple[_native.Entry, _native.Entry]:
+    """Never forgotten, as a CUDA graph may hold the kernels."""
+    return _compile(graph, training, gpu, _options.Options(backend="gpu", fast=fast))
+
+
+def _entries(job: Job, training: bool, first: Tensor) -> tuple[_native.Entry, _native.Entry]:
+    options = _options.parse(job.options)
+    if first.is_cuda:
+        return _compile_for_gpu(job.signature.text, training, first.get_device(), options.fast)
+    if not first.is_cpu:
+        raise ValueError(f"samebits runs on AMD and NVIDIA GPUs and on the CPU, not on {first.device}")
+    backend = options.backend or os.environ.get("SAMEBITS_BACKEND") or "eager"
+    target = options.target or os.environ.get("SAMEBITS_TARGET")
+    if backend == "gpu":
+        raise ValueError("the backend is gpu, and the tensors are on the CPU")
+    chosen = options._replace(backend=backend, target=target, save_to=None)
+    return _compile_for_cpu(job.signature.text, training, 0, chosen)
+
+
+def _aligned_bytes(count: int, device: torch.device) -> Tensor:
+    block = torch.empty(count, dtype=torch.uint8, device=device)
+    if block.data_ptr() % _ALIGNMENT == 0:
+        return block
+    block = torch.empty(count + _ALIGNMENT, dtype=torch.uint8, device=device)
+    return block.narrow(0, -block.data_ptr() % _ALIGNMENT, count)
+
+
+def _launch(call: _native.Call, saved: Tensor | None, first: Tensor) -> None:
+    workspace = _aligned_bytes(call.workspace_bytes, first.device) if call.workspace_bytes else None
+    call.launch(
+        0 if workspace is None else workspace.data_ptr(),
+        0 if saved is None else saved.data_ptr(),
+        torch._C._cuda_getCurrentRawStream(first.get_device()) if first.is_cuda else 0,
+    )
+
+
+def forward(job: Job, training: bool, tensors: Sequence[Tensor]) -> list[Tensor]:
+    """The outputs and, if `training`, the block that backward needs."""
+    call, outputs = _prepare_forward(job, training, tensors)
+    saved = _aligned_bytes(call.saved_bytes, tensors[0].device) if training or call.saved_bytes else None
+    _launch(call, saved, tensors[0])
+    return [*outputs, saved] if training and saved is not None else outputs
+
+
+def forward_into(job: Job, tensors: Sequence[Tensor], saved: Tensor) -> list[Tensor]:
+    """For training with a block whose size was fixed beforehand. One that is too small is left as it is."""
+    call, outputs = _prepare_forward(job, True, tensors)
+    fits = call.saved_bytes <= saved.numel()
+    usable = fits and saved.data_ptr() % _ALIGNMENT == 0
+    block = saved if usable else _aligned_bytes(call.saved_bytes, saved.device).zero_()
+    _launch(call, block, tensors[0])
+    if fits and not usable:
+        saved[: call.saved_bytes] = block
+    return [*outputs, saved]
+
+
+def _prepare_forward(
+    job: Job, training: bool, tensors: Sequence[Tensor]
+) -> tuple[_native.Call, list[Tensor]]:
+    if folder := _options.parse(job.options).save_to:
+        _save_call(Path(folder), job, tensors)
+    outputs = job.signature.allocate_outputs(tensors)
+    capsules = [*map(to_dlpack, tensors), *map(to_dlpack, outputs)]
+    entry = _entries(job, training, tensors[0])[0]
+    return _native.Call(entry, capsules, [*job.integers, *job.floats]), outputs
+
+
+def allocate_gradients(signature: Signature, tensors: Sequence[Tensor]) -> list[Tensor]:
+    return [torch.empty_like(tensors[i]) for i in signature.differentiable]
+
+
+def backward(job: Job, tensors: Sequence[Tensor], gradients: Sequence[Tensor | None]) -> list[Tensor]:
+    """`tensors` are forward's, and then its results. Without a saved block that serves, it runs again."""
+    signature, first = job.signature, tensors[0]
+    count = len(signature.tensors) + len(signature.outputs)
+    results = allocate_gradients(signature, tensors)
+    capsules = [
+        None if each is None else to_dlpack(each) for each in (*tensors[:count], *gradients, *results)
+    ]
+    call = _native.Call(_entries(job, True, first)[1], capsules, [*job.integers, *job.floats])
+    saved = tensors[count] if len(tensors) > count else None
+    if call.saved_bytes > (0 if saved is None else saved.numel()):
+        saved = forward(job, True, tensors[: len(signature.tensors)])[-1]
+    elif saved is not None and (saved.data_ptr() % _ALIGNMENT or not saved.is_contiguous()):
+        saved = _aligned_bytes(saved.numel(), saved.device).copy_(saved)
+    _launch(call, saved, first)
+    return results
+
+
+def _save_call(folder: Path, job: Job, tensors: Sequence[Tensor]) -> None:
+    from safetensors.torch import save_file
+
+    signature = job.signature
+    copies = {
+        name: tensor.detach().to("cpu", copy=True).contiguous()
+        for name, tensor in zip(signature.tensors, tensors, strict=True)
+    }
+    for name, value in zip(signature.integers + signature.floats, (*job.integers, *job.floats), strict=True):
+        copies[name] = torch.tensor(value, dtype=signature.dtypes[name], device="cpu")
+    folder.mkdir(parents=True, exist_ok=True)
+    for number in itertools.count():
+        try:
+            with open(folder / f"call{number}.json", "x") as file:
+                file.write(json.dumps(signature.graph, indent=2) + "\n")
+        except FileExistsError:
+            continue
+        save_file(copies, folder / f"call{number}.safetensors")
+        return

@@ -1,0 +1,112 @@
+"""Masks that do not fit a call, or that PyTorch has cut, sliced or moved."""
+
+import copy
+
+import pytest
+import torch
+from torch.distributed.pipelining import microbatch
+from torch.nn.attention.flex_attention import BlockMask, create_block_mask
+from torch.utils import _pytree
+
+from samebits.torch import flex_attention, mask_from_mod
+from tests.python.devices import (
+    assert_close,
+    assert_same_bits,
+    causal,
+    on_each_device,
+    operands,
+    plain_attention,
+    with_gradients,
+)
+
+DOCUMENTS = torch.arange(12) // torch.tensor([[12], [2], [3], [5], [7]])
+cuts_masks = pytest.mark.skipif(
+    not hasattr(microbatch, "_split_block_mask"), reason="this PyTorch does not cut a BlockMask"
+)
+
+
+def own_document(b, h, q_idx, kv_idx):
+    return DOCUMENTS[b, q_idx] == DOCUMENTS[b, kv_idx]
+
+
+def widening(b, h, q_idx, kv_idx):
+    return kv_idx <= q_idx + b
+
+
+def in_micro_batches(tensors, mask, count):
+    parts = microbatch.split_args_kwargs_into_chunks(tuple(tensors), {"block_mask": mask}, count)
+    return torch.cat([flex_attention(*each, **named) for each, named in zip(*parts, strict=True)])
+
+
+@cuts_masks
+@pytest.mark.parametrize("count", [2, 5])
+@pytest.mark.parametrize("mod, batch", [(causal, None), (own_document, None), (widening, 5)])
+def test_micro_batches_follow_their_rows(mod, batch, count):
+    tensors, mask = operands("cpu", 5, 2, 12, 16), mask_from_mod(mod, batch=batch)
+    assert_same_bits(in_micro_batches(tensors, mask, count), flex_attention(*tensors, block_mask=mask))
+
+
+@cuts_masks
+@pytest.mark.parametrize("mod", [own_document, widening])
+def test_micro_batches_of_an_unknown_batch_are_refused(mod):
+    with pytest.raises(ValueError, match=r"mask_from_mod\(mod, batch="):
+        in_micro_batches(operands("cpu", 4, 2, 12, 16), mask_from_mod(mod), 2)
+
+
+@pytest.mark.parametrize("mod", [causal, own_document, widening])
+def test_a_mask_from_a_mod_survives_being_moved(mod):
+    tensors, mask = operands("cpu", 5, 2, 12, 16), mask_from_mod(mod)
+    expected = flex_attention(*tensors, block_mask=mask)
+    rebuilt = BlockMask.to(mask, "cpu")
+    for moved in (
+        mask.to("cpu"),
+        rebuilt,
+        copy.deepcopy(mask),
+        _pytree.tree_map_only(torch.Tensor, torch.clone, mask),
+    ):
+        assert_same_bits(flex_attention(*tensors, block_mask=moved), expected)
+
+
+def test_a_slice_needs_a_mod_of_its_own():
+    query, key, value = operands("cpu")
+    last = mask_from_mod(causal)[:, :, 0]
+    with pytest.raises(ValueError, match="sliced"):
+        flex_attention(query[:, :, 7:], key, value, block_mask=last)
+    last.mask_mod = lambda b, h, q_idx, kv_idx: q_idx + 7 >= kv_idx
+    whole = flex_attention(query, key, value, block_mask=mask_from_mod(causal))
+    assert_same_bits(flex_attention(query[:, :, 7:], key, value, block_mask=last), whole[:, :, 7:])
+
+
+def listed(batch=1, heads=1, rows=3, lengths=(12, 12)):
+    counts = torch.ones(batch, heads, rows, dtype=torch.int32)
+    indices = torch.zeros(batch, heads, rows, 3, dtype=torch.int32)
+    return BlockMask.from_kv_blocks(counts, indices, BLOCK_SIZE=4, seq_lengths=lengths)
+
+
+@pytest.mark.parametrize(
+    "mask",
+    [
+        listed(batch=2),
+        listed(heads=3),
+        listed(rows=2),
+        listed(lengths=(11, 12)),
+        listed(lengths=(12, 16)),
+        mask_from_mod(causal, batch=4),
+    ],
+    ids=["batch", "heads", "rows", "queries", "keys", "stated batch"],
+)
+def test_a_mask_of_the_wrong_size_is_refused(mask):
+    with pytest.raises(ValueError, match="block_mask"):
+        flex_attention(*operands("cpu", 3, 2, 12, 16), block_mask=mask)
+
+
+@on_each_device
+def test_lists_are_honoured_and_read_at_each_call(device):
+    tensors = operands(device, grad=True)
+    mask = create_block_mask(causal, 2, 2, 12, 12, device, BLOCK_SIZE=4)
+    kept = torch.ones(2, 2, 12, 12, dtype=torch.bool, device=device).tril()
+    for _ in range(2):
+        ours = with_gradients(flex_attention(*tensors, block_mask=mask), tensors)
+        assert_close(ours, with_gradients(plain_attention(*tensors, kept=kept), tensors))
+        mask.full_kv_num_blocks[1, 0, 2] = 1
+        kept[1, 0, 8:, 4:8] = False
