@@ -7,22 +7,26 @@
 
 namespace samebits {
 
-/// Floats compute in f32 and integers in 64 bits, wrapping.
-enum class ScalarType : uint8_t { Bool, Int, Float };
+/// In the order of promotion. A Float computes in f32, a Double in f64, and an Int in 64 bits, wrapping.
+enum class ScalarType : uint8_t { Bool, Int, Float, Double };
+
+inline bool isReal(ScalarType type) {
+  return type >= ScalarType::Float;
+}
 
 /// What a mod may name. `Score` is the one float.
 enum class ModVariable : uint8_t { Score, Batch, Head, QueryIndex, KeyIndex, QueryLength, KeyLength };
 
 /// Unless a comment says otherwise, all operands have the type of the result.
 enum class ExprOp : uint8_t {
-  Constant, ///< `integer` (Bool, Int) or `real` (Float).
+  Constant, ///< `integer` (Bool, Int) or `real` (Float, Double).
   Variable, ///< The ModVariable `integer`.
   Index,    ///< `i<integer>` of a map or a fill.
   Size,     ///< Graph::sizes[`integer`].
   Load,     ///< Graph::tensors[`integer`], one Int operand an axis. Negatives wrap once; outside is 0.
   Cast,     ///< From any other type. To Int truncates and saturates, NaN giving 0; to Bool is `!= 0`.
 
-  // Int or Float.
+  // Int, Float or Double.
   Neg,
   Abs, ///< The derivative at 0 is 0.
   Add,
@@ -45,7 +49,7 @@ enum class ExprOp : uint8_t {
   ShiftLeft,
   ShiftRight,
 
-  // Bool, from two Ints or two Floats.
+  // Bool, from two Ints, Floats or Doubles.
   Less,
   LessEqual,
   Greater,
@@ -55,7 +59,7 @@ enum class ExprOp : uint8_t {
 
   Select, ///< (Bool, then, else). The side not taken adds nothing to a gradient, even a NaN.
 
-  // Float.
+  // Float or Double.
   Div,
   Exp,
   Exp2,
@@ -69,8 +73,14 @@ enum class ExprOp : uint8_t {
   Rsqrt,
   Sin,
   Cos,
+  Atan,
   Floor,
   Ceil,
+  WithGradient, ///< The value of the first operand. The gradient goes to the second.
+
+  // Float. To the nearest value of the type, with a derivative of 1.
+  RoundToBf16,
+  RoundToF16,
 };
 
 struct ExprNode {

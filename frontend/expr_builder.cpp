@@ -19,7 +19,7 @@ ExprBuilder::Signs ExprBuilder::signsOf(const ExprNode& node) const {
   const Signs a = node.operands.empty() ? Signs{} : signs[node.operands.front()];
   const Signs b = node.operands.empty() ? Signs{} : signs[node.operands.back()];
   if (node.type != ScalarType::Int)
-    return {node.type == ScalarType::Float, true};
+    return {isReal(node.type), true};
   switch (node.op) {
   case ExprOp::Constant: return {node.integer < 0, node.integer > 0};
   case ExprOp::Variable:
@@ -44,8 +44,8 @@ int ExprBuilder::add(ExprOp op, ScalarType type, std::vector<int> operands, cons
   return intern({op, type, std::move(operands), integer, 0, at.line, at.column});
 }
 
-int ExprBuilder::real(double value, const Token& at) {
-  return intern({ExprOp::Constant, ScalarType::Float, {}, 0, value, at.line, at.column});
+int ExprBuilder::real(double value, const Token& at, ScalarType type) {
+  return intern({ExprOp::Constant, type, {}, 0, value, at.line, at.column});
 }
 
 int ExprBuilder::cast(int value, ScalarType type) {
@@ -53,10 +53,13 @@ int ExprBuilder::cast(int value, ScalarType type) {
   const Token at{.line = node.line, .column = node.column};
   if (node.type == type)
     return value;
-  if (node.op != ExprOp::Constant || node.type == ScalarType::Float)
+  // A literal that meets an f64 keeps all its digits.
+  if (node.op == ExprOp::Constant && isReal(node.type) && isReal(type))
+    return real(node.real, at, type);
+  if (node.op != ExprOp::Constant || isReal(node.type))
     return add(ExprOp::Cast, type, {value}, at);
-  if (type == ScalarType::Float)
-    return real(static_cast<double>(node.integer), at);
+  if (isReal(type))
+    return real(static_cast<double>(node.integer), at, type);
   return type == ScalarType::Bool ? boolean(node.integer != 0, at) : integer(node.integer, at);
 }
 
@@ -64,8 +67,8 @@ int ExprBuilder::negate(int value, const Token& at) {
   const ExprNode& node = nodes[value];
   if (node.op != ExprOp::Constant)
     return promoted(ExprOp::Neg, {value}, ScalarType::Int, at);
-  if (node.type == ScalarType::Float)
-    return real(-node.real, at);
+  if (isReal(node.type))
+    return real(-node.real, at, node.type);
   return integer(static_cast<int64_t>(-static_cast<uint64_t>(node.integer)), at);
 }
 

@@ -16,7 +16,7 @@ public:
     return add(ExprOp::Constant, ScalarType::Int, {}, at, value);
   }
   int boolean(bool value, const Token& at) { return add(ExprOp::Constant, ScalarType::Bool, {}, at, value); }
-  int real(double value, const Token& at);
+  int real(double value, const Token& at, ScalarType type = ScalarType::Float);
   int cast(int value, ScalarType type);
   int negate(int value, const Token& at);
 

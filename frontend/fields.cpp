@@ -13,22 +13,11 @@ namespace samebits {
 namespace {
 
 constexpr auto typeNames = std::to_array<std::pair<std::string_view, DType>>({
-    {"bf16", DType::BF16},
-    {"bfloat16", DType::BF16},
-    {"f16", DType::F16},
-    {"float16", DType::F16},
-    {"fp16", DType::F16},
-    {"half", DType::F16},
-    {"f32", DType::F32},
-    {"float32", DType::F32},
-    {"fp32", DType::F32},
-    {"float", DType::F32},
-    {"i32", DType::I32},
-    {"int32", DType::I32},
-    {"int", DType::I32},
-    {"i64", DType::I64},
-    {"int64", DType::I64},
-    {"long", DType::I64},
+    {"bf16", DType::BF16}, {"bfloat16", DType::BF16}, {"f16", DType::F16},   {"float16", DType::F16},
+    {"fp16", DType::F16},  {"half", DType::F16},      {"f32", DType::F32},   {"float32", DType::F32},
+    {"fp32", DType::F32},  {"float", DType::F32},     {"f64", DType::F64},   {"float64", DType::F64},
+    {"fp64", DType::F64},  {"double", DType::F64},    {"i32", DType::I32},   {"int32", DType::I32},
+    {"int", DType::I32},   {"i64", DType::I64},       {"int64", DType::I64}, {"long", DType::I64},
     {"bool", DType::Bool},
 });
 
@@ -135,7 +124,7 @@ DType Fields::dtype() const {
       return type;
     known.push_back(spelling);
   }
-  failAt(scope.at(value), "unknown dtype {} (the types are bf16, f16, f32, i32, i64 and bool){}",
+  failAt(scope.at(value), "unknown dtype {} (the types are bf16, f16, f32, f64, i32, i64 and bool){}",
          quote(value.text), suggestSpelling(name, known));
 }
 

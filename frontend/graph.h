@@ -107,6 +107,8 @@ struct Graph {
 
 /// The type in which expressions see a tensor's elements.
 inline ScalarType widen(DType type) {
+  if (type == DType::F64)
+    return ScalarType::Double;
   return isFloat(type) ? ScalarType::Float : type == DType::Bool ? ScalarType::Bool : ScalarType::Int;
 }
 

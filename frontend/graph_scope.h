@@ -31,6 +31,8 @@ public:
                                   const std::vector<std::string_view>& known) const;
 
   Graph graph;
+  /// A bundle must always open, so its mask may give a float, which counts as true unless it is zero.
+  bool isFromBundle = false;
   int64_t termCount = 0; ///< Of all expressions so far, unrolled.
 
 private:

@@ -97,11 +97,12 @@ void checkGradientNames(const GraphScope& scope) {
 
 } // namespace
 
-Graph parseGraph(std::string_view text, std::string_view fileName) {
+Graph parseGraph(std::string_view text, std::string_view fileName, bool isFromBundle) {
   GraphScope scope(fileName);
   if (std::ssize(text) > limits::fileBytes)
     failAt({scope.graph.file}, "the graph is over the limit of {} bytes", limits::fileBytes);
   const Json document = parseJson(text, scope.graph.file);
+  scope.isFromBundle = isFromBundle;
   checkVersion(document, scope);
   const Fields fields(scope, document, "the graph",
                       {"version", "deterministic", "inputs", "nodes", "outputs", "sizes"});

@@ -1,6 +1,7 @@
 #include "frontend/read_expr.h"
 
 #include "frontend/expr_builder.h"
+#include "frontend/expr_operations.h"
 #include "frontend/limits.h"
 #include "frontend/literal.h"
 #include "frontend/syntax.h"
@@ -14,80 +15,14 @@
 namespace samebits {
 namespace {
 
-using enum ScalarType;
-
-/// An operator or a function whose operands are promoted to at least the type `least`.
-struct Operation {
-  std::string_view name;
-  ExprOp op;
-  ScalarType least = Float;
-  int arity = 1;
-};
-
-constexpr auto arithmetic = std::to_array<Operation>({
-    {"+", ExprOp::Add, Int},
-    {"-", ExprOp::Sub, Int},
-    {"*", ExprOp::Mul, Int},
-    {"/", ExprOp::Div, Float},
-    {"//", ExprOp::FloorDiv, Int},
-    {"%", ExprOp::Mod, Int},
-    {"**", ExprOp::Pow, Int},
-});
-constexpr auto bitwise = std::to_array<Operation>({
-    {"&", ExprOp::And, Bool},
-    {"|", ExprOp::Or, Bool},
-    {"^", ExprOp::Xor, Bool},
-    {"~", ExprOp::Not, Bool},
-    {"<<", ExprOp::ShiftLeft, Int},
-    {">>", ExprOp::ShiftRight, Int},
-});
-constexpr auto comparisons = std::to_array<Operation>({
-    {"<", ExprOp::Less},
-    {"<=", ExprOp::LessEqual},
-    {">", ExprOp::Greater},
-    {">=", ExprOp::GreaterEqual},
-    {"==", ExprOp::Equal},
-    {"!=", ExprOp::NotEqual},
-});
-constexpr auto functions = std::to_array<Operation>({
-    {"exp", ExprOp::Exp},
-    {"exp2", ExprOp::Exp2},
-    {"log", ExprOp::Log},
-    {"log2", ExprOp::Log2},
-    {"log1p", ExprOp::Log1p},
-    {"tanh", ExprOp::Tanh},
-    {"sigmoid", ExprOp::Sigmoid},
-    {"erf", ExprOp::Erf},
-    {"sqrt", ExprOp::Sqrt},
-    {"rsqrt", ExprOp::Rsqrt},
-    {"sin", ExprOp::Sin},
-    {"cos", ExprOp::Cos},
-    {"floor", ExprOp::Floor},
-    {"ceil", ExprOp::Ceil},
-    {"abs", ExprOp::Abs, Int},
-    {"min", ExprOp::Min, Int, 2},
-    {"max", ExprOp::Max, Int, 2},
-    {"clamp", ExprOp::Clamp, Int, 3},
-    {"where", ExprOp::Select, Bool, 3},
-    {"float", ExprOp::Cast, Float},
-    {"int", ExprOp::Cast, Int},
-});
-constexpr auto reductions = std::to_array<Operation>({
-    {"sum", ExprOp::Add, Int},
-    {"any", ExprOp::Or, Bool},
-    {"all", ExprOp::And, Bool},
-});
+using namespace operations;
 
 /// In the order of ModVariable.
 constexpr auto modVariables =
     std::to_array<std::string_view>({"score", "b", "h", "q_idx", "kv_idx", "q_len", "kv_len"});
+constexpr std::string_view queryPosition = "q_pos";
 constexpr auto indexNames = std::to_array<std::string_view>({"i0", "i1", "i2", "i3", "i4", "i5", "i6", "i7"});
 static_assert(indexNames.size() == limits::rank);
-
-const Operation* find(std::span<const Operation> table, std::string_view name) {
-  const auto found = std::ranges::find(table, name, &Operation::name);
-  return found == table.end() ? nullptr : &*found;
-}
 
 /// The size of the unrolled expression, or a number over the limit.
 int64_t countTerms(const Syntax& syntax) {
@@ -108,8 +43,12 @@ public:
       const int bound = value(syntax);
       locals[name.text] = bound;
     }
-    return builder.finish(context.result == Bool ? truth(statements.result)
-                                                 : builder.cast(value(statements.result), context.result));
+    const int result = context.result == Bool ? condition(statements.result) : value(statements.result);
+    if (context.kind == ExprContext::Kind::MaskMod && isReal(builder.typeOf(result)) && !scope.isFromBundle)
+      failAt(at(statements.result.token),
+             "mask_mod gives a float, and must give true for a position to keep; a bias such as 0 or -inf "
+             "belongs in score_mod, and a table of 0.0 and 1.0 needs '!= 0'");
+    return builder.finish(builder.cast(result, context.result));
   }
 
 private:
@@ -131,15 +70,17 @@ private:
   }
 
   /// Where only its truth matters, `and` and `or` become plain logic, which mask analysis can see through.
-  int truth(const Syntax& syntax) {
+  int condition(const Syntax& syntax) {
     const Token& mark = syntax.token;
     if (syntax.kind != Syntax::Kind::Chain || (mark.text != "and" && mark.text != "or"))
-      return builder.cast(value(syntax), Bool);
+      return value(syntax);
     int result = truth(syntax.children[0]);
     for (size_t i = 0; i < syntax.marks.size(); ++i)
       result = binary(syntax.marks[i], result, truth(syntax.children[i + 1]));
     return result;
   }
+
+  int truth(const Syntax& syntax) { return builder.cast(condition(syntax), Bool); }
 
   int number(const Token& token, bool negated) {
     const auto literal = readLiteral(token.text, negated, at(token));
@@ -166,18 +107,32 @@ private:
     if (const auto found = std::ranges::find(builtIn, token.text); found != builtIn.end()) {
       if (context.kind == ExprContext::Kind::Elements)
         return builder.add(ExprOp::Index, Int, {}, token, &*found - indexNames.data());
-      return builder.add(ExprOp::Variable, token.text == "score" ? Float : Int, {}, token,
-                         &*found - modVariables.data());
+      return variable(static_cast<ModVariable>(&*found - modVariables.data()), token);
     }
     if (const auto size = scope.findSize(token.text))
       return builder.add(ExprOp::Size, Int, {}, token, *size);
     if (const auto tensor = scope.findTensor(token.text))
       return loadFrom(*tensor, {}, token);
+    // Last, as a graph's own name comes first.
+    if (token.text == queryPosition && context.kind != ExprContext::Kind::Elements)
+      return positionOfQuery(token);
     failOnName(token);
   }
 
+  int variable(ModVariable which, const Token& token) {
+    return builder.add(ExprOp::Variable, which == ModVariable::Score ? Float : Int, {}, token,
+                       static_cast<int64_t>(which));
+  }
+
+  int positionOfQuery(const Token& token) {
+    const int end = builder.add(
+        ExprOp::Add, Int, {variable(ModVariable::QueryIndex, token), variable(ModVariable::KeyLength, token)},
+        token);
+    return builder.add(ExprOp::Sub, Int, {end, variable(ModVariable::QueryLength, token)}, token);
+  }
+
   [[noreturn]] void failOnName(const Token& token) const {
-    if (std::ranges::count(modVariables, token.text) > 0)
+    if (std::ranges::count(modVariables, token.text) > 0 || token.text == queryPosition)
       failAt(at(token), "{} is known only in {}", quote(token.text),
              token.text == "score" ? "score_mod" : "score_mod and mask_mod");
     if (std::ranges::count(indexNames, token.text) > 0 && context.kind == ExprContext::Kind::Elements)
@@ -185,6 +140,8 @@ private:
     if (find(functions, token.text) || find(reductions, token.text))
       failAt(at(token), "{} is a function; call it as {}(...)", quote(token.text), token.text);
     std::vector<std::string_view> known(builtInNames().begin(), builtInNames().end());
+    if (context.kind != ExprContext::Kind::Elements)
+      known.push_back(queryPosition);
     for (const auto& [local, bound] : locals)
       known.push_back(local);
     for (const auto& names : {scope.sizeNames(), scope.tensorNames(), {"inf", "True", "False"}})
@@ -203,7 +160,7 @@ private:
     std::vector<int> indices;
     for (const Syntax& child : syntax.children) {
       const int index = value(child);
-      if (builder.typeOf(index) == Float)
+      if (isReal(builder.typeOf(index)))
         failAt(at(child.token),
                "an index of {} must be an integer, and this is a float; use '//' or int(...)",
                quote(token.text));
@@ -233,7 +190,7 @@ private:
   }
 
   int bitOperation(const Token& mark, std::vector<int> operands) {
-    if (std::ranges::any_of(operands, [&](int operand) { return builder.typeOf(operand) == Float; }))
+    if (std::ranges::any_of(operands, [&](int operand) { return isReal(builder.typeOf(operand)); }))
       failAt(at(mark), "'{}' takes integers or bools, not a float{}", mark.text,
              mark.text == "^" ? "; a power is written '**'"
              : mark.text == "&" || mark.text == "|"
@@ -299,6 +256,10 @@ private:
       return select(syntax);
     if (function->op == ExprOp::Cast)
       return builder.cast(value(syntax.children[0]), function->least);
+    if (function->op == ExprOp::RoundToBf16 || function->op == ExprOp::RoundToF16)
+      return builder.add(function->op, Float, {builder.cast(value(syntax.children[0]), Float)}, token);
+    if (function->op == ExprOp::WithGradient)
+      return withGradient(syntax);
     std::vector<int> operands;
     for (const Syntax& child : syntax.children) {
       operands.push_back(value(child));
@@ -306,6 +267,16 @@ private:
         operands = {builder.promoted(function->op, operands, function->least, token)};
     }
     return operands[0];
+  }
+
+  /// `detach(x)` is `with_gradient(x, 0)`. Only floats have gradients, and none flows through a mask.
+  int withGradient(const Syntax& syntax) {
+    const int x = value(syntax.children[0]);
+    const int path = syntax.children.size() > 1 ? value(syntax.children[1]) : builder.real(0, syntax.token);
+    const ScalarType type = builder.typeOf(x);
+    if (!isReal(type) || context.kind == ExprContext::Kind::MaskMod)
+      return x;
+    return builder.add(ExprOp::WithGradient, type, {x, builder.cast(path, type)}, syntax.token);
   }
 
   [[noreturn]] void failOnFunction(const Token& token) const {

@@ -37,7 +37,7 @@ public:
   }
 
   void requireFloat(std::string_view key) const {
-    if (!isFloat((*this)[key].dtype))
+    if (widen((*this)[key].dtype) != ScalarType::Float)
       failOnType(key, "bf16, f16 or f32");
   }
 

@@ -101,7 +101,7 @@ TensorType TensorType::withAxis(int64_t dim) const {
 Type scalarTypeOf(Type element) {
   mlir::Builder builder(element.getContext());
   if (element.isFloat())
-    return builder.getF32Type();
+    return element.isF64() ? element : builder.getF32Type();
   return element.isInteger(1) ? element : builder.getI64Type();
 }
 

@@ -12,8 +12,8 @@ def Attn_Dialect : Dialect {
   let cppNamespace = "::samebits::attn";
   let summary = "Attention graphs over whole tensors";
   let description = [{
-    Tensors are values. Mods and maps are regions of straight-line `arith` and `math` on f32, i64 and
-    i1, which take their inputs from the leaf ops at the end of this file and so have no arguments.
+    Tensors are values. Mods and maps are regions of straight-line `arith` and `math` on f32, f64, i64
+    and i1, which take their inputs from the leaf ops at the end of this file and so have no arguments.
     Nothing here depends on a target.
   }];
   let useDefaultTypePrinterParser = 1;
@@ -37,7 +37,8 @@ def Attn_Mask : TypeDef<Attn_Dialect, "Mask"> {
   let summary = "a mask";
 }
 
-def Attn_Scalar : AnyTypeOf<[F32, I64, I1]>;
+def Attn_Real : AnyTypeOf<[F32, F64]>;
+def Attn_Scalar : AnyTypeOf<[F32, F64, I64, I1]>;
 
 def Attn_Variable : I32EnumAttr<"Variable", "what a mod may name", [
   I32EnumAttrCase<"Score", 0, "score">,
@@ -289,11 +290,18 @@ def Attn_AccumulateOp : Attn_Op<"accumulate"> {
   let assemblyFormat = "$term `into` $sum `[` $indices `]` `if` $inside attr-dict";
 }
 
-def Attn_SigmoidOp : Attn_Op<"sigmoid", [Pure]> {
+def Attn_SigmoidOp : Attn_Op<"sigmoid", [Pure, SameOperandsAndResultType]> {
   let summary = "1 / (1 + e^-x), as one op so that its derivative stays finite";
-  let arguments = (ins F32:$operand);
-  let results = (outs F32:$result);
-  let assemblyFormat = "$operand attr-dict";
+  let arguments = (ins Attn_Real:$operand);
+  let results = (outs Attn_Real:$result);
+  let assemblyFormat = "$operand attr-dict `:` type($result)";
+}
+
+def Attn_WithGradientOp : Attn_Op<"with_gradient", [Pure, SameOperandsAndResultType]> {
+  let summary = "Gives `value`, and hands its gradient to `path`";
+  let arguments = (ins Attn_Real:$value, Attn_Real:$path);
+  let results = (outs Attn_Real:$result);
+  let assemblyFormat = "$value `,` $path attr-dict `:` type($result)";
 }
 
 def Attn_RoundOp : Attn_Op<"round", [Pure]> {

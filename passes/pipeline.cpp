@@ -1,6 +1,7 @@
 #include "passes/pipeline.h"
 
 #include "ir/module.h"
+#include "passes/graph/adjoint.h"
 #include "passes/passes.h"
 
 #include <mlir/Transforms/Passes.h>
@@ -30,6 +31,7 @@ constexpr std::array stages{
     Stage{"import", "Leave the graph as it was read", leaveAsItIs, Tidy::Canonicalize},
     Stage{"analyse-masks", "Derive a test of whole tiles from each mask", analyseMasks},
     Stage{"differentiate", "Append the backward pass", differentiate},
+    Stage{"drop-gradient-paths", "Remove what only differentiation reads", dropGradientPaths},
     Stage{"fuse-maps", "Save passes over memory", fuseMaps, Tidy::Duplicates},
     Stage{"order-reductions", "Give each float sum an order, if deterministic", orderReductions},
     Stage{"split-distances", "Share the work of a linear bias among a lane's scores", splitDistances},

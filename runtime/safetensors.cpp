@@ -18,7 +18,7 @@ namespace {
 static_assert(std::endian::native == std::endian::little, "safetensors files are little-endian");
 
 /// In the order of DType.
-constexpr std::array<std::string_view, 6> typeNames{"BF16", "F16", "F32", "I32", "I64", "BOOL"};
+constexpr std::array<std::string_view, 7> typeNames{"BF16", "F16", "F32", "I32", "I64", "BOOL", "F64"};
 constexpr uint64_t headerLimit = 16 << 20;
 constexpr int64_t pipeLimit = int64_t{4} << 30;
 
@@ -60,7 +60,7 @@ Entry readEntry(const std::string& file, const std::string& name, const Json& fi
   const auto* const type = std::ranges::find(typeNames, dtype->text);
   if (type == typeNames.end())
     failOnTensor(file, name,
-                 fmt::format("has dtype {}; convert it to one of bf16, f16, f32, i32, i64 and bool",
+                 fmt::format("has dtype {}; convert it to one of bf16, f16, f32, f64, i32, i64 and bool",
                              quote(dtype->text)));
   Entry entry{name, static_cast<DType>(type - typeNames.begin()), *shape, offsets->front(), offsets->back()};
   double bytes = std::ranges::count(entry.shape, 0) > 0 ? 0 : bytesOf(entry.dtype);

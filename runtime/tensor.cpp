@@ -74,6 +74,7 @@ double Tensor::get(int64_t index) const {
   case DType::BF16: return bf16ToFloat(element<uint16_t>(data(), index));
   case DType::F16: return f16ToFloat(element<uint16_t>(data(), index));
   case DType::F32: return element<float>(data(), index);
+  case DType::F64: return element<double>(data(), index);
   case DType::I32: return element<int32_t>(data(), index);
   case DType::I64: return static_cast<double>(element<int64_t>(data(), index));
   case DType::Bool: return element<uint8_t>(data(), index) != 0;
@@ -86,6 +87,7 @@ void Tensor::set(int64_t index, double value) {
   case DType::BF16: element<uint16_t>(data(), index) = floatToBf16(static_cast<float>(value)); break;
   case DType::F16: element<uint16_t>(data(), index) = floatToF16(static_cast<float>(value)); break;
   case DType::F32: element<float>(data(), index) = static_cast<float>(value); break;
+  case DType::F64: element<double>(data(), index) = value; break;
   case DType::I32: element<int32_t>(data(), index) = saturate<int32_t>(value); break;
   case DType::I64: element<int64_t>(data(), index) = saturate<int64_t>(value); break;
   case DType::Bool: element<uint8_t>(data(), index) = value != 0; break;

@@ -6,14 +6,14 @@
 
 namespace samebits {
 
-enum class DType : uint8_t { BF16, F16, F32, I32, I64, Bool };
+enum class DType : uint8_t { BF16, F16, F32, I32, I64, Bool, F64 };
 
 /// The name in a graph file: "bf16", "i32", ...
 std::string_view nameOf(DType type);
 /// A bool takes one byte.
 int bytesOf(DType type);
 inline bool isFloat(DType type) {
-  return type == DType::BF16 || type == DType::F16 || type == DType::F32;
+  return type == DType::BF16 || type == DType::F16 || type == DType::F32 || type == DType::F64;
 }
 
 inline float bf16ToFloat(uint16_t bits) {

@@ -25,12 +25,14 @@ Views& threadViews() {
 DType fromDlpack(DLDataType type, const char* name) {
   if (type.code == kDLUInt && type.bits == 8)
     type.code = boolCode;
-  for (const DType dtype : {DType::BF16, DType::F16, DType::F32, DType::I32, DType::I64, DType::Bool})
+  for (const DType dtype :
+       {DType::BF16, DType::F16, DType::F32, DType::I32, DType::I64, DType::Bool, DType::F64})
     if (const DLDataType known = toDlpack(dtype);
         known.code == type.code && known.bits == type.bits && type.lanes == 1)
       return dtype;
   fail(ErrorKind::BadInput,
-       "'{}' has DLPack type code {} with {} bits and {} lanes, which is none of bf16, f16, f32, i32, i64 "
+       "'{}' has DLPack type code {} with {} bits and {} lanes, which is none of bf16, f16, f32, f64, i32, "
+       "i64 "
        "and bool",
        name, type.code, type.bits, type.lanes);
 }

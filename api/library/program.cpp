@@ -66,8 +66,8 @@ samebits_program loadProgram(const std::string& folder, samebits_options options
   requireBundleFits(program, folder, orEmpty(options.target), options.backward, options.fast);
   auditBundle(*bundle.compiled);
   options.backward = program.hasBackward;
-  return makeProgram(parseGraph(bundle.graphText, "the graph of " + folder), bundle.compiled,
-                     chooseBackend(options, program.target), options);
+  return makeProgram(parseGraph(bundle.graphText, "the graph of " + folder, /*isFromBundle=*/true),
+                     bundle.compiled, chooseBackend(options, program.target), options);
 }
 
 } // namespace

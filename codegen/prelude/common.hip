@@ -24,6 +24,9 @@ SB_DEVICE u64 sb_power(u64 base, u64 exponent) {
   return product;
 }
 
+SB_DEVICE f64 sb_maximumf(f64 a, f64 b) { return a > b || a != a ? a : b; }
+SB_DEVICE f64 sb_minimumf(f64 a, f64 b) { return a < b || a != a ? a : b; }
+
 // Read with a sign, a true bool is -1.
 struct SignedBool {
   s32 value;

@@ -43,6 +43,7 @@ private:
     case DType::BF16: return emit.getBF16Type();
     case DType::F16: return emit.getF16Type();
     case DType::F32: return emit.getF32Type();
+    case DType::F64: return emit.getF64Type();
     default: return emit.getIntegerType(dtype == DType::Bool ? 1 : 8 * bytesOf(dtype));
     }
   }

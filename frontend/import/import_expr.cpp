@@ -71,8 +71,8 @@ Scalar clamp(Scalar x, Scalar low, Scalar high) {
 }
 
 Type typeOf(Emitter& emit, ScalarType type) {
-  if (type == ScalarType::Float)
-    return emit.getF32Type();
+  if (isReal(type))
+    return type == ScalarType::Double ? Type(emit.getF64Type()) : emit.getF32Type();
   return emit.getIntegerType(type == ScalarType::Int ? 64 : 1);
 }
 
@@ -80,7 +80,7 @@ Scalar importNode(Emitter& emit, const ExprNode& node, ArrayRef<Scalar> x, Array
   const Type type = typeOf(emit, node.type);
   switch (node.op) {
   case ExprOp::Constant:
-    return node.type == ScalarType::Float ? emit.f32(node.real) : emit.constant(type, node.integer);
+    return isReal(node.type) ? emit.constant(type, node.real) : emit.constant(type, node.integer);
   case ExprOp::Variable: return variable(emit, static_cast<attn::Variable>(node.integer));
   case ExprOp::Index: return emit.emit<attn::IndexOp>(uint32_t(node.integer));
   case ExprOp::Size: return emit.emit<attn::SizeOp>(uint32_t(node.integer));
@@ -124,8 +124,12 @@ Scalar importNode(Emitter& emit, const ExprNode& node, ArrayRef<Scalar> x, Array
   case ExprOp::Rsqrt: return emit.emit<math::RsqrtOp>(x[0]);
   case ExprOp::Sin: return emit.emit<math::SinOp>(x[0]);
   case ExprOp::Cos: return emit.emit<math::CosOp>(x[0]);
+  case ExprOp::Atan: return emit.emit<math::AtanOp>(x[0]);
   case ExprOp::Floor: return emit.emit<math::FloorOp>(x[0]);
   case ExprOp::Ceil: return emit.emit<math::CeilOp>(x[0]);
+  case ExprOp::WithGradient: return emit.emit<attn::WithGradientOp>(x[0], x[1]);
+  case ExprOp::RoundToBf16: return emit.emit<attn::RoundOp>(x[0], Type(emit.getBF16Type()));
+  case ExprOp::RoundToF16: return emit.emit<attn::RoundOp>(x[0], Type(emit.getF16Type()));
   }
   fail(ErrorKind::Internal, "an expression holds an unknown operation");
 }

@@ -1,5 +1,7 @@
 #include "passes/graph/adjoint.h"
 
+#include "ir/module.h"
+
 #include <llvm/ADT/TypeSwitch.h>
 
 #include <numbers>
@@ -44,6 +46,8 @@ Scalars smoothGradients(Operation* op, Scalar g, ArrayRef<Scalar> x, Scalar y) {
       .Case([&](math::RsqrtOp) { return Scalars{g * (y * y * y * -0.5)}; })
       .Case([&](math::SinOp) { return Scalars{g * emit.emit<math::CosOp>(x[0])}; })
       .Case([&](math::CosOp) { return Scalars{-(g * emit.emit<math::SinOp>(x[0]))}; })
+      .Case([&](math::AtanOp) { return Scalars{g / multiplyAdd(x[0], x[0], 1)}; })
+      .Case<arith::ExtFOp, arith::TruncFOp, attn::RoundOp>([&](auto) { return Scalars{g.to(x[0].type())}; })
       .Default([](Operation*) { return Scalars{}; });
 }
 
@@ -51,6 +55,8 @@ SmallVector<Adjoint> operandAdjoints(Operation* op, const Adjoint& result, Array
   const auto [g, live] = result;
   if (isa<arith::SelectOp>(op))
     return {{}, {g, live && x[0]}, {g, live && !x[0]}};
+  if (isa<attn::WithGradientOp>(op))
+    return {{}, result};
   if (isa<arith::MinimumFOp, arith::MaximumFOp>(op)) {
     const bool isMinimum = isa<arith::MinimumFOp>(op);
     const Scalar share = choose(eq(x[0], x[1]), g * 0.5, g);
@@ -78,19 +84,25 @@ void emitAdjoints(Region& region, RegionCopy& copy, const Adjoint& seed,
       continue;
     const Adjoint adjoint = found->second;
     if (isa<attn::LoadOp, attn::VariableOp>(op)) {
-      onLeaf(&op, adjoint);
+      onLeaf(&op, {adjoint.gradient.f32(), adjoint.live});
       continue;
     }
     const Scalars operands = llvm::map_to_vector(op.getOperands(), [&](Value x) { return copy[x]; });
     for (auto [operand, term] :
          llvm::zip(op.getOperands(), operandAdjoints(&op, adjoint, operands, copy[op.getResult(0)]))) {
-      if (!operand.getType().isFloat())
+      if (!operand.getType().isFloat() || !term.gradient.isSet())
         continue;
       const auto [entry, isFirst] = adjoints.try_emplace(operand, term);
       if (!isFirst)
         entry->second = add(entry->second, term);
     }
   }
+}
+
+LogicalResult dropGradientPaths(ModuleOp module) {
+  module.walk([](attn::WithGradientOp op) { op.replaceAllUsesWith(op.getValue()); });
+  eraseDeadOps(module);
+  return success();
 }
 
 } // namespace samebits

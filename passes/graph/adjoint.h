@@ -16,8 +16,12 @@ struct Adjoint {
 };
 
 /// Emits the gradients of the leaves of `region`, whose result has the gradient `seed`. `copy` is the
-/// region's own computation, already emitted. `onLeaf` gets each load and variable that is reached.
+/// region's own computation, already emitted. `onLeaf` gets each load and variable that is reached, and
+/// its gradient in f32.
 void emitAdjoints(Region& region, RegionCopy& copy, const Adjoint& seed,
                   function_ref<void(Operation* leaf, const Adjoint&)> onLeaf);
+
+/// Leaves the value of each `attn.with_gradient`, so that it changes no bit of a forward pass.
+LogicalResult dropGradientPaths(ModuleOp module);
 
 } // namespace samebits

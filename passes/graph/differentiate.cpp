@@ -72,7 +72,7 @@ private:
     if (terms.size() == 1)
       return terms.front();
     return map(tensor.getType(), [&](ArrayRef<Scalar> indices) {
-      Scalar sum = emit.f32(0);
+      Scalar sum = emit.constant(attn::scalarTypeOf(attn::typeOf(tensor).getElementType()), 0);
       for (const Value term : terms)
         sum = sum + loadInside(emit, term, indices);
       return sum;

@@ -8,6 +8,8 @@
 #include "ir/module.h"
 #include "ir/regions.h"
 #include "ir/wave.h"
+#include "passes/graph/series.h"
+#include "passes/graph/wide_math.h"
 #include "passes/passes.h"
 
 #include <llvm/ADT/TypeSwitch.h>
@@ -20,28 +22,26 @@ namespace {
 using std::numbers::ln2;
 using std::numbers::log2e;
 
-/// Coefficients run from the constant term up.
-Scalar polynomial(Scalar x, ArrayRef<double> coefficients) {
-  Scalar sum = x.emitter().constant(x.type(), coefficients.back());
-  for (const double coefficient : llvm::reverse(coefficients.drop_back()))
-    sum = multiplyAdd(sum, x, coefficient);
-  return sum;
-}
-
 Scalar nativeExp2(Scalar x) {
   return x.emitter().emit<wave::Exp2Op>(x);
 }
-Scalar nearestInteger(Scalar x) {
-  return x.emitter().emit<math::RoundEvenOp>(x);
-}
-Scalar withSignOf(Scalar magnitude, Scalar sign) {
-  return sign.emitter().emit<math::CopySignOp>(magnitude, sign);
+
+std::optional<double> constantOf(Scalar x) {
+  llvm::APFloat value(0.0F);
+  return mlir::matchPattern(x.value(), mlir::m_ConstantFloat(&value)) ? std::optional(value.convertToDouble())
+                                                                      : std::nullopt;
 }
 
-std::optional<float> constantOf(Scalar x) {
-  llvm::APFloat value(0.0F);
-  return mlir::matchPattern(x.value(), mlir::m_ConstantFloat(&value)) ? std::optional(value.convertToFloat())
-                                                                      : std::nullopt;
+/// A number that stands in for a literal, and must give the literal's bits: an f64 tensor of rank 0, or
+/// a few steps of arithmetic on such and on constants.
+bool isNumber(Value value, int depth = 0) {
+  Operation* op = value.getDefiningOp();
+  if (auto load = dyn_cast<attn::LoadOp>(op))
+    return load.getIndices().empty() && load.getType().isF64();
+  const auto isConstant = [](Value x) { return mlir::matchPattern(x, mlir::m_Constant()); };
+  return depth < 12 && isa<arith::ExtFOp, arith::TruncFOp, arith::SubFOp, arith::MulFOp, arith::DivFOp>(op) &&
+         !llvm::all_of(op->getOperands(), isConstant) &&
+         llvm::all_of(op->getOperands(), [&](Value x) { return isConstant(x) || isNumber(x, depth + 1); });
 }
 
 /// 2^(high + low), where `low` is what rounding left out of `high`. Denormal results are kept.
@@ -145,22 +145,24 @@ Scalar positivePower(Scalar base, Scalar exponent) {
   return exp2OfPair(choose(isOrdinary, high, logarithm * exponent), low);
 }
 
-Scalar power(Scalar base, Scalar exponent) {
-  Emitter& emit = base.emitter();
+/// Small whole exponents multiply, which is exact where the result can be.
+Scalar power(Scalar base, Scalar exponent, function_ref<Scalar(Scalar, Scalar)> ofPositive) {
+  constexpr int mostFactors = 4;
+  Scalar product = base.emitter().constant(base.type(), 1);
   if (const auto known = constantOf(exponent);
-      known && *known == std::trunc(*known) && std::abs(*known) <= 4) {
+      known && *known == std::trunc(*known) && std::abs(*known) <= mostFactors) {
     const Scalar factor = *known < 0 ? 1 / base : base;
-    Scalar product = emit.f32(1);
     for (int i = 0; i < static_cast<int>(std::abs(*known)); ++i)
       product = product * factor;
     return product;
   }
-  const Scalar isWhole = eq(nearestInteger(exponent), exponent);
-  const Scalar isOdd = isWhole && ne(nearestInteger(exponent * 0.5), exponent * 0.5);
-  const Scalar magnitude =
-      choose(eq(exponent, 0) || eq(absOf(base), 1), 1, positivePower(absOf(base), exponent));
-  const Scalar isUndefined = base < 0 && base > -INFINITY && !isWhole;
-  return choose(isUndefined, NAN, choose(isOdd, withSignOf(magnitude, base), magnitude));
+  const Scalar general = signedPower(base, exponent, ofPositive);
+  if (!isNumber(exponent))
+    return general;
+  const Scalar factor = choose(exponent < 0, 1 / base, base);
+  for (int i = 0; i < mostFactors; ++i)
+    product = choose(absOf(exponent) > i, product * factor, product);
+  return choose(eq(nearestInteger(exponent), exponent) && absOf(exponent) <= mostFactors, product, general);
 }
 
 Scalar expandPrecisely(Operation* op, ArrayRef<Scalar> x) {
@@ -177,17 +179,30 @@ Scalar expandPrecisely(Operation* op, ArrayRef<Scalar> x) {
       .Case([&](math::RsqrtOp) { return 1 / x[0].emitter().emit<math::SqrtOp>(x[0]); })
       .Case([&](math::SinOp) { return sine(x[0], 0); })
       .Case([&](math::CosOp) { return sine(x[0], 1); })
-      .Case([&](math::PowFOp) { return power(x[0], x[1]); })
+      .Case([&](math::PowFOp) { return power(x[0], x[1], positivePower); })
+      .Case([&](math::AtanOp) { return arctangent(x[0]); })
       .Default([](Operation*) { return Scalar(); });
 }
 
-/// x * factor, in one multiplication where x is itself a product with a constant.
-Scalar scaled(Scalar x, double factor) {
+/// x * factor, in one multiplication where x is itself a product with a constant or a number.
+/// The factor is an f64, and is one of those too.
+Scalar scaled(Scalar x, Scalar factor) {
+  Emitter& emit = x.emitter();
+  const auto known = constantOf(factor);
   if (auto product = x.value().getDefiningOp<arith::MulFOp>())
-    if (const auto inner = constantOf(x.emitter().wrap(product.getRhs()));
-        inner && std::isnormal(static_cast<float>(*inner * factor)))
-      return x.emitter().wrap(product.getLhs()) * (*inner * factor);
-  return x * factor;
+    for (const int side : {1, 0}) {
+      const Scalar rest = emit.wrap(product->getOperand(1 - side));
+      const Scalar inner = emit.wrap(product->getOperand(side));
+      const auto constant = side == 1 ? constantOf(inner) : std::nullopt;
+      if (constant && known && std::isnormal(static_cast<float>(*constant * *known)))
+        return rest * (*constant * *known);
+      if (isNumber(inner) || (constant && !known))
+        return rest * (inner * factor).f32();
+    }
+  return known ? x * *known : x * factor.f32();
+}
+Scalar scaled(Scalar x, double factor) {
+  return scaled(x, x.emitter().constant(x.emitter().getF64Type(), factor));
 }
 
 Scalar expandQuickly(Operation* op, ArrayRef<Scalar> x, bool withNativeTanh) {
@@ -208,8 +223,9 @@ Scalar expandQuickly(Operation* op, ArrayRef<Scalar> x, bool withNativeTanh) {
         return Scalar();
       })
       .Case([&](arith::DivFOp) {
-        const auto divisor = constantOf(x[1]);
-        return divisor && std::isnormal(1 / *divisor) ? scaled(x[0], 1.0 / *divisor) : Scalar();
+        if (const auto divisor = constantOf(x[1]))
+          return std::isnormal(1 / static_cast<float>(*divisor)) ? scaled(x[0], 1 / *divisor) : Scalar();
+        return isNumber(x[1]) ? scaled(x[0], 1 / x[1].to(x[1].emitter().getF64Type())) : Scalar();
       })
       .Default([](Operation*) { return Scalar(); });
 }
@@ -223,14 +239,19 @@ void expandRegion(Region& region, bool hasTanh) {
       hasTanh && isShort && attn::typeOf(node->getOperand(0)).getElementType().isBF16();
   const Dependence dependence(region);
   for (Operation& op : llvm::make_early_inc_range(region.getOps())) {
-    if (op.getNumResults() != 1 || !op.getResult(0).getType().isF32())
+    if (op.getNumResults() != 1 || !op.getResult(0).getType().isFloat())
       continue;
     Emitter emit(&op);
     const Scalars operands = emit.wrap(op.getOperands());
     Scalar expanded;
-    if (isShort && dependence.onAny(op.getResult(0), {attn::Variable::Score, attn::Variable::ScoreGradient}))
+    const bool isWide = op.getResult(0).getType().isF64();
+    if (isWide)
+      expanded = isa<math::PowFOp>(op) ? power(operands[0], operands[1], widePositivePower)
+                                       : expandWide(&op, operands);
+    else if (isShort &&
+             dependence.onAny(op.getResult(0), {attn::Variable::Score, attn::Variable::ScoreGradient}))
       expanded = expandQuickly(&op, operands, withNativeTanh);
-    if (!expanded.isSet())
+    if (!isWide && !expanded.isSet())
       expanded = expandPrecisely(&op, operands);
     if (expanded.isSet())
       op.getResult(0).replaceAllUsesWith(expanded);

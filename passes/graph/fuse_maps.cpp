@@ -77,7 +77,7 @@ void gatherIfOneToOne(attn::ScatterOp scatter) {
       return Values{};
     };
     const RegionCopy copy(emit, scatter.getTerms(), gather);
-    attn::YieldOp::create(emit, sum.value());
+    attn::YieldOp::create(emit, sum.to(attn::scalarTypeOf(scatter.getType().getElementType())).value());
   });
   scatter.replaceAllUsesWith(map.getOut());
   scatter.erase();

@@ -116,7 +116,7 @@ bool isScaling(Operation* op) {
 }
 
 bool isMonotone(Operation* op) {
-  return isa<arith::SIToFPOp, math::FloorOp, math::CeilOp>(op) || isScaling(op) ||
+  return isa<arith::SIToFPOp, arith::ExtFOp, math::FloorOp, math::CeilOp>(op) || isScaling(op) ||
          (isa<arith::FloorDivSIOp, arith::ShRSIOp>(op) &&
           mlir::matchPattern(op->getOperand(1), mlir::m_Constant()));
 }

@@ -131,7 +131,7 @@ private:
     }
     const std::optional<Indexing> indexing = forms.indexing(load.getIndices(), type);
     return indexing && walks(*indexing, axes, dims) && forms.alwaysHolds(load.getInside()) &&
-           type.getElementType().isFloat();
+           attn::scalarTypeOf(type.getElementType()).isF32();
   }
 
   attn::MapOp map;
@@ -163,7 +163,8 @@ bool replaceByView(attn::MapOp map) {
 }
 
 void markIfEpilogue(attn::MapOp map) {
-  if (!map.getType().getElementType().isFloat() || costOf(map.getElement()) > maxEpilogueCost)
+  if (!attn::scalarTypeOf(map.getType().getElementType()).isF32() ||
+      costOf(map.getElement()) > maxEpilogueCost)
     return;
   EpilogueTest test(map);
   Operation* latest = nullptr;

@@ -57,11 +57,12 @@ Scalar View::addressOf(ArrayRef<Scalar> indices) const {
 
 Scalar View::read(ArrayRef<Scalar> indices, Scalar guard) const {
   Emitter& emit = address.emitter();
-  const Type stored = element.isF32() ? element : emit.getIntegerType(8 * elementBytes());
+  const bool isPlain = element.isF32() || element.isF64();
+  const Type stored = isPlain ? element : emit.getIntegerType(8 * elementBytes());
   const Scalar bits = emit.emit<wave::ReadOp>(stored, addressOf(indices), guard);
   if (isShortFloat(element))
     return widenHalf(element, emit.emit<arith::ExtUIOp>(Type(emit.getI32Type()), bits), 0);
-  return element.isF32() || element.isInteger(1) ? bits.to(element) : bits.i64();
+  return isPlain || element.isInteger(1) ? bits.to(element) : bits.i64();
 }
 
 Scalar View::read(ArrayRef<Scalar> indices) const {
@@ -70,7 +71,9 @@ Scalar View::read(ArrayRef<Scalar> indices) const {
 
 void View::write(ArrayRef<Scalar> indices, Scalar value) const {
   Emitter& emit = address.emitter();
-  if (!element.isF32())
+  if (element.isF64())
+    value = value.to(element).bitcast(emit.getI64Type());
+  else if (!element.isF32())
     value = (isShortFloat(element) ? roundPair(element, value, value) : value)
                 .to(emit.getIntegerType(8 * elementBytes()));
   wave::StoreOp::create(emit, addressOf(indices).value(), value.value());

@@ -59,6 +59,7 @@ template <typename Visitor> void Array::visit(Visitor visitor) const {
   case DType::BF16: return visitor(static_cast<Bf16*>(layout.data));
   case DType::F16: return visitor(static_cast<F16*>(layout.data));
   case DType::F32: return visitor(static_cast<float*>(layout.data));
+  case DType::F64: return visitor(static_cast<double*>(layout.data));
   case DType::I32: return visitor(static_cast<int32_t*>(layout.data));
   case DType::I64: return visitor(static_cast<int64_t*>(layout.data));
   case DType::Bool: return visitor(static_cast<Flag*>(layout.data));

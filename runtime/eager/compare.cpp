@@ -24,6 +24,8 @@ double coarsestEpsilon(const Graph& graph) {
 
 /// The least magnitude that rounds to infinity.
 double overflowThreshold(DType type) {
+  if (type == DType::F64)
+    return infinity;
   return type == DType::F16 ? 0x1.ffep15 : type == DType::BF16 ? 0x1.ffp127 : 0x1.ffffffp127;
 }
 

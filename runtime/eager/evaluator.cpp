@@ -38,7 +38,7 @@ void Evaluator::analyse() {
     slot.reachesTensor = node.op == ExprOp::Load && frame.gradients[node.integer];
     for (const int operand : node.operands) {
       slot.variables |= slots[operand].variables;
-      slot.reachesTensor |= node.type == ScalarType::Float && slots[operand].reachesTensor;
+      slot.reachesTensor |= isReal(node.type) && slots[operand].reachesTensor;
     }
     slot.varies = slot.isSpread = (slot.variables & (scoreBit | 1 << laneVariable)) != 0;
     for (const int operand : node.operands)
@@ -51,13 +51,13 @@ void Evaluator::allocate() {
   const auto roomFor = [](const Slot& slot) { return slot.isSpread ? laneCount : 1; };
   std::array<size_t, 2> totals{};
   for (size_t i = 0; i < slots.size(); ++i)
-    totals[expr.nodes[i].type == ScalarType::Float] += roomFor(slots[i]);
+    totals[isReal(expr.nodes[i].type)] += roomFor(slots[i]);
   integers.resize(totals[0]);
   reals.resize(totals[1]);
   gradients.resize(totals[1]);
   for (size_t i = 0; i < slots.size(); ++i) {
     Slot& slot = slots[i];
-    if (expr.nodes[i].type == ScalarType::Float) {
+    if (isReal(expr.nodes[i].type)) {
       slot.lanes.reals = &reals[totals[1] -= roomFor(slot)];
       slot.gradient = &gradients[totals[1]];
     } else {
@@ -101,8 +101,9 @@ Lanes Evaluator::evaluate(int lanes) {
 void Evaluator::compute(const ExprNode& node, Slot& slot) {
   const int count = widthOf(slot);
   const auto [real, integer] = slot.lanes;
+  const bool isNarrow = !frame.isWide() && node.type == ScalarType::Float;
   if (node.op == ExprOp::Constant && real) {
-    *real = frame.isWide() ? node.real : static_cast<float>(node.real);
+    *real = isNarrow ? static_cast<float>(node.real) : node.real;
   } else if (node.op == ExprOp::Constant) {
     *integer = node.integer;
   } else if (node.op == ExprOp::Size) {
@@ -122,7 +123,7 @@ void Evaluator::compute(const ExprNode& node, Slot& slot) {
     slot.hasFault = frame.warnings && std::count(at.inside.data(), at.inside.data() + count, false) > 0;
   } else {
     const OperandLanes operands = operandsOf(node);
-    applyOp(node, operands, slot.lanes, count, !frame.isWide());
+    applyOp(node, operands, slot.lanes, count, isNarrow);
     slot.hasFault = false;
     for (int lane = 0; frame.warnings && divides(node) && lane < count; ++lane)
       slot.hasFault |= isZero(operands[1], lane);

@@ -1,6 +1,7 @@
 #include "runtime/eager/lane_ops.h"
 
 #include "runtime/eager/exponential.h"
+#include "support/dtype.h"
 
 #include <algorithm>
 #include <cmath>
@@ -113,8 +114,14 @@ void applyFunction(ExprOp op, const double* a, double* out, int n) {
   case ExprOp::Rsqrt: return each(n, out, [](double p) { return 1 / std::sqrt(p); }, a);
   case ExprOp::Sin: return each(n, out, [](double p) { return std::sin(p); }, a);
   case ExprOp::Cos: return each(n, out, [](double p) { return std::cos(p); }, a);
+  case ExprOp::Atan: return each(n, out, [](double p) { return std::atan(p); }, a);
   case ExprOp::Floor: return each(n, out, [](double p) { return std::floor(p); }, a);
   case ExprOp::Ceil: return each(n, out, [](double p) { return std::ceil(p); }, a);
+  case ExprOp::WithGradient: return each(n, out, [](double p) { return p; }, a);
+  case ExprOp::RoundToBf16:
+    return each(n, out, [](double p) { return bf16ToFloat(floatToBf16(static_cast<float>(p))); }, a);
+  case ExprOp::RoundToF16:
+    return each(n, out, [](double p) { return f16ToFloat(floatToF16(static_cast<float>(p))); }, a);
   default: fail(ErrorKind::Internal, "op {} does not apply to floats", static_cast<int>(op));
   }
 }
@@ -152,9 +159,11 @@ SAMEBITS_KERNEL void applyToReals(ExprOp op, const OperandLanes* x, double* out,
 }
 
 SAMEBITS_KERNEL void cast(ScalarType type, Lanes from, Lanes to, int n, bool narrow) {
-  if (type == ScalarType::Float && narrow)
+  if (isReal(type) && from.reals)
+    each(n, to.reals, [=](double p) { return narrow ? static_cast<float>(p) : p; }, from.reals);
+  else if (narrow)
     each(n, to.reals, [](int64_t p) { return static_cast<float>(p); }, from.integers);
-  else if (type == ScalarType::Float)
+  else if (isReal(type))
     each(n, to.reals, [](int64_t p) { return p; }, from.integers);
   else if (from.reals)
     each(
@@ -172,7 +181,7 @@ SAMEBITS_KERNEL void apply(const ExprNode* node, const OperandLanes* x, Lanes re
     compare(node->op, (*x)[0].reals, (*x)[1].reals, result.integers, n);
   } else if (isComparison) {
     compare(node->op, (*x)[0].integers, (*x)[1].integers, result.integers, n);
-  } else if (node->type != ScalarType::Float) {
+  } else if (!isReal(node->type)) {
     applyToIntegers(node->op, node->type == ScalarType::Bool, x, result.integers, n);
   } else {
     applyToReals(node->op, x, result.reals, n, narrow);
@@ -199,7 +208,11 @@ double partialDerivative(ExprOp op, int which, const std::array<double, 3>& oper
   switch (op) {
   case ExprOp::Neg: return -1;
   case ExprOp::Abs: return (a > 0) - (a < 0);
+  case ExprOp::Cast:
+  case ExprOp::RoundToBf16:
+  case ExprOp::RoundToF16:
   case ExprOp::Add: return 1;
+  case ExprOp::WithGradient: return first ? 0 : 1;
   case ExprOp::Sub: return first ? 1 : -1;
   case ExprOp::Mul: return first ? b : a;
   case ExprOp::Div: return first ? 1 / b : -result / b;
@@ -223,6 +236,7 @@ double partialDerivative(ExprOp op, int which, const std::array<double, 3>& oper
   case ExprOp::Rsqrt: return -0.5 * result * result * result;
   case ExprOp::Sin: return std::cos(a);
   case ExprOp::Cos: return -std::sin(a);
+  case ExprOp::Atan: return 1 / (1 + a * a);
   default: return 0; // Steps: floor, ceil and floor division.
   }
 }

@@ -17,7 +17,7 @@ struct Lanes {
 
 using OperandLanes = std::array<Lanes, 3>;
 
-/// Applies any op that has operands, other than a load. `narrow` rounds each float to f32.
+/// Applies any op that has operands, other than a load. `narrow` rounds a float result to f32.
 void applyOp(const ExprNode& node, const OperandLanes& operands, Lanes result, int count, bool narrow);
 
 /// The derivative of a float op's `result` by its operand `which`, for any op but a load or a select.

@@ -96,6 +96,12 @@ TEST(Expression, FloatsComputeInF32) {
       {"sqrt(9) + rsqrt(4)", 3.5},
       {"sin(1)", 0.841470985},
       {"cos(1)", 0.540302306},
+      {"atan(-1)", -0.785398163},
+      {"bf16(257) + f16(2051)", 256 + 2052},
+      {"f64(16777216) + 1 - 16777216", 1},
+      {"(f64(1) + 0.1 - 1.1) * 1e9", 0},
+      {"float(f64(16777216) + 1) - 16777216", 0},
+      {"detach(3) + with_gradient(0.5, 9)", 3.5},
       {"1 if True else log(-1)", 1},
       {"float(log(-1) != log(-1))", 1},
   };
@@ -105,6 +111,28 @@ TEST(Expression, FloatsComputeInF32) {
     EXPECT_TRUE(std::isnan(evaluate(expr, "f32").get(0))) << expr;
   EXPECT_EQ(evaluate("16777216.0 + 1 - 16777216", "f32", {Precision::F64}).get(0), 1);
   EXPECT_EQ(valuesOf(evaluate("256 + i0 * 1.5", "bf16")), (std::vector<double>{256, 258, 260}));
+}
+
+TEST(Expression, AGradientCanBeStoppedOrReplaced) {
+  for (const auto& [expr, slope] : {std::pair{"x[0] * detach(x[0])", 3},
+                                    {"with_gradient(floor(x[0]), 5 * x[0])", 5},
+                                    {"bf16(x[0]) * f64(x[0])", 6}}) {
+    const Graph graph = graphOf("x f32 1 3", mapOf("y", "1", expr), R"("y")");
+    const TensorMap inputs = completeInputs(graph, {{"grad_y", tensorOf(DType::F32, {1}, {1})}}, {});
+    EXPECT_EQ(runEager(graph, inputs, true).at("grad_x").get(0), slope) << expr;
+  }
+}
+
+TEST(Expression, AQuerysPositionCountsFromTheFirstKeyUnlessTheGraphHasThatName) {
+  const auto lastKept = [](const std::string& more, const std::string& mask) {
+    const Graph graph = graphOf("q f32 1,1,2,1 0; k f32 1,1,5,1; v f32 1,1,5,1 i2" + more,
+                                attentionOf(fmt::format(R"("mask_mod": "{}")", mask)), R"("o")");
+    return valuesOf(runEager(graph, completeInputs(graph, {}, {}), false).at("o"));
+  };
+  EXPECT_EQ(lastKept("", "kv_idx == q_pos"), (std::vector<double>{3, 4}));
+  EXPECT_EQ(lastKept("", "q_pos = 1; kv_idx == q_pos"), (std::vector<double>{1, 1}));
+  EXPECT_EQ(lastKept("; q_pos i32 2 2 - i0", "kv_idx == q_pos[q_idx]"), (std::vector<double>{2, 1}));
+  EXPECT_EQ(lastKept("; f16 i32 1 2", "kv_idx == f16(f16[0])"), (std::vector<double>{2, 2}));
 }
 
 TEST(Expression, VectorisedFunctionsAreWithinThreeUlps) {

@@ -106,7 +106,7 @@ TEST(Graph, FaultsAreLocatedAndExplained) {
       {R"("lse": "l")", R"("out": "l")", ":10:73: the key 'out' is repeated"},
       {R"("value": "v", )", "", ":10:1: an attention node is missing the key 'value'"},
       {"linear", "lienar", "did you mean 'linear'?"},
-      {"i32", "float64", "unknown dtype 'float64'"},
+      {"i32", "float80", "unknown dtype 'float80'"},
       {R"("fill")", R"("grad": true, "fill")", "only a float can have 'grad'"},
       {"i0 // 9", "doc[i0]", "the fill of 'doc' depends on itself"},
       {"i0 // 9", "i1", "there is no 'i1' here, as the tensor has rank 1"},
@@ -145,12 +145,25 @@ TEST(Graph, FaultsAreLocatedAndExplained) {
   EXPECT_TRUE(isRefused("[]", "the graph must be an object, not a list"));
 }
 
+TEST(Graph, AMaskMayGiveAnIntegerAndInABundleAFloat) {
+  EXPECT_NO_THROW(parseGraph(withMask("doc[kv_idx]"), "g.json"));
+  EXPECT_NO_THROW(parseGraph(withMask("w[0, 0]"), "g.json", /*isFromBundle=*/true));
+  EXPECT_TRUE(isRefused(withMask("w[0, 0]"), "needs '!= 0'"));
+}
+
+TEST(Graph, ASizeMayBeNamedLikeTheQuerysPosition) {
+  const Graph graph = parseGraph(replaced(withMask("q_pos"), R"("S")", R"("q_pos")"), "g.json");
+  EXPECT_EQ(std::get<AttentionNode>(graph.nodes.at(0)).maskMod.value_or(Expr()).nodes.at(0).op, ExprOp::Size);
+}
+
 TEST(Graph, FaultsInExpressionsAreLocatedAndExplained) {
   const std::vector<std::array<std::string_view, 2>> cases{
       {"q_idx >= kv_ixd", "g.json:11:23: unknown name 'kv_ixd'; did you mean 'kv_idx'?"},
       {R"(\u0020\tkv_ixd)", "g.json:11:22: unknown name"},
       {"tahn(h) > 0", ":11:14: unknown function 'tahn'; did you mean 'tanh'?"},
       {"score > 0", "'score' is known only in score_mod"},
+      {"0.0 if q_idx >= kv_idx else -inf", "mask_mod gives a float"},
+      {"q_poss > 0", "did you mean 'q_pos'?"},
       {"q_idx >=", ":11:22: expected a value, found the end of the expression"},
       {"", "expected a value"},
       {"(h > 0", "expected ')'"},

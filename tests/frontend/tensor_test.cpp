@@ -46,7 +46,7 @@ TEST(Safetensors, DamageNamesTheTensor) {
   EXPECT_EQ(valuesOf(good.at("t")), (std::vector{1, -2.5}));
   EXPECT_EQ(good.at("u").data()[1], std::byte{1});
   const std::vector<std::pair<std::string, std::string_view>> cases{
-      {entry("F64", "[2]", "[0,4]"), "f: the tensor 't' has dtype 'F64'"},
+      {entry("U16", "[2]", "[0,4]"), "f: the tensor 't' has dtype 'U16'"},
       {entry("BF16", "[3]", "[0,4]"), "'t' has 4 bytes, but bf16 [3] takes 6"},
       {entry("BF16", "[4611686018427387904,4,2]", "[0,0]"), "'t' has 0 bytes"},
       {entry("BF16", "[-2]", "[0,4]"), "'t' has a damaged header entry"},

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
+#include <ranges>
 
 namespace samebits {
 namespace {
@@ -81,6 +82,7 @@ TEST_P(Expression, FunctionsAreAccurateOverAllFloats) {
                                            "log1p(a)",
                                            "tanh(a)",
                                            "erf(a)",
+                                           "atan(a)",
                                            "sigmoid(a)",
                                            "sqrt(a)",
                                            "rsqrt(a)",
@@ -104,14 +106,69 @@ TEST_P(Expression, FunctionsAreAccurateOverAllFloats) {
 
 TEST_P(Expression, FloatOperatorsGiveEagersValuesAtTheEdges) {
   const std::vector<std::string> operators{
-      "a + c",          "a - c",         "a * c",        "a / c",         "a // c",        "a % c",
-      "min(a, c)",      "max(a, c)",     "abs(a)",       "floor(a)",      "ceil(a)",       "clamp(a, c, 2)",
-      "clamp(1, a, c)", "float(int(a))", "float(a < c)", "float(a >= c)", "float(a == c)", "float(a != c)",
-      "a and c",        "float(not a)",  "a * c + 1"};
+      "a + c",         "a - c",          "a * c",          "a / c",          "a // c",
+      "a % c",         "min(a, c)",      "max(a, c)",      "abs(a)",         "floor(a)",
+      "ceil(a)",       "clamp(a, c, 2)", "clamp(1, a, c)", "float(int(a))",  "float(a < c)",
+      "float(a >= c)", "float(a == c)",  "float(a != c)",  "a and c",        "float(not a)",
+      "a * c + 1",     "bf16(a / 3)",    "f16(a / 3)",     "f64(a) * c + 1", "with_gradient(a, c)"};
   const Graph graph = tableOf(operators, "f32", "f32");
   const TensorMap inputs = pairsOf(DType::F32, operators.size(), edgeFloats, edgeFloats);
   expectWithin(0, operators, inputs, run(graph, inputs, forwardOnly).at("z"),
                valuesOf(runEager(graph, inputs, false).at("z")));
+}
+
+TEST_P(Expression, F64IsAccurateOverAllItsRange) {
+  // Each with its bound, in units of the last place. Angles and quotients stop at their stated limits.
+  const std::vector<std::pair<std::string, double>> bounds{{"a + c * 0.1", 0},
+                                                           {"a / c", 0},
+                                                           {"a // c", 0},
+                                                           {"clamp(a, -1e50, 1e50) % c", 0},
+                                                           {"min(a, c)", 0},
+                                                           {"max(a, c)", 0},
+                                                           {"sqrt(a)", 1},
+                                                           {"ceil(a)", 0},
+                                                           {"int(a)", 0},
+                                                           {"float(a)", 0},
+                                                           {"a < c", 0},
+                                                           {"exp(a)", 4},
+                                                           {"exp2(a)", 4},
+                                                           {"log(a)", 4},
+                                                           {"log2(a)", 4},
+                                                           {"log1p(a)", 8},
+                                                           {"tanh(a)", 8},
+                                                           {"erf(a)", 32},
+                                                           {"atan(a)", 4},
+                                                           {"sigmoid(max(a, -700))", 4},
+                                                           {"rsqrt(a)", 2},
+                                                           {"sin(clamp(a, -1e12, 1e12))", 4},
+                                                           {"cos(clamp(a, -1e12, 1e12))", 4},
+                                                           {"a ** 3", 2},
+                                                           {"a ** c", 2048}};
+  const auto texts = bounds | std::views::keys;
+  std::vector<double> arguments{0, inf, -inf, nan, 1, -1, 5e-324, 1.7e308, 709.7, -745};
+  for (int step = 0; step < 100; ++step)
+    for (const double magnitude : {std::exp2(step * 20.97 - 1070), step / 49.3, step / 1.1})
+      arguments.insert(arguments.end(), {magnitude, -magnitude});
+  const Graph graph = tableOf({texts.begin(), texts.end()}, "f64", "f64");
+  const TensorMap inputs = pairsOf(DType::F64, bounds.size(), arguments, {0.7, -3});
+  const Tensor result = run(graph, inputs, forwardOnly).at("z");
+  const std::vector<double> exact = valuesOf(runEager(graph, inputs, false).at("z"));
+  for (int64_t i = 0; i < std::ssize(exact); ++i) {
+    if (result.get(i) == exact[i] || (std::isnan(result.get(i)) && std::isnan(exact[i])))
+      continue;
+    const auto& [text, units] = bounds[i / result.shape()[1]];
+    ASSERT_LE(std::abs(result.get(i) - exact[i]) / std::ldexp(1, std::max(std::ilogb(exact[i]), -1022) - 52),
+              units)
+        << fmt::format("{} gives {} and not {}, with a = {}", text, result.get(i), exact[i],
+                       inputs.at("x").get(i));
+  }
+}
+
+TEST_P(Expression, GradientsPassThroughF64Tensors) {
+  const Graph graph =
+      graphOf("x f64 N; w f32 N",
+              mapOf("y", "N", "x[i0] * x[i0 // 2]", "f64") + mapOf("z", "N", "y[i0] * w[i0]"), R"("y", "z")");
+  EXPECT_TRUE(runsLikeEager(graph, inputsFor(graph, {{"N", 70}}), withGradients));
 }
 
 TEST_P(Expression, PowersAreAccurateAtTheEdges) {
@@ -216,6 +273,11 @@ TEST_P(Expression, GradientsMatchEager) {
                                              "erf(a / 4)",
                                              "sqrt(abs(a)) + rsqrt(abs(c))",
                                              "sin(a) + cos(c)",
+                                             "atan(a)",
+                                             "bf16(a) * f16(c)",
+                                             "exp(f64(a) * c)",
+                                             "a * detach(a * c)",
+                                             "with_gradient(floor(a), a * c)",
                                              "sqrt(a) if a > 0 else c"};
   const std::vector<float> points = withBothSigns({0.25F, 0.75F, 1.25F, 2, 3.5F});
   const Graph graph = tableOf(expressions, "f32", "f32");

@@ -79,7 +79,7 @@ GraphSource loadSource(const std::string& path) {
   }
   const Bundle bundle = readBundle(path);
   return {.text = bundle.graphText,
-          .graph = parseGraph(bundle.graphText, fmt::format("the graph of {}", path)),
+          .graph = parseGraph(bundle.graphText, fmt::format("the graph of {}", path), /*isFromBundle=*/true),
           .bundled = bundle.compiled};
 }
 
