@@ -8,6 +8,10 @@ import pytest
 ROOT = Path(__file__).parent.parent
 
 
+def pytest_addoption(parser):
+    parser.addoption("--record-digests", action="store_true", help="of a numerics version that has risen")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_settings(tmp_path_factory):
     """The tests neither read the user's settings nor fill the user's cache."""
