@@ -7,6 +7,7 @@
 #include "passes/passes.h"
 #include "passes/pipeline.h"
 #include "runtime/device/device.h"
+#include "support/system.h"
 
 #include <mlir/IR/Verifier.h>
 
@@ -41,10 +42,10 @@ public:
       if (!firstError && diagnostic.getSeverity() == mlir::DiagnosticSeverity::Error)
         firstError = errorOf(diagnostic);
     });
-    mlir::PassManager passes(&context);
-    passes.enableVerifier(false);
-    buildPipeline(passes, options.backward, lastStage);
-    if (failed(passes.run(*owned)) || failed(mlir::verify(*owned)))
+    mlir::PassManager manager(&context);
+    manager.enableVerifier(environmentValue("SAMEBITS_VERIFY_PASSES").has_value());
+    passes::buildPipeline(manager, options.backward, lastStage);
+    if (failed(manager.run(*owned)) || failed(mlir::verify(*owned)))
       throw Error(firstError.value_or(Error(ErrorKind::Internal, "a pass failed without saying why")));
   }
 
@@ -53,7 +54,7 @@ public:
 private:
   static Error errorOf(mlir::Diagnostic& diagnostic) {
     const std::string message = diagnostic.str();
-    return {message.starts_with(notDeterministic) ? ErrorKind::CheckFailed : ErrorKind::BadInput,
+    return {message.starts_with(passes::notDeterministic) ? ErrorKind::CheckFailed : ErrorKind::BadInput,
             placeOf(diagnostic.getLocation()), message};
   }
 
@@ -86,7 +87,7 @@ int64_t sizeOf(tile::KernelOp kernel) {
 
 LoweredProgram lower(const Graph& graph, const LowerOptions& options) {
   const Target& target = targetNamed(options.target);
-  const Lowering lowering(graph, options, pipelineStages().back());
+  const Lowering lowering(graph, options, passes::pipelineStages().back());
   auto kernels = llvm::to_vector(lowering.module().getOps<tile::KernelOp>());
   llvm::for_each(kernels, requireFewArguments);
   llvm::sort(kernels, [](tile::KernelOp a, tile::KernelOp b) {
@@ -115,12 +116,12 @@ LoweredProgram lower(const Graph& graph, const LowerOptions& options) {
 }
 
 std::vector<std::string> stageNames() {
-  const SmallVector<StringRef> stages = pipelineStages();
+  const SmallVector<StringRef> stages = passes::pipelineStages();
   return {stages.begin(), stages.end()};
 }
 
 std::string printStage(const Graph& graph, const LowerOptions& options, std::string_view stage) {
-  if (!llvm::is_contained(pipelineStages(), StringRef(stage)))
+  if (!llvm::is_contained(passes::pipelineStages(), StringRef(stage)))
     fail(ErrorKind::BadInput, "there is no stage '{}'", stage);
   targetNamed(options.target);
   std::string text;

@@ -73,8 +73,19 @@ private:
     case tile::HostValue::Address: return add({Op::Address, tensorOf(op)});
     case tile::HostValue::Stride: return add({Op::Stride, tensorOf(op), op.getAxis()});
     case tile::HostValue::Workspace: return add({Op::Workspace});
-    default: return add({Op::Saved});
+    case tile::HostValue::Saved: return add({Op::Saved});
+    case tile::HostValue::Element: return add({Op::Element, tensorOf(op)});
+    case tile::HostValue::Product: return add({Op::Product, tensorOf(op), factorBitsOf(op)});
+    case tile::HostValue::Quotient: return add({Op::Quotient, tensorOf(op), factorBitsOf(op)});
+    case tile::HostValue::ErrorWord: return add({Op::ErrorWord});
+    case tile::HostValue::MayFault: return add({Op::MayFault, op.getId()});
+    case tile::HostValue::ErrorCode: plan.errors.push_back(op.getMessage().value_or("").str()); break;
     }
+    return add({Op::ErrorCode, std::ssize(plan.errors) - 1});
+  }
+
+  static int64_t factorBitsOf(tile::HostOp op) {
+    return op.getFactor().value_or(llvm::APFloat(0.0)).bitcastToAPInt().getSExtValue();
   }
 
   int64_t tensorOf(tile::HostOp op) {

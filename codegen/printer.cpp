@@ -216,7 +216,12 @@ private:
 } // namespace
 
 std::string printKernels(ArrayRef<tile::KernelOp> kernels, const Target& target) {
-  std::string text = fmt::format("{}", fmt::join(target.prelude, "\n"));
+  static const llvm::StringMap<const char*> preludes{
+#include "codegen/preludes.inc"
+  };
+  std::string text;
+  for (const std::string_view name : target.preludes)
+    text += preludes.at(name);
   for (const tile::KernelOp kernel : kernels)
     Printer(text, target).print(kernel);
   return text;

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "codegen/target.h"
 #include "ir/tile.h"
+#include "target/target.h"
 
 #include <string>
 

@@ -1,4 +1,5 @@
 samebits_library(frontend
-  SOURCES encoding.cpp expr_builder.cpp fields.cpp graph.cpp graph_scope.cpp json.cpp literal.cpp parse.cpp
-          read_expr.cpp read_node.cpp syntax.cpp tokens.cpp
+  SOURCES encoding.cpp expr_builder.cpp expr_copy.cpp faults.cpp fields.cpp graph.cpp graph_scope.cpp json.cpp
+          literal.cpp operands.cpp origins.cpp parse.cpp read_attention.cpp read_expr.cpp read_node.cpp
+          syntax.cpp tokens.cpp
   PUBLIC samebits_support)

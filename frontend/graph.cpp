@@ -68,6 +68,15 @@ std::string describeShape(const Graph& graph, const std::vector<Dim>& shape) {
   return "[" + text + "]";
 }
 
+std::vector<const Expr*> expressionsOf(const AttentionNode& node) {
+  std::vector<const Expr*> present;
+  for (const auto* expr :
+       {&node.scoreMod, &node.maskMod, &node.origins.firstKey, &node.origins.queryId, &node.origins.keyId})
+    if (*expr)
+      present.push_back(&**expr);
+  return present;
+}
+
 std::vector<TensorId> operandsOf(const Expr& expr) {
   std::vector<TensorId> list;
   appendLoads(list, expr);
@@ -78,10 +87,12 @@ std::vector<TensorId> operandsOf(const Node& node) {
   std::vector<TensorId> list;
   if (const auto* attention = std::get_if<AttentionNode>(&node)) {
     append(list, {attention->query, attention->key, attention->value, attention->sinks, attention->cuSeqlensQ,
-                  attention->cuSeqlensKv, attention->pageTable, attention->kvLens});
-    for (const auto* mod : {&attention->scoreMod, &attention->maskMod})
-      if (*mod)
-        appendLoads(list, **mod);
+                  attention->cuSeqlensKv, attention->pageTable, attention->kvLens, attention->scaleInput});
+    if (const auto& blocks = attention->blocks)
+      for (const BlockList& each : {blocks->partial, blocks->full.value_or(blocks->partial)})
+        append(list, {each.counts, each.indices});
+    for (const Expr* expr : expressionsOf(*attention))
+      appendLoads(list, *expr);
   } else if (const auto* linear = std::get_if<LinearNode>(&node)) {
     append(list, {linear->input, linear->weight, linear->bias});
   } else {
@@ -146,6 +157,11 @@ void checkShapeRule(const Graph& graph, const ShapeRule& rule, int64_t first, in
   case ShapeRule::Kind::EqualOrOne: return require(first == second || first == 1, "be 1 or equal");
   case ShapeRule::Kind::Divides: return require(first == 0 ? second == 0 : second % first == 0, "divide");
   case ShapeRule::Kind::OneMore: return require(first - 1 == second, "be one more than");
+  case ShapeRule::Kind::CoversOrOne: return require(first >= second || first == 1, "be 1 or at least");
+  case ShapeRule::Kind::Covers:
+    if (second > 0 && first <= (second - 1) / rule.factor)
+      require(false, fmt::format("be enough, in blocks of {}, for", rule.factor));
+    return;
   case ShapeRule::Kind::NotEmpty:
     if (first == 0)
       failAt(rule.where, "the {} of '{}' (axis {}) must be at least 1", rule.subject,

@@ -3,6 +3,7 @@
 #include "frontend/expr.h"
 #include "support/dtype.h"
 
+#include <array>
 #include <optional>
 #include <string>
 #include <variant>
@@ -35,8 +36,33 @@ struct TensorDecl {
   std::vector<Dim> shape;
   bool isInput = false;
   bool wantsGrad = false; ///< Float inputs only.
+  bool onHost = false;    ///< An input of rank 0 that reaches kernels by value.
   std::optional<Expr> fill;
   SourceLocation where;
+};
+
+/// For each row of blocks, the columns that it visits: `counts` is [B or 1, heads, rows], and `indices` has
+/// one more axis. Head h reads entry h modulo `heads`.
+struct BlockList {
+  TensorId counts = 0;
+  TensorId indices = 0;
+};
+
+/// Positions in a full block are kept, those in a partial one ask the mask, and all others are masked.
+struct Blocks {
+  std::array<int64_t, 2> size{}; ///< In queries and keys.
+  BlockList partial;
+  std::optional<BlockList> full;
+};
+
+/// Where each query's document starts among the keys, which is where kernels count their tiles from. It is
+/// the later of `firstKey` and the first key whose id is the query's. All give Ints, and none reads the head.
+struct Origins {
+  std::optional<Expr> firstKey; ///< Of a query.
+  std::optional<Expr> queryId;  ///< 0 if absent. Comes with keyId.
+  std::optional<Expr> keyId;
+  bool isGiven = false;  ///< By the graph, and so perhaps negative.
+  bool encloses = false; ///< No key before its query's origin is kept.
 };
 
 /// Query, key and value share one float type, and their last axes are literals from 1 to 256.
@@ -52,8 +78,12 @@ struct AttentionNode {
   std::optional<TensorId> pageTable;   ///< Key and value are paged. Comes with kvLens.
   std::optional<TensorId> kvLens;
   double scale = 1;
-  std::optional<Expr> scoreMod; ///< Gives a Float.
-  std::optional<Expr> maskMod;  ///< Gives a Bool.
+  std::optional<TensorId> scaleInput; ///< An f32 on the host, which stands for `scale`.
+  std::optional<Expr> scoreMod;       ///< Gives a Float.
+  std::optional<Expr> maskMod;        ///< Gives a Bool.
+  std::optional<Blocks> blocks;
+  Origins origins;
+  bool checksBounds = false; ///< A fault in a mod is an error, where it would otherwise give 0.
   SourceLocation where;
 };
 
@@ -77,11 +107,13 @@ using Node = std::variant<AttentionNode, LinearNode, MapNode>;
 /// What a node needs of two axes, where named sizes leave it open until launch.
 struct ShapeRule {
   enum class Kind : uint8_t {
-    Equal,      ///< first == second
-    EqualOrOne, ///< first == second, or first == 1
-    Divides,    ///< second is a multiple of first
-    OneMore,    ///< first == second + 1
-    NotEmpty,   ///< first > 0
+    Equal,       ///< first == second
+    EqualOrOne,  ///< first == second, or first == 1
+    Divides,     ///< second is a multiple of first
+    OneMore,     ///< first == second + 1
+    NotEmpty,    ///< first > 0
+    Covers,      ///< first * factor >= second
+    CoversOrOne, ///< first >= second, or first == 1
   };
   struct Axis {
     TensorId tensor = 0;
@@ -92,6 +124,7 @@ struct ShapeRule {
   Axis second;
   std::string_view subject; ///< "batch size", "number of heads", ...
   SourceLocation where;
+  int64_t factor = 1;
 };
 
 /// A checked graph. Each node reads only inputs and the results of nodes before it.
@@ -119,6 +152,9 @@ std::string gradientName(const TensorDecl& tensor);
 
 /// As in `[B, 8, S, 128]`.
 std::string describeShape(const Graph& graph, const std::vector<Dim>& shape);
+
+/// The node's mods, and the expressions of its origins.
+std::vector<const Expr*> expressionsOf(const AttentionNode& node);
 
 /// The tensors that a node or an expression reads, each once.
 std::vector<TensorId> operandsOf(const Node& node);

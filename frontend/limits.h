@@ -14,6 +14,7 @@ inline constexpr int nameBytes = 1024;
 inline constexpr int rank = 8;
 inline constexpr int64_t elements = int64_t{1} << 56;
 inline constexpr int headSize = 256;
+inline constexpr int64_t blockSize = 1 << 30;
 inline constexpr int expressionNesting = 200;
 inline constexpr int64_t rangeLength = 1 << 14;
 /// Counted with reductions unrolled.

@@ -28,11 +28,14 @@ void readInputs(const Json& inputs, GraphScope& scope) {
   for (size_t i = 0; i < inputs.items.size(); ++i) {
     const Json& name = inputs.keys[i];
     const Fields fields(scope, inputs.items[i], "the input " + quote(name.text),
-                        {"dtype", "shape", "grad", "fill"});
+                        {"dtype", "shape", "grad", "host", "fill"});
     TensorDecl input{.dtype = fields.dtype(),
                      .shape = fields.shape(true),
                      .isInput = true,
-                     .wantsGrad = fields.flag("grad", false)};
+                     .wantsGrad = fields.flag("grad", false),
+                     .onHost = fields.flag("host", false)};
+    if (input.onHost && (!input.shape.empty() || input.wantsGrad))
+      failAt(fields.at("host"), "{} is on the host, so it must have rank 0 and no 'grad'", quote(name.text));
     if (input.wantsGrad && !isFloat(input.dtype))
       failAt(fields.at("grad"), "{} is {}, and only a float can have 'grad'", quote(name.text),
              nameOf(input.dtype));

@@ -6,5 +6,6 @@ namespace samebits {
 
 /// Checks one entry of `nodes`, and defines its results and shape rules.
 Node readNode(const Json& object, GraphScope& scope);
+AttentionNode readAttention(const Json& object, GraphScope& scope);
 
 } // namespace samebits

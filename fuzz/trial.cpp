@@ -118,9 +118,9 @@ std::optional<Failure> Tester::test(const Case& trial) {
         return failure;
     if (trial.promise == 0)
       return std::nullopt;
-    const PromiseResult promise =
-        PromiseChecker(subject, graph, trial.inputs, trial.grad, results).check(trial.promise);
-    if (promise.verdict == Verdict::Broken)
+    const check::PromiseResult promise =
+        check::PromiseChecker(subject, graph, trial.inputs, trial.grad, results).check(trial.promise);
+    if (promise.verdict == check::Verdict::Broken)
       return Failure{Failure::Kind::Promise,
                      fmt::format("{} ({}): {}", promise.number, promise.subject, promise.detail)};
     return std::nullopt;

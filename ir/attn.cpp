@@ -105,6 +105,16 @@ Type scalarTypeOf(Type element) {
   return element.isInteger(1) ? element : builder.getI64Type();
 }
 
+bool isOnHost(Value tensor) {
+  auto input = tensor.getDefiningOp<InputOp>();
+  return input && input.getHost();
+}
+
+std::string nameOf(Value tensor) {
+  const auto named = dyn_cast<mlir::NameLoc>(tensor.getLoc());
+  return named ? named.getName().str() : "'?'";
+}
+
 ValueRange yieldedBy(Region& region) {
   return region.front().getTerminator()->getOperands();
 }
@@ -137,6 +147,13 @@ static LogicalResult verifyYields(Region& region, StringRef name, mlir::TypeRang
 
 LogicalResult MaskOp::verifyRegions() {
   const Type boolean = mlir::IntegerType::get(getContext(), 1);
+  const Type integer = mlir::IntegerType::get(getContext(), 64);
+  if (!llvm::is_contained({0U, 2U, 4U}, getLists().size()) ||
+      getBlockSize().value_or(ArrayRef<int64_t>()).size() != (getLists().empty() ? 0 : 2))
+    return emitOpError("needs lists in pairs, and with them the two sizes of a block");
+  for (Region* origin : {&getFirstKey(), &getQueryId(), &getKeyId()})
+    if (failed(verifyYields(*origin, "an origin's region", {integer})))
+      return failure();
   return success(succeeded(verifyYields(getKeep(), "keep", {boolean})) &&
                  succeeded(verifyYields(getTileTest(), "tile_test", {boolean, boolean})));
 }
@@ -200,7 +217,7 @@ LogicalResult ScatterOp::verify() {
 }
 
 LogicalResult VariableOp::verify() {
-  if (!isa<MaskOp, AttentionOp, AttentionGradOp>((*this)->getParentOp()))
+  if (!isa<MaskOp, AttentionOp, AttentionGradOp, CheckBoundsOp>((*this)->getParentOp()))
     return emitOpError("belongs in a mod");
   const bool isFloat = holdsFloat(getVariable());
   if (isFloat ? !getType().isF32() : !getType().isInteger(64))

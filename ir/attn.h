@@ -31,8 +31,21 @@ inline bool isModerateScale(double scale) {
 }
 
 inline bool holdsFloat(Variable name) {
-  return name == Variable::Score || name == Variable::ScoreGradient || name == Variable::Product;
+  return name == Variable::Score || name == Variable::ScoreGradient || name == Variable::Product ||
+         name == Variable::InverseScale;
 }
+
+inline bool isInLane(Variable name) {
+  return name == Variable::QueryInLane || name == Variable::KeyInLane;
+}
+
+inline Side otherThan(Side side) {
+  return side == Side::Query ? Side::Key : Side::Query;
+}
+
+bool isOnHost(Value tensor);
+/// As the graph file has it, in quotes.
+std::string nameOf(Value tensor);
 
 /// The type that an element of a tensor has in an expression.
 Type scalarTypeOf(Type element);

@@ -57,7 +57,8 @@ def Attn_Variable : I32EnumAttr<"Variable", "what a mod may name", [
   I32EnumAttrCase<"Product", 12, "product">,
   // The bits of the index that differ among the scores of one row that a lane holds, of 32 in a run.
   I32EnumAttrCase<"QueryInLane", 13, "query_in_lane">,
-  I32EnumAttrCase<"KeyInLane", 14, "key_in_lane">]> {
+  I32EnumAttrCase<"KeyInLane", 14, "key_in_lane">,
+  I32EnumAttrCase<"InverseScale", 15, "inverse_scale">]> {
   let cppNamespace = "::samebits::attn";
 }
 
@@ -89,7 +90,8 @@ def Attn_GraphOp : Attn_Op<"graph", [IsolatedFromAbove, NoTerminator, SingleBloc
 
 def Attn_InputOp : Attn_Op<"input", [MemoryEffects<[MemRead]>]> {
   let summary = "A tensor that the caller gives, or the gradient of an output";
-  let arguments = (ins I32Attr:$id, UnitAttr:$gradient);
+  let description = [{ One that is on the `host` has rank 0, and only loads read it. }];
+  let arguments = (ins I32Attr:$id, UnitAttr:$gradient, UnitAttr:$host);
   let results = (outs Attn_Tensor:$tensor);
   let assemblyFormat = "$id (`gradient` $gradient^)? attr-dict `:` qualified(type($tensor))";
 }
@@ -118,18 +120,27 @@ def Attn_MaskOp : Attn_Op<"mask", [Pure, NoRegionArguments]> {
   let description = [{
     `keep` yields whether one position is kept. `tile_test` yields, for a box of positions, whether any
     may be kept and whether all are. Each summary yields integers that depend on one side's index, whose
-    extremes over a box `tile_test` reads through `attn.extrema`.
+    extremes over a box `tile_test` reads through `attn.extrema`. A `tabulated` mask is one that no
+    such test can see into, so that each tile is looked at once, ahead of the kernels.
+
+    `lists` are the counts and indices of partial blocks and, if there are four, of full ones. The last three
+    regions and `given` and `encloses` say where documents start, as `Origins` in frontend/graph.h does.
   }];
+  let arguments = (ins Variadic<Attn_Tensor>:$lists, OptionalAttr<DenseI64ArrayAttr>:$block_size,
+                       UnitAttr:$tabulated, UnitAttr:$given, UnitAttr:$encloses);
   let regions = (region SizedRegion<1>:$keep, MaxSizedRegion<1>:$tile_test,
-                        MaxSizedRegion<1>:$query_summary, MaxSizedRegion<1>:$key_summary);
+                        MaxSizedRegion<1>:$query_summary, MaxSizedRegion<1>:$key_summary,
+                        MaxSizedRegion<1>:$first_key, MaxSizedRegion<1>:$query_id, MaxSizedRegion<1>:$key_id);
   let results = (outs Attn_Mask:$mask);
   let assemblyFormat = [{
-    $keep (`tile_test` $tile_test^)? (`query_summary` $query_summary^)? (`key_summary` $key_summary^)?
-    attr-dict
+    (`lists` $lists^ `:` qualified(type($lists)))? $keep (`tile_test` $tile_test^)?
+    (`query_summary` $query_summary^)? (`key_summary` $key_summary^)? (`first_key` $first_key^)?
+    (`query_id` $query_id^)? (`key_id` $key_id^)? attr-dict
   }];
   let hasRegionVerifier = 1;
   let extraClassDeclaration = [{
     ::mlir::Region& getSummary(Side side) { return side == Side::Query ? getQuerySummary() : getKeySummary(); }
+    ::mlir::Region& getId(Side side) { return side == Side::Query ? getQueryId() : getKeyId(); }
   }];
 }
 
@@ -138,20 +149,40 @@ def Attn_AttentionOp : Attn_Op<"attention", [Pure, AttrSizedOperandSegments, NoR
   let description = [{
     `row_state` has the shape of `lse` and one more axis of 2: the shift and the logarithm that the
     backward pass subtracts from a score, which `lse` alone cannot give back when scores are huge.
+    `scale_input` is a host input that takes the place of a `scale` of 1.
   }];
   let arguments = (ins Attn_Tensor:$query, Attn_Tensor:$key, Attn_Tensor:$value, Optional<Attn_Mask>:$mask,
                        Optional<Attn_Tensor>:$sinks, Optional<Attn_Tensor>:$query_offsets,
                        Optional<Attn_Tensor>:$key_offsets, Optional<Attn_Tensor>:$page_table,
-                       Optional<Attn_Tensor>:$key_lengths, F32Attr:$scale);
+                       Optional<Attn_Tensor>:$key_lengths, Optional<Attn_Tensor>:$scale_input, F32Attr:$scale);
   let results = (outs Attn_Tensor:$out, Attn_Tensor:$lse, Attn_Tensor:$row_state);
   let regions = (region MaxSizedRegion<1>:$score_mod);
   let assemblyFormat = [{
     $query `,` $key `,` $value `scale` $scale (`mask` $mask^)? (`sinks` $sinks^)?
     (`query_offsets` $query_offsets^)? (`key_offsets` $key_offsets^)? (`page_table` $page_table^)?
-    (`key_lengths` $key_lengths^)? (`score_mod` $score_mod^)? attr-dict `:` functional-type(operands, results)
+    (`key_lengths` $key_lengths^)? (`scale_input` $scale_input^)? (`score_mod` $score_mod^)?
+    attr-dict `:` functional-type(operands, results)
   }];
   let hasVerifier = 1;
   let hasRegionVerifier = 1;
+}
+
+def Attn_CheckBoundsOp : Attn_Op<"check_bounds", [AttrSizedOperandSegments, NoRegionArguments]> {
+  let summary = "Reports an error if `faults` keeps a position of an attention's scores";
+  let description = [{
+    `cause` yields which of the `messages` applies there. Positions that the lists of `mask` leave out do not
+    count. Unless `each_head`, the last head stands for all. `node` numbers the attention in its graph file.
+  }];
+  let arguments = (ins Attn_Tensor:$query, Attn_Tensor:$key, Attn_Mask:$faults, Optional<Attn_Mask>:$mask,
+                       Optional<Attn_Tensor>:$query_offsets, Optional<Attn_Tensor>:$key_offsets,
+                       Optional<Attn_Tensor>:$page_table, Optional<Attn_Tensor>:$key_lengths,
+                       StrArrayAttr:$messages, I32Attr:$node, UnitAttr:$each_head);
+  let regions = (region SizedRegion<1>:$cause);
+  let assemblyFormat = [{
+    $query `,` $key `faults` $faults (`mask` $mask^)? (`query_offsets` $query_offsets^)?
+    (`key_offsets` $key_offsets^)? (`page_table` $page_table^)? (`key_lengths` $key_lengths^)? `cause` $cause
+    attr-dict `:` type(operands)
+  }];
 }
 
 def Attn_RowTermsOp : Attn_Op<"row_terms", [Pure]> {
@@ -175,14 +206,14 @@ def Attn_AttentionGradOp : Attn_Op<"attention_grad", [Pure, AttrSizedOperandSegm
   }];
   let arguments = (ins Attn_Tensor:$query, Attn_Tensor:$key, Attn_Tensor:$value, Attn_Tensor:$out_gradient,
                        Attn_Tensor:$terms, Optional<Attn_Mask>:$mask, Optional<Attn_Tensor>:$query_offsets,
-                       Optional<Attn_Tensor>:$key_offsets, F32Attr:$scale, DenseI32ArrayAttr:$sums,
-                       DenseI32ArrayAttr:$orders);
+                       Optional<Attn_Tensor>:$key_offsets, Optional<Attn_Tensor>:$scale_input, F32Attr:$scale,
+                       DenseI32ArrayAttr:$sums, DenseI32ArrayAttr:$orders);
   let results = (outs Variadic<Attn_Tensor>:$gradients);
   let regions = (region MaxSizedRegion<1>:$score_mod, MaxSizedRegion<1>:$score_grad);
   let assemblyFormat = [{
     custom<Sums>($sums, $orders) $query `,` $key `,` $value `,` $out_gradient `,` $terms `scale` $scale
     (`mask` $mask^)? (`query_offsets` $query_offsets^)? (`key_offsets` $key_offsets^)?
-    (`score_mod` $score_mod^)? (`score_grad` $score_grad^)? attr-dict `:` functional-type(operands, results)
+    (`scale_input` $scale_input^)? (`score_mod` $score_mod^)? (`score_grad` $score_grad^)? attr-dict `:` functional-type(operands, results)
   }];
   let hasVerifier = 1;
   let extraClassDeclaration = [{

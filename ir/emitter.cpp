@@ -210,6 +210,13 @@ Values Emitter::loop(Operand begin, Scalar end, Operand step, ValueRange inits,
   return loop.getResults();
 }
 
+void Emitter::forEach(Operand begin, Scalar end, Operand step, function_ref<void(Scalar)> body) {
+  loop(begin, end, step, {}, [&](Scalar counter, ValueRange) {
+    body(counter);
+    return Values();
+  });
+}
+
 void Emitter::fill(Region& region, mlir::TypeRange arguments, function_ref<void(Block&)> body) {
   const InsertionGuard guard(*this);
   body(*createBlock(&region, {}, arguments, SmallVector<mlir::Location>(arguments.size(), getLoc())));

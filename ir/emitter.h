@@ -118,6 +118,7 @@ public:
   /// Carries values through `for (i = begin; i < end; i += step)`.
   Values loop(Operand begin, Scalar end, Operand step, ValueRange inits,
               function_ref<Values(Scalar, ValueRange)> body);
+  void forEach(Operand begin, Scalar end, Operand step, function_ref<void(Scalar)> body);
 
   /// Gives `region` a block with these arguments, and fills it through `body`.
   void fill(Region& region, mlir::TypeRange arguments, function_ref<void(Block&)> body);

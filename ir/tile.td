@@ -55,7 +55,17 @@ def Tile_HostValue : I32EnumAttr<"HostValue", "what the host knows at launch", [
   I32EnumAttrCase<"Address", 1, "address">,
   I32EnumAttrCase<"Stride", 2, "stride">,
   I32EnumAttrCase<"Workspace", 3, "workspace">,
-  I32EnumAttrCase<"Saved", 4, "saved">]> {
+  I32EnumAttrCase<"Saved", 4, "saved">,
+  // The bits of an input that is on the host.
+  I32EnumAttrCase<"Element", 5, "element">,
+  // The bits of an f32: `factor` times such an input, or over it, computed in f64.
+  I32EnumAttrCase<"Product", 6, "product">,
+  I32EnumAttrCase<"Quotient", 7, "quotient">,
+  I32EnumAttrCase<"ErrorWord", 8, "error_word">,
+  // What the error word must hold for the caller to get `message`.
+  I32EnumAttrCase<"ErrorCode", 9, "error_code">,
+  // 0 if the sizes prove that the mods of node `id` cannot fault.
+  I32EnumAttrCase<"MayFault", 10, "may_fault">]> {
   let cppNamespace = "::samebits::tile";
 }
 
@@ -87,8 +97,13 @@ def Tile_PlanOp : Tile_Op<"plan", [IsolatedFromAbove, NoTerminator, SingleBlock,
 def Tile_HostOp : Tile_Op<"host", [Pure]> {
   let summary = "A named size, the address or a stride of a caller's tensor, or a block of memory";
   let arguments = (ins Tile_HostValue:$kind, DefaultValuedAttr<I32Attr, "0">:$id,
-                       DefaultValuedAttr<I32Attr, "0">:$axis, UnitAttr:$gradient);
+                       DefaultValuedAttr<I32Attr, "0">:$axis, UnitAttr:$gradient,
+                       OptionalAttr<F64Attr>:$factor, OptionalAttr<StrAttr>:$message);
   let results = (outs I64:$result);
+  let builders = [OpBuilder<(ins "HostValue":$kind, CArg<"uint32_t", "0">:$id, CArg<"uint32_t", "0">:$axis,
+                                 CArg<"bool", "false">:$gradient), [{
+    build($_builder, $_state, kind, id, axis, gradient, nullptr, nullptr);
+  }]>];
   let assemblyFormat = "$kind attr-dict";
 }
 
@@ -152,10 +167,19 @@ def Tile_SplatOp : Tile_Op<"splat", [Pure]> {
 
 def Tile_IotaOp : Tile_Op<"iota", [Pure]> {
   let summary = "Counts up from `start`, along a tile of one row or one column";
-  let arguments = (ins I32:$start);
+  let description = [{ Along a row, `start` is a multiple of the tile's width unless it is `unaligned`. }];
+  let arguments = (ins I32:$start, UnitAttr:$unaligned);
   let results = (outs Tile_Registers:$tile);
   let assemblyFormat = "$start attr-dict `:` qualified(type($tile))";
   let hasVerifier = 1;
+}
+
+def Tile_InLaneOp : Tile_Op<"in_lane", [Pure]> {
+  let summary = "In a map: how far a column's number is from the first that its lane holds, within a run of 32";
+  let description = [{ It is a constant of each element, and 0 where a lane loops over its elements. }];
+  let arguments = (ins I32:$column);
+  let results = (outs I32:$result);
+  let assemblyFormat = "$column attr-dict";
 }
 
 def Tile_MapOp : Tile_Op<"map", [RecursiveMemoryEffects, SingleBlock]> {

@@ -53,6 +53,8 @@ def Wave_ReadOp : Wave_Op<"read", "Loads what no launch in flight writes; zero u
 def Wave_LoadOp : Wave_Op<"load", "Loads from global memory; zero unless `guard`", Reads,
                           (ins I64:$address, I1:$guard), AnyResult>;
 def Wave_StoreOp : Wave_Op<"store", "Stores to global memory", [], (ins I64:$address, AnyType:$value)>;
+def Wave_ReportOp : Wave_Op<"report", "Stores a word for the host, as any other thread may at once", [],
+                            (ins I64:$address, I32:$value)>;
 def Wave_WindowLoadOp : Wave_Op<"window_load", "Loads at `offset` from `base`; zero from `bytes` on", Reads,
                                 (ins I64:$base, I32:$bytes, I32:$offset), AnyResult>;
 def Wave_AtomicAddOp : Wave_Op<"atomic_add", "Adds to global memory", [],
@@ -100,6 +102,7 @@ def Wave_Log2Op : Wave_FloatOp<"log2", "The hardware's logarithm, which flushes 
 def Wave_ReciprocalOp : Wave_FloatOp<"reciprocal", "The hardware's 1/x, good to one unit in the last place">;
 def Wave_TanhOp : Wave_FloatOp<"tanh", "The hardware's hyperbolic tangent, good to 11 bits">;
 def Wave_LdexpOp : Wave_FloatOp<"ldexp", "x * 2^exponent", (ins F32:$x, I32:$exponent)>;
+def Wave_WeighOp : Wave_FloatOp<"weigh", "The product, and 0 if a factor is, even beside a NaN", (ins F32:$a, F32:$b)>;
 def Wave_LargerOp : Wave_FloatOp<"larger", "The maximum; either operand, or NaN, if one is NaN",
                                  (ins F32:$a, F32:$b)>;
 
@@ -118,6 +121,7 @@ def Wave_AwaitSignalOp : Wave_Op<"await_signal", "Waits for the end of the phase
 
 def Wave_CopyOp : Wave_Op<"copy", "Starts a copy from global to shared memory; of zeros unless `guard`", [],
                           (ins I32:$offset, I64:$address, I1:$guard, I32Attr:$bytes)>;
+def Wave_ShowCopiesOp : Wave_Op<"show_copies", "Lets `group_matrix` read the copies that have landed", [], (ins)>;
 def Wave_AwaitCopiesOp : Wave_Op<"await_copies", "Waits for this thread's copies", [], (ins)>;
 
 //===--- Groups of waves ---===//

@@ -4,7 +4,7 @@
 
 // Each pass rewrites a module in place, and reports a failure as a diagnostic. pipeline.cpp names and
 // orders them.
-namespace samebits {
+namespace samebits::passes {
 
 LogicalResult analyseMasks(ModuleOp module);
 LogicalResult differentiate(ModuleOp module);
@@ -31,4 +31,4 @@ LogicalResult verifyOrder(ModuleOp module);
 
 inline constexpr std::string_view notDeterministic = "not deterministic: ";
 
-} // namespace samebits
+} // namespace samebits::passes

@@ -6,7 +6,7 @@
 
 #include <mlir/Transforms/Passes.h>
 
-namespace samebits {
+namespace samebits::passes {
 namespace {
 
 enum class Tidy {
@@ -29,26 +29,43 @@ LogicalResult leaveAsItIs(ModuleOp /*module*/) {
 
 constexpr std::array stages{
     Stage{"import", "Leave the graph as it was read", leaveAsItIs, Tidy::Canonicalize},
+    // While a mask is as it was written: expanded functions and narrowed integers have no interval rules.
     Stage{"analyse-masks", "Derive a test of whole tiles from each mask", analyseMasks},
+    // Before any function is expanded, so that derivatives are those of the functions.
     Stage{"differentiate", "Append the backward pass", differentiate},
+    // Before fusion, which would count them as readers.
     Stage{"drop-gradient-paths", "Remove what only differentiation reads", dropGradientPaths},
+    // After differentiation, whose scatters it turns into maps; before those that remain get an order.
     Stage{"fuse-maps", "Save passes over memory", fuseMaps, Tidy::Duplicates},
+    // On whole sums, before tiling takes them apart.
     Stage{"order-reductions", "Give each float sum an order, if deterministic", orderReductions},
+    // Matches a product and a sum that expansion would fuse.
     Stage{"split-distances", "Share the work of a linear bias among a lane's scores", splitDistances},
+    // After every pass that knows functions by name.
     Stage{"expand-math", "Write functions in terms of the hardware's", expandMath, Tidy::Canonicalize},
+    // Last on graphs, since the others expect 64 bits, and expansion makes integers too.
     Stage{"narrow-integers", "Fold and narrow integers by their ranges", narrowIntegers, Tidy::Canonicalize},
     Stage{"tile", "Make kernels over tiles, and a plan that launches them", tileGraph},
+    // Until here a kernel reads the values of the plan directly.
     Stage{"outline-kernels", "Separate the kernels from the plan", outlineKernels},
+    // Lifetimes follow from the arguments of launches.
     Stage{"plan-memory", "Place intermediate tensors", planMemory, Tidy::Duplicates},
+    // Needs the numbers of columns as a tile, and equal values merged.
     Stage{"fold-blocks", "Find the block of all of a tile's columns at once", foldBlocks},
+    // The passes below need the sizes and swizzles of buffers.
     Stage{"assign-layouts", "Lay tiles out in registers and shared memory", assignLayouts},
+    // Takes the sweeps of targets that copy asynchronously, and leaves the others.
     Stage{"specialise-waves", "Leave copies to waves of their own, where they are asynchronous",
           specialiseWaves},
+    // Puts a barrier after a sweep, which must still be one op.
     Stage{"coalesce-rows", "Move a workgroup's own rows in whole cache lines", coalesceRows},
+    // The last to see a stage as one op.
     Stage{"pipeline-sweeps", "Fetch tiles ahead, and place buffers and barriers", pipelineSweeps,
           Tidy::Duplicates},
     Stage{"lower-to-waves", "Replace tiles by what each lane holds", lowerToWaves, Tidy::Duplicates},
+    // Counts instructions, which exist only now.
     Stage{"interleave", "Spread loads and vector work between matrix instructions", interleave},
+    // Trusts none of the above.
     Stage{"verify-order", "Refuse a float sum whose order may vary, if deterministic", verifyOrder},
 };
 
@@ -101,4 +118,4 @@ void registerPasses() {
         [=](mlir::OpPassManager& manager) { buildPipeline(manager, backward, stages.back().name); });
 }
 
-} // namespace samebits
+} // namespace samebits::passes

@@ -4,7 +4,7 @@
 
 #include <mlir/Pass/PassManager.h>
 
-namespace samebits {
+namespace samebits::passes {
 
 /// The names of the stages of a compilation, in order. The first is the graph as it was imported.
 SmallVector<StringRef> pipelineStages();
@@ -15,4 +15,4 @@ void buildPipeline(mlir::OpPassManager& manager, bool backward, StringRef last);
 /// Makes each pass, and the whole pipeline, available by name.
 void registerPasses();
 
-} // namespace samebits
+} // namespace samebits::passes

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "codegen/target.h"
 #include "ir/module.h"
+#include "target/target.h"
 
-namespace samebits {
+namespace samebits::passes {
 
 /// The module's target, or null after an error has been reported.
 inline const Target* targetOf(ModuleOp module) {
@@ -14,4 +14,4 @@ inline const Target* targetOf(ModuleOp module) {
   return target;
 }
 
-} // namespace samebits
+} // namespace samebits::passes

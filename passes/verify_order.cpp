@@ -7,7 +7,7 @@
 #include "ir/wave.h"
 #include "passes/passes.h"
 
-namespace samebits {
+namespace samebits::passes {
 namespace {
 
 bool holdsFloats(Type type) {
@@ -56,4 +56,4 @@ LogicalResult verifyOrder(ModuleOp module) {
   return success(isOrdered);
 }
 
-} // namespace samebits
+} // namespace samebits::passes

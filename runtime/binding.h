@@ -39,9 +39,10 @@ std::vector<int64_t> shapeOf(const TensorDecl& tensor, std::span<const int64_t> 
 TensorMap allocateResults(const Graph& graph, std::span<const int64_t> sizes, bool grad);
 
 /// Checks the contents of each cu_seqlens, kv_lens and page table that `tensors` holds, in host memory,
-/// with shapes that bindSizes has accepted. cu_seqlens must rise from 0 to the packed length.
-void checkSequenceTables(const Graph& graph, const ViewMap& tensors);
+/// with shapes that bindSizes has accepted. cu_seqlens must rise from 0 to the packed length, or with
+/// `allowsTail` to less.
+void checkSequenceTables(const Graph& graph, const ViewMap& tensors, bool allowsTail = true);
 void checkSequenceTables(const Graph& graph, const AttentionNode& node, const ViewMap& tensors,
-                         std::span<const int64_t> sizes);
+                         std::span<const int64_t> sizes, bool allowsTail = true);
 
 } // namespace samebits

@@ -8,7 +8,7 @@
 namespace samebits {
 
 /// Raised by any release that changes the bits of a deterministic result.
-inline constexpr int numericsVersion = 2;
+inline constexpr int numericsVersion = 3;
 
 /// An index into Plan::values.
 using PlanValueId = int;
@@ -28,7 +28,13 @@ struct PlanValue {
     Stride,    ///< Of axis b of Plan::tensors[a], in elements.
     Workspace, ///< The workspace's address.
     Saved,     ///< The address of what the forward pass keeps for the backward pass.
-    // From here on a, b and c are earlier values. Overflow is an error, and division by zero gives 0.
+    Element,   ///< The bits of Plan::tensors[a], which is on the host.
+    Product,   ///< The bits of an f32: that element, an f32, times the f64 whose bits are b.
+    Quotient,  ///< The same f64 over it.
+    ErrorWord, ///< Its address.
+    ErrorCode, ///< What the error word must hold to raise Plan::errors[a].
+    MayFault,  ///< 0 if the sizes prove that the mods of Graph::nodes[a] cannot fault, else 1.
+    // Here a, b and c are earlier values. Overflow is an error, and division by zero gives 0.
     Add,
     Sub,
     Mul,
@@ -70,6 +76,7 @@ struct Plan {
   std::vector<PlanTensor> tensors;
   std::vector<PlanValue> values;
   std::vector<Requirement> requirements;
+  std::vector<std::string> errors; ///< The messages of those that its kernels can report.
   std::vector<Launch> launches;
   PlanValueId workspaceBytes = 0;
   PlanValueId savedBytes = 0;

@@ -22,7 +22,8 @@ struct Table {
   const TensorView* view = nullptr;
 };
 
-void checkOffsets(const Table& offsets, const TensorDecl& packed, std::span<const int64_t> sizes) {
+void checkOffsets(const Table& offsets, const TensorDecl& packed, std::span<const int64_t> sizes,
+                  bool allowsTail) {
   if (!offsets.view)
     return;
   const auto& [name, where] = std::tie(offsets.tensor->name, offsets.tensor->where);
@@ -33,9 +34,10 @@ void checkOffsets(const Table& offsets, const TensorDecl& packed, std::span<cons
     if (offsets.at(i) < offsets.at(i - 1))
       failAt(where, "the cu_seqlens '{}' must never decrease, but entry {} is {}, after {}", name, i,
              offsets.at(i), offsets.at(i - 1));
-  if (const int64_t length = extentOf(packed.shape[0], sizes); offsets.at(last) != length)
-    failAt(where, "the cu_seqlens '{}' must end at {}, the length of '{}', not at {}", name, length,
-           packed.name, offsets.at(last));
+  if (const int64_t length = extentOf(packed.shape[0], sizes);
+      offsets.at(last) > length || (offsets.at(last) < length && !allowsTail))
+    failAt(where, "the cu_seqlens '{}' must end at {}{}, the length of '{}', not at {}", name,
+           allowsTail ? "or before " : "", length, packed.name, offsets.at(last));
 }
 
 void checkPages(const Table& lengths, const Table& pages, int64_t pageCount, int64_t pageSize,
@@ -58,16 +60,16 @@ void checkPages(const Table& lengths, const Table& pages, int64_t pageCount, int
 } // namespace
 
 void checkSequenceTables(const Graph& graph, const AttentionNode& node, const ViewMap& tensors,
-                         std::span<const int64_t> sizes) {
+                         std::span<const int64_t> sizes, bool allowsTail) {
   const TensorDecl& key = graph.tensors[node.key];
-  checkOffsets({graph, node.cuSeqlensQ, tensors}, graph.tensors[node.query], sizes);
-  checkOffsets({graph, node.cuSeqlensKv, tensors}, key, sizes);
+  checkOffsets({graph, node.cuSeqlensQ, tensors}, graph.tensors[node.query], sizes, allowsTail);
+  checkOffsets({graph, node.cuSeqlensKv, tensors}, key, sizes, allowsTail);
   if (node.pageTable)
     checkPages({graph, node.kvLens, tensors}, {graph, node.pageTable, tensors}, extentOf(key.shape[0], sizes),
                extentOf(key.shape[1], sizes), extentOf(graph.tensors[*node.pageTable].shape[1], sizes));
 }
 
-void checkSequenceTables(const Graph& graph, const ViewMap& tensors) {
+void checkSequenceTables(const Graph& graph, const ViewMap& tensors, bool allowsTail) {
   const Sizes sizes = bindSizes(graph, tensors);
   ViewMap inputs;
   for (const TensorDecl& tensor : graph.tensors)
@@ -75,7 +77,7 @@ void checkSequenceTables(const Graph& graph, const ViewMap& tensors) {
       inputs.emplace(tensor.name, tensors.at(tensor.name));
   for (const Node& node : graph.nodes)
     if (const auto* attention = std::get_if<AttentionNode>(&node))
-      checkSequenceTables(graph, *attention, inputs, sizes);
+      checkSequenceTables(graph, *attention, inputs, sizes, allowsTail);
 }
 
 } // namespace samebits

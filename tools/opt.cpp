@@ -8,6 +8,6 @@
 int main(int argc, char** argv) {
   mlir::DialectRegistry registry;
   samebits::registerDialects(registry);
-  samebits::registerPasses();
+  samebits::passes::registerPasses();
   return mlir::asMainReturnCode(mlir::MlirOptMain(argc, argv, "The passes of samebits\n", registry));
 }

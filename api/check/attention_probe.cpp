@@ -3,10 +3,9 @@
 #include "runtime/binding.h"
 
 #include <algorithm>
-#include <cmath>
 #include <set>
 
-namespace samebits {
+namespace samebits::check {
 namespace {
 
 constexpr int64_t sampleSize = 3;
@@ -53,7 +52,9 @@ TensorMap comparablePart(const Sequence& sequence, const TensorMap& results) {
     if (!results.contains(name))
       continue;
     const int64_t length = expected.shape()[1];
-    const Tensor& actual = part[name] = copyOf(narrow(results.at(name).view(), 1, 0, length));
+    const int64_t inFront = followsKeys(name) ? sequence.place[PlaceKeysInFront]
+                                              : std::max<int64_t>(-sequence.place[PlaceFirstQuery], 0);
+    const Tensor& actual = part[name] = copyOf(narrow(results.at(name).view(), 1, inFront, length));
     for (int64_t row = 0; row < length && sequence.place[PlaceOpenRows]; row += openRowPeriod)
       copyElements(narrow(expected.view(), 1, row, 1), narrow(actual.view(), 1, row, 1));
   }
@@ -75,6 +76,9 @@ AttentionProbe::AttentionProbe(Engine& engine, const Graph& graph, const Attenti
     captured[capturedName(id)] = values.at(graph.tensors[id].name);
 
   sample = takeSample(gather(values, results));
+  if (node.blocks && !sample.empty())
+    captured["listed"] = listedBlocks(graph, *node.blocks, values,
+                                      std::ranges::max(sample, {}, &Sequence::keyCount).keyCount());
   if (standsAlone() || sample.empty())
     return;
   const std::vector<TensorMap> own = run(sample, storage(), 64);
@@ -112,14 +116,9 @@ TensorMap AttentionProbe::gather(const TensorMap& values, const TensorMap& resul
   return tensors;
 }
 
-bool AttentionProbe::hasFiniteKeys() const {
-  for (const char* name : {"key", "value"}) {
-    const Tensor& tensor = sample.front().inputs.at(name);
-    for (int64_t i = 0, count = tensor.elementCount(); i < count; ++i)
-      if (!std::isfinite(tensor.get(i)))
-        return false;
-  }
-  return true;
+bool AttentionProbe::mayReadAcrossOrigins() const {
+  const Origins& origins = node.origins;
+  return origins.firstKey || (origins.keyId && origins.keyId->nodes.back().op == ExprOp::Select);
 }
 
 std::vector<TensorMap> AttentionProbe::run(const std::vector<Sequence>& batch, Storage storage,
@@ -162,7 +161,7 @@ std::optional<BitDifference> AttentionProbe::compare(const std::vector<Sequence>
     const int64_t group =
         sequence.inputs.at("query").shape()[0] / sequence.expected.at(difference->tensor).shape()[0];
     difference->index[0] += sequence.place[PlaceFirstHead] / group;
-    difference->index[1] += sequence.place[PlaceFirstQuery];
+    difference->index[1] += std::max<int64_t>(sequence.place[PlaceFirstQuery], 0);
     difference->index.insert(difference->index.begin(), sequence.place[PlaceBatch]);
     difference->tensor = userName(difference->tensor);
     return difference;
@@ -170,4 +169,4 @@ std::optional<BitDifference> AttentionProbe::compare(const std::vector<Sequence>
   return std::nullopt;
 }
 
-} // namespace samebits
+} // namespace samebits::check

@@ -4,7 +4,7 @@
 #include "api/check/sequence.h"
 #include "api/pipeline/engine.h"
 
-namespace samebits {
+namespace samebits::check {
 
 /// One attention node of a user's graph, taken apart into sequences that can be run in other arrangements.
 class AttentionProbe {
@@ -17,7 +17,9 @@ public:
   /// A few of those with queries, from all over the batch, the largest first.
   const std::vector<Sequence>& sequences() const { return sample; }
   Storage storage() const { return storageOf(node); }
-  bool hasFiniteKeys() const;
+  /// Whether a query that precedes a key's document may keep that key, as padding does under a mask of keys
+  /// alone.
+  bool mayReadAcrossOrigins() const;
 
   /// Runs the sequences in one batch if the storage allows, and otherwise one by one. The gradients are
   /// compared only in the node's own storage. A difference is in the user's names and coordinates.
@@ -38,4 +40,4 @@ private:
   std::vector<Sequence> sample;
 };
 
-} // namespace samebits
+} // namespace samebits::check

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <cstring>
 
-namespace samebits {
+namespace samebits::check {
 namespace {
 
 /// A number that rises by one from each value of the type to the next.
@@ -58,4 +58,4 @@ std::string describe(const BitDifference& difference) {
                      difference.count == 1 ? " differs" : "s differ");
 }
 
-} // namespace samebits
+} // namespace samebits::check

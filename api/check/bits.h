@@ -4,7 +4,7 @@
 
 #include <optional>
 
-namespace samebits {
+namespace samebits::check {
 
 struct BitDifference {
   std::string tensor;
@@ -23,4 +23,4 @@ std::optional<BitDifference> compareBits(const TensorMap& expected, const Tensor
 
 std::string describe(const BitDifference& difference);
 
-} // namespace samebits
+} // namespace samebits::check

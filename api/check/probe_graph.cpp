@@ -1,9 +1,10 @@
 #include "api/check/probe_graph.h"
 
-#include <algorithm>
-#include <map>
+#include "api/check/probe_mods.h"
 
-namespace samebits {
+#include <algorithm>
+
+namespace samebits::check {
 namespace {
 
 class GraphBuilder {
@@ -36,82 +37,6 @@ public:
   Graph graph;
 };
 
-/// The probe's tensors that its mods load.
-struct ModInputs {
-  TensorId place = 0;
-  TensorId sizes = 0;
-  std::map<TensorId, TensorId> captured;
-};
-
-class ModRewriter {
-public:
-  explicit ModRewriter(const ModInputs& inputs) : inputs(inputs) {}
-
-  Expr scoreMod(const Expr& original) && {
-    append(original);
-    return std::move(expr);
-  }
-
-  Expr maskMod(const std::optional<Expr>& original) && {
-    int kept = add(ExprOp::Less, ScalarType::Bool, {variable(ModVariable::KeyIndex), place(PlaceKeyLength)});
-    if (original)
-      kept = add(ExprOp::And, ScalarType::Bool, {kept, append(*original)});
-    const int phase =
-        add(ExprOp::Mod, ScalarType::Int, {variable(ModVariable::QueryIndex), constant(openRowPeriod)});
-    add(ExprOp::Or, ScalarType::Bool,
-        {kept, add(ExprOp::Less, ScalarType::Bool, {phase, place(PlaceOpenRows)})});
-    return std::move(expr);
-  }
-
-private:
-  int add(ExprNode node) {
-    expr.nodes.push_back(std::move(node));
-    return static_cast<int>(expr.nodes.size()) - 1;
-  }
-  int add(ExprOp op, ScalarType type, std::vector<int> operands, int64_t integer = 0) {
-    return add({.op = op, .type = type, .operands = std::move(operands), .integer = integer});
-  }
-  int constant(int64_t value) { return add(ExprOp::Constant, ScalarType::Int, {}, value); }
-  int variable(ModVariable which) {
-    return add(ExprOp::Variable, ScalarType::Int, {}, static_cast<int64_t>(which));
-  }
-  int place(PlaceColumn column) {
-    return add(ExprOp::Load, ScalarType::Int, {variable(ModVariable::Batch), constant(column)}, inputs.place);
-  }
-
-  int rewriteVariable(const ExprNode& node) {
-    switch (static_cast<ModVariable>(node.integer)) {
-    case ModVariable::Batch: return place(PlaceBatch);
-    case ModVariable::Head: return add(ExprOp::Add, ScalarType::Int, {add(node), place(PlaceFirstHead)});
-    case ModVariable::QueryIndex:
-      return add(ExprOp::Add, ScalarType::Int, {add(node), place(PlaceFirstQuery)});
-    case ModVariable::QueryLength: return place(PlaceQueryLength);
-    case ModVariable::KeyLength: return place(PlaceKeyLength);
-    default: return add(node);
-    }
-  }
-
-  int append(const Expr& original) {
-    std::vector<int> moved;
-    for (ExprNode node : original.nodes) {
-      for (int& operand : node.operands)
-        operand = moved[operand];
-      if (node.op == ExprOp::Load)
-        node.integer = inputs.captured.at(static_cast<TensorId>(node.integer));
-      if (node.op == ExprOp::Variable)
-        moved.push_back(rewriteVariable(node));
-      else if (node.op == ExprOp::Size)
-        moved.push_back(add(ExprOp::Load, ScalarType::Int, {constant(node.integer)}, inputs.sizes));
-      else
-        moved.push_back(add(std::move(node)));
-    }
-    return moved.back();
-  }
-
-  const ModInputs& inputs;
-  Expr expr;
-};
-
 ModInputs declareModInputs(GraphBuilder& builder, const Graph& graph, const AttentionNode& node, Dim batch) {
   ModInputs inputs{.place = builder.input("place", DType::I64, {batch, {PlaceColumnCount}}),
                    .sizes = builder.input("sizes", DType::I64, {{std::ssize(graph.sizes)}})};
@@ -120,7 +45,12 @@ ModInputs declareModInputs(GraphBuilder& builder, const Graph& graph, const Atte
     for (Dim& dim : shape)
       dim = builder.like(dim);
     inputs.captured[id] = builder.input(capturedName(id), graph.tensors[id].dtype, shape);
+    builder.graph.tensors.back().onHost = graph.tensors[id].onHost;
   }
+  if (node.blocks)
+    inputs.listed = builder.input(
+        "listed", DType::I32,
+        {builder.size("Lb"), builder.size("Lh"), builder.size("Rows"), builder.size("Columns")});
   return inputs;
 }
 
@@ -136,11 +66,35 @@ std::string_view nameOf(Storage storage) {
 
 std::vector<TensorId> capturedBy(const AttentionNode& node) {
   std::vector<TensorId> tensors;
-  for (const auto* mod : {&node.scoreMod, &node.maskMod})
-    for (const TensorId id : *mod ? operandsOf(**mod) : std::vector<TensorId>{})
+  if (node.scaleInput)
+    tensors.push_back(*node.scaleInput);
+  for (const Expr* expr : expressionsOf(node))
+    for (const TensorId id : operandsOf(*expr))
       if (std::ranges::count(tensors, id) == 0)
         tensors.push_back(id);
   return tensors;
+}
+
+Tensor listedBlocks(const Graph& graph, const Blocks& blocks, const TensorMap& values, int64_t keyCapacity) {
+  const auto valueOf = [&](TensorId id) { return values.at(graph.tensors[id].name); };
+  std::vector<int64_t> shape = valueOf(blocks.partial.counts).shape();
+  const int64_t columns = (keyCapacity - 1) / blocks.size[1] + 1;
+  shape.push_back(columns);
+  Tensor listed(DType::I32, shape);
+  int state = 0;
+  for (const std::optional<BlockList>& list : {std::optional(blocks.partial), blocks.full}) {
+    ++state;
+    for (int64_t row = 0; list && row < valueOf(list->counts).elementCount(); ++row) {
+      const Tensor indices = valueOf(list->indices);
+      const int64_t width = indices.shape().back();
+      for (int64_t entry = 0; entry < std::min(width, static_cast<int64_t>(valueOf(list->counts).get(row)));
+           ++entry)
+        if (const auto column = static_cast<int64_t>(indices.get(row * width + entry));
+            column >= 0 && column < columns)
+          listed.set(row * columns + column, state);
+    }
+  }
+  return listed;
 }
 
 std::string capturedName(TensorId tensor) {
@@ -178,9 +132,9 @@ Graph probeGraph(const Graph& graph, const AttentionNode& node, Storage storage,
     probe.kvLens = builder.input("kv_lens", DType::I32, {batch});
   }
   const ModInputs inputs = declareModInputs(builder, graph, node, batch);
-  if (node.scoreMod)
-    probe.scoreMod = ModRewriter(inputs).scoreMod(*node.scoreMod);
-  probe.maskMod = ModRewriter(inputs).maskMod(node.maskMod);
+  if (node.scaleInput)
+    probe.scaleInput = inputs.captured.at(*node.scaleInput);
+  rewriteMods(builder.graph, inputs, node, probe);
   probe.out = builder.output("out", dtype, shape(false, node.value));
   if (node.lse)
     probe.lse = builder.output("lse", DType::F32,
@@ -205,4 +159,4 @@ Graph probeGraph(const Graph& graph, const LinearNode& node) {
   return std::move(builder.graph);
 }
 
-} // namespace samebits
+} // namespace samebits::check

@@ -4,10 +4,11 @@
 #pragma once
 
 #include "frontend/graph.h"
+#include "runtime/tensor.h"
 
 #include <array>
 
-namespace samebits {
+namespace samebits::check {
 
 enum class Storage : uint8_t { Dense, Packed, Paged };
 
@@ -18,9 +19,10 @@ std::string_view nameOf(Storage storage);
 enum PlaceColumn : uint8_t {
   PlaceBatch,
   PlaceFirstHead,
-  PlaceFirstQuery,
+  PlaceFirstQuery,  ///< If negative, so many queries stand in front, and keep no key.
+  PlaceKeysInFront, ///< These are masked.
   PlaceQueryLength,
-  PlaceKeyLength, ///< Keys from here on are masked.
+  PlaceKeyLength, ///< Keys after these are masked too.
   PlaceOpenRows,  ///< If 1, every `openRowPeriod`th query sees all keys, so that no tile can be skipped.
   PlaceColumnCount,
 };
@@ -28,10 +30,13 @@ inline constexpr int openRowPeriod = 16;
 
 /// The node of `graph` by itself. Its tensors are query, key, value, sinks, out and lse, as far as the node
 /// has them; place; sizes, with the values of the graph's named sizes; `capturedName` of each tensor that
-/// the mods load; and cu_seqlens_q and cu_seqlens_kv, or page_table and kv_lens.
-/// `wantsGrad` is for query, key and value.
+/// the mods load, and of the scale; `listed`, if the node has blocks; and cu_seqlens_q and cu_seqlens_kv, or
+/// page_table and kv_lens. `wantsGrad` is for query, key and value.
 Graph probeGraph(const Graph& graph, const AttentionNode& node, Storage storage,
                  const std::array<bool, 3>& wantsGrad);
+
+/// The probe's input `listed`, as [batch, head, row, column]: 1 for a partial block, and 2 for a full one.
+Tensor listedBlocks(const Graph& graph, const Blocks& blocks, const TensorMap& values, int64_t keyCapacity);
 
 std::vector<TensorId> capturedBy(const AttentionNode& node);
 std::string capturedName(TensorId tensor);
@@ -39,4 +44,4 @@ std::string capturedName(TensorId tensor);
 /// The node by itself, from the tensors input [M,K], weight and bias to out.
 Graph probeGraph(const Graph& graph, const LinearNode& node);
 
-} // namespace samebits
+} // namespace samebits::check

@@ -4,8 +4,9 @@
 #include "runtime/eager/eager.h"
 
 #include <algorithm>
+#include <cmath>
 
-namespace samebits {
+namespace samebits::check {
 
 class PromiseChecker::Trials {
 public:
@@ -21,6 +22,7 @@ public:
         {"query cuts", &Trials::tryQueryCuts},
         {"masked keys", &Trials::tryMaskedKeys},
         {"storage", &Trials::tryStorage},
+        {"what precedes", &Trials::tryPadding},
     }};
     const auto [subject, method] = promises.at(number - 1);
     outcome = {.number = number, .subject = subject};
@@ -152,16 +154,8 @@ private:
     vary("unaligned with gaps", {.staging = {.layout = Layout::Scattered}}, promised);
   }
 
-  /// A key that is not finite spreads to the masked rows of its tile, so the tiling shows.
-  bool hasFiniteKeys(const AttentionProbe& probe) {
-    obstacle = "the keys or values are not all finite";
-    return probe.hasFiniteKeys();
-  }
-
   void tryQueryCuts() {
     for (const AttentionProbe& probe : probes()) {
-      if (!hasFiniteKeys(probe))
-        continue;
       const Sequence& largest = probe.sequences().front();
       const int64_t length = largest.queryCount();
       if (length == 1) {
@@ -178,9 +172,8 @@ private:
 
   void tryMaskedKeys() {
     for (const AttentionProbe& probe : probes()) {
-      if (!hasFiniteKeys(probe))
-        continue;
-      Sequence longer = withMaskedKeys(probe.sequences().front(), 203);
+      rearrange("9 more of NaN", probe, {withMaskedKeys(probe.sequences().front(), 9, NAN)});
+      Sequence longer = withMaskedKeys(probe.sequences().front(), 203, 8);
       rearrange("203 more keys", probe, {longer});
       longer.place[PlaceOpenRows] = 1;
       if (longer.queryCount() > 1)
@@ -197,6 +190,12 @@ private:
         attempt(fmt::format("pages of {}", pageSize),
                 [&] { return probe.compare({probe.sequences().front()}, Storage::Paged, pageSize); });
     }
+  }
+
+  void tryPadding() {
+    for (const AttentionProbe& probe : probes())
+      rearrange("37 positions in front", probe,
+                {behindPadding(probe.sequences().front(), 37, !probe.mayReadAcrossOrigins())});
   }
 
   /// The inputs, and each node's results as eager gives them.
@@ -255,4 +254,4 @@ PromiseResult PromiseChecker::check(int number) {
   return trials->check(number);
 }
 
-} // namespace samebits
+} // namespace samebits::check

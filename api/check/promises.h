@@ -3,9 +3,9 @@
 #include "api/check/bits.h"
 #include "api/pipeline/engine.h"
 
-namespace samebits {
+namespace samebits::check {
 
-inline constexpr int promiseCount = 7;
+inline constexpr int promiseCount = 8;
 
 enum class Verdict : uint8_t { Holds, Broken, NotTried };
 
@@ -38,4 +38,4 @@ private:
   std::unique_ptr<Trials> trials;
 };
 
-} // namespace samebits
+} // namespace samebits::check

@@ -4,15 +4,11 @@
 #include <cmath>
 #include <cstring>
 
-namespace samebits {
+namespace samebits::check {
 namespace {
 
 constexpr std::array<std::string_view, 5> inputNames{"query", "key", "value", "grad_out", "grad_lse"};
 constexpr std::array<std::string_view, 5> resultNames{"out", "lse", "grad_query", "grad_key", "grad_value"};
-
-bool followsKeys(std::string_view name) {
-  return name.ends_with("key") || name.ends_with("value");
-}
 
 int64_t entry(const TensorMap& tensors, const char* name, int64_t index) {
   return static_cast<int64_t>(tensors.at(name).get(index));
@@ -124,20 +120,25 @@ Sequence withoutKeyGradients(Sequence sequence) {
   return sequence;
 }
 
-Sequence lengthened(const Sequence& sequence, bool keys, int64_t extra) {
-  Sequence longer = withoutKeyGradients(sequence);
+/// With `extra` positions on one side, of which `inFront` come first.
+Sequence lengthened(const Sequence& sequence, bool keys, int64_t extra, int64_t inFront, double magnitude) {
+  Sequence longer = sequence;
   for (const auto& [name, old] : sequence.inputs) {
     if (followsKeys(name) != keys || name == "sinks")
       continue;
     std::vector<int64_t> shape = old.shape();
     shape[1] += extra;
-    longer.inputs[name] = filler(old.dtype(), shape, 8);
-    copyElements(old.view(), narrow(longer.inputs[name].view(), 1, 0, old.shape()[1]));
+    longer.inputs[name] = filler(old.dtype(), shape, magnitude);
+    copyElements(old.view(), narrow(longer.inputs[name].view(), 1, inFront, old.shape()[1]));
   }
   return longer;
 }
 
 } // namespace
+
+bool followsKeys(std::string_view name) {
+  return name.ends_with("key") || name.ends_with("value");
+}
 
 TensorView narrow(TensorView view, size_t axis, int64_t first, int64_t count) {
   view.shape[axis] = count;
@@ -218,11 +219,20 @@ Sequence withQueries(const Sequence& sequence, int64_t first, int64_t count) {
 }
 
 Sequence withLaterQueries(const Sequence& sequence, int64_t extraQueries) {
-  return lengthened(sequence, false, extraQueries);
+  return lengthened(withoutKeyGradients(sequence), false, extraQueries, 0, 8);
 }
 
-Sequence withMaskedKeys(const Sequence& sequence, int64_t extraKeys) {
-  return lengthened(sequence, true, extraKeys);
+Sequence withMaskedKeys(const Sequence& sequence, int64_t extraKeys, double magnitude) {
+  return lengthened(withoutKeyGradients(sequence), true, extraKeys, 0, magnitude);
 }
 
-} // namespace samebits
+Sequence behindPadding(const Sequence& sequence, int64_t count, bool withQueries) {
+  Sequence padded = lengthened(sequence, true, count, count, 8);
+  padded.place[PlaceKeysInFront] = count;
+  if (!withQueries || sequence.queryCount() != sequence.keyCount())
+    return withoutKeyGradients(padded);
+  padded.place[PlaceFirstQuery] = -count;
+  return lengthened(padded, false, count, count, 8);
+}
+
+} // namespace samebits::check

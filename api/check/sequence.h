@@ -3,7 +3,7 @@
 #include "api/check/probe_graph.h"
 #include "runtime/tensor.h"
 
-namespace samebits {
+namespace samebits::check {
 
 /// One sequence of an attention problem, or a part of one. Tensors go by the probe graph's names, and are
 /// [heads, length, head size]; lse is [heads, length], and sinks [heads].
@@ -32,7 +32,13 @@ Sequence withKeyHead(const Sequence& sequence, int64_t keyHead);
 Sequence withQueries(const Sequence& sequence, int64_t first, int64_t count);
 /// The added queries have no expected results.
 Sequence withLaterQueries(const Sequence& sequence, int64_t extraQueries);
-Sequence withMaskedKeys(const Sequence& sequence, int64_t extraKeys);
+/// The added keys and values hold `magnitude` at most, which may be NaN.
+Sequence withMaskedKeys(const Sequence& sequence, int64_t extraKeys, double magnitude);
+/// Behind so many masked keys. With `withQueries`, and as many queries as keys, also behind so many queries
+/// that keep none; only then does it keep the gradients of key and value.
+Sequence behindPadding(const Sequence& sequence, int64_t count, bool withQueries);
+
+bool followsKeys(std::string_view name);
 
 /// A view of `count` indices of one axis.
 TensorView narrow(TensorView view, size_t axis, int64_t first, int64_t count);
@@ -40,4 +46,4 @@ Tensor copyOf(const TensorView& view);
 /// Finite values of no meaning, up to `magnitude`.
 Tensor filler(DType dtype, std::vector<int64_t> shape, double magnitude);
 
-} // namespace samebits
+} // namespace samebits::check

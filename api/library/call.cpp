@@ -53,10 +53,14 @@ void convert(const DLTensor& tensor, const char* name, TensorView& view) {
   }
 }
 
+bool isOnHost(DLDevice device) {
+  return device.device_type == kDLCPU || device.device_type == kDLCUDAHost ||
+         device.device_type == kDLROCMHost;
+}
+
 bool isOnDevice(const samebits_program& program, DLDevice device) {
   if (program.backend != Backend::Gpu)
-    return device.device_type == kDLCPU || device.device_type == kDLCUDAHost ||
-           device.device_type == kDLROCMHost;
+    return isOnHost(device);
   // Frameworks that were ported from CUDA may call an AMD GPU by that name.
   const bool isGpu = device.device_type == kDLROCM || device.device_type == kDLCUDA;
   return device.device_type == kDLCUDAManaged || (isGpu && device.device_id == program.gpuIndex);
@@ -131,7 +135,10 @@ void Call::requireUsable(Direction direction) const {
     const char* name = bindings[i].name;
     if (view.elementCount() == 0)
       continue;
-    if (!isOnDevice(program, bindings[i].tensor->device))
+    if (program.graph.tensors[views.roles[i].tensor].onHost) {
+      if (!isOnHost(bindings[i].tensor->device))
+        fail(ErrorKind::BadInput, "'{}' must be in host memory, as it has \"host\": true", name);
+    } else if (!isOnDevice(program, bindings[i].tensor->device))
       fail(ErrorKind::BadInput, "'{}' must be {}, as the backend is {}", name,
            program.backend == Backend::Gpu ? fmt::format("on GPU {}", program.gpuIndex) : "in host memory",
            nameOf(program.backend));

@@ -35,13 +35,14 @@ void launchEmulated(const samebits_program& program, Direction direction, const 
                     const Scratch& scratch) {
   const ViewMap views = call.viewsByName();
   bindSizes(program.graph, views);
-  checkSequenceTables(program.graph, views);
+  program.executable->checkSequenceTables(views);
   Device& device = program.executable->device();
   std::vector<DeviceBuffer> shared{device.share("the workspace", scratch.workspace),
                                    device.share("the saved block", scratch.saved)};
   for (const auto& [name, view] : views)
     shared.push_back(device.share(name, footprintOf(view)));
   program.executable->launch(direction, call.operands(), scratch);
+  program.executable->wait();
 }
 
 void launch(const samebits_program& program, Direction direction, const Call& call,

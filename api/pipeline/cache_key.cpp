@@ -45,17 +45,30 @@ private:
     addAll(op, type, operands, integer, real);
   }
   void add(const TensorDecl& tensor) {
-    const auto& [name, dtype, shape, isInput, wantsGrad, fill, where] = tensor;
-    addAll(name, dtype, shape, isInput, wantsGrad);
+    const auto& [name, dtype, shape, isInput, wantsGrad, onHost, fill, where] = tensor;
+    addAll(name, dtype, shape, isInput, wantsGrad, onHost);
   }
   void add(const Node& node) {
     add(node.index());
     std::visit([&](const auto& each) { add(each); }, node);
   }
   void add(const AttentionNode& node) {
-    const auto& [query, key, value, out, lse, sinks, cuQ, cuKv, table, lens, scale, score, mask, where] =
-        node;
-    addAll(query, key, value, out, lse, sinks, cuQ, cuKv, table, lens, scale, score, mask);
+    const auto& [query, key, value, out, lse, sinks, cuQ, cuKv, table, lens, scale, scaleInput, score, mask,
+                 blocks, origins, checksBounds, where] = node;
+    addAll(query, key, value, out, lse, sinks, cuQ, cuKv, table, lens, scale, scaleInput, score, mask, blocks,
+           origins, checksBounds);
+  }
+  void add(const BlockList& list) {
+    const auto& [counts, indices] = list;
+    addAll(counts, indices);
+  }
+  void add(const Blocks& blocks) {
+    const auto& [size, partial, full] = blocks;
+    addAll(size[0], size[1], partial, full);
+  }
+  void add(const Origins& origins) {
+    const auto& [firstKey, queryId, keyId, isGiven, encloses] = origins;
+    addAll(firstKey, queryId, keyId, isGiven, encloses);
   }
   void add(const LinearNode& node) {
     const auto& [input, weight, bias, out, where] = node;

@@ -52,6 +52,9 @@ template <typename T> SB_DEVICE T sb_load(u64 address, bool guard) {
   return *SB_GLOBAL(const T, guard ? address : (u64)sb_zeros);
 }
 template <typename T> SB_DEVICE void sb_store(u64 address, T value) { *SB_GLOBAL(T, address) = value; }
+SB_DEVICE void sb_report(u64 address, u32 value) {
+  __hip_atomic_store(SB_GLOBAL(u32, address), value, __ATOMIC_RELAXED, 5);
+}
 
 #define SB_BUFFER_LOAD(T, suffix)                                                                          \
   __attribute__((device)) T sb_buffer_load_##suffix(Vector<u32, 4>, u32, u32, u32) __asm(                  \
@@ -113,6 +116,7 @@ SB_DEVICE f32 sb_widen_f16(u32 word) { return SB_BITS(_Float16, (u16)word); }
 SB_DEVICE f32 sb_exp2(f32 x) { return __builtin_amdgcn_exp2f(x); }
 SB_DEVICE f32 sb_log2(f32 x) { return __builtin_amdgcn_logf(x); }
 SB_DEVICE f32 sb_reciprocal(f32 x) { return __builtin_amdgcn_rcpf(x); }
+__attribute__((device, const)) f32 sb_weigh(f32, f32) __asm("llvm.amdgcn.fmul.legacy");
 SB_DEVICE f32 sb_ldexp(f32 x, u32 exponent) { return __builtin_amdgcn_ldexpf(x, exponent); }
 
 #define SB_MATH(name, builtin)                                                                             \

@@ -37,6 +37,9 @@ template <typename T> SB_DEVICE T sb_load(u64 address, bool guard) {
   return guard ? *sb_global<const T>(address) : T();
 }
 template <typename T> SB_DEVICE void sb_store(u64 address, T value) { *sb_global<T>(address) = value; }
+SB_DEVICE void sb_report(u64 address, u32 value) {
+  asm volatile("st.relaxed.sys.global.u32 [%0], %1;" ::"l"(address), "r"(value) : "memory");
+}
 template <typename T> SB_DEVICE void sb_atomic_add(u64 address, T value) { atomicAdd(sb_global<T>(address), value); }
 SB_DEVICE void sb_atomic_max(u64 address, u32 value) { atomicMax(sb_global<u32>(address), value); }
 template <typename T> SB_DEVICE T sb_shared_load(u32, u32 offset) { return *(const T*)(sb_shared + offset); }
@@ -48,7 +51,6 @@ SB_DEVICE void sb_signal(u32 offset, bool guard) {
   asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; @p mbarrier.arrive.shared::cta.b64 _, [%0]; }" ::"r"(
                    SB_SHARED_BASE + offset), "r"((u32)guard) : "memory");
 }
-// The arrival follows the data into shared memory, so a product that starts after it needs no proxy fence.
 SB_DEVICE void sb_signal_copies(u32 offset) {
   asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(SB_SHARED_BASE + offset) : "memory");
 }
@@ -67,6 +69,8 @@ template <int Bytes> SB_DEVICE void sb_copy(u32 offset, u64 address, bool guard)
   else
     SB_COPY("ca");
 }
+// cp.async writes through the generic proxy, and wgmma reads through the asynchronous one.
+SB_DEVICE void sb_show_copies() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 SB_DEVICE void sb_await_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
 // Barrier 0 is the whole workgroup's.
@@ -155,6 +159,10 @@ SB_DEVICE Vector<f32, 4> mma_16x8x8_f32(Vector<f32, 4> a, Vector<f32, 2> b, Vect
   SB_MMA_TF32(low, low);
   SB_MMA_TF32(low, high);
   SB_MMA_TF32(high, low);
+  // The low part of an infinity is NaN. The high parts alone then give the right infinity, or NaN.
+#pragma unroll
+  for (f32& small : d)
+    small = fmaxf(small, -0x1.fffffep127f);
   SB_MMA_TF32(high, high);
   return {c[0] + d[0], c[1] + d[1], c[2] + d[2], c[3] + d[3]};
 }

@@ -1,8 +1,10 @@
 #include "frontend/import/import.h"
 
+#include "frontend/faults.h"
 #include "frontend/import/import_expr.h"
 #include "frontend/import/long_sums.h"
 #include "ir/attn.h"
+#include "support/spelling.h"
 
 namespace samebits {
 namespace {
@@ -18,17 +20,20 @@ public:
       if (!tensor.isInput)
         continue;
       locate(tensor.where);
-      tensors[id] = attn::InputOp::create(emit, typeOf(id), id, /*gradient=*/false);
+      tensors[id] = attn::InputOp::create(emit, typeOf(id), id, /*gradient=*/false, tensor.onHost);
+      name(id);
       if (tensor.wantsGrad)
         attn::WantGradientOp::create(emit, tensors[id], id);
     }
-    for (const Node& node : graph.nodes)
+    for (const Node& node : graph.nodes) {
       std::visit(
           [&](const auto& typed) {
             locate(typed.where);
             import(typed);
           },
           node);
+      ++nodeNumber;
+    }
     for (const TensorId id : graph.outputs)
       attn::OutputOp::create(emit, tensors[id].getLoc(), tensors[id], id, /*gradient=*/false);
   }
@@ -36,6 +41,12 @@ public:
 private:
   void locate(const SourceLocation& where) {
     emit.setLoc(mlir::FileLineColLoc::get(emit.getContext(), graph.file, where.line, where.column));
+  }
+
+  /// For the messages of kernels.
+  void name(TensorId id) {
+    Operation* op = tensors[id].getDefiningOp();
+    op->setLoc(mlir::NameLoc::get(emit.getStringAttr(quote(graph.tensors[id].name)), op->getLoc()));
   }
 
   Type elementTypeOf(DType dtype) {
@@ -57,23 +68,57 @@ private:
 
   Value optional(std::optional<TensorId> id) const { return id ? tensors[*id] : Value(); }
 
-  void import(const AttentionNode& node) {
-    Value mask;
-    if (node.maskMod) {
-      auto op = attn::MaskOp::create(emit);
-      importExpr(emit, op.getKeep(), *node.maskMod, graph.file, tensors);
-      mask = op;
+  attn::MaskOp importKeep(const Expr& keep) {
+    auto op = attn::MaskOp::create(emit, ValueRange(), nullptr);
+    importExpr(emit, op.getKeep(), keep, graph.file, tensors);
+    return op;
+  }
+
+  Value importMask(const AttentionNode& node) {
+    const Origins& origins = node.origins;
+    if (!node.maskMod && !node.blocks && !origins.firstKey)
+      return {};
+    attn::MaskOp op = importKeep(node.maskMod.value_or(Expr{{{.type = ScalarType::Bool, .integer = 1}}}));
+    if (node.blocks) {
+      op.setBlockSize(ArrayRef<int64_t>(node.blocks->size));
+      for (const std::optional<BlockList>& list : {std::optional(node.blocks->partial), node.blocks->full})
+        if (list)
+          op.getListsMutable().append({tensors[list->counts], tensors[list->indices]});
     }
+    for (const auto& [region, expr] : {std::pair(&op.getFirstKey(), &origins.firstKey),
+                                       {&op.getQueryId(), &origins.queryId},
+                                       {&op.getKeyId(), &origins.keyId}})
+      if (*expr)
+        importExpr(emit, *region, **expr, graph.file, tensors);
+    op.setGiven(origins.isGiven);
+    op.setEncloses(origins.encloses && (origins.firstKey || origins.keyId));
+    return op;
+  }
+
+  void importFaults(const AttentionNode& node, const Faults& faults, Value mask) {
+    const SmallVector<StringRef> messages(faults.messages.begin(), faults.messages.end());
+    auto op = attn::CheckBoundsOp::create(emit, tensors[node.query], tensors[node.key],
+                                          importKeep(faults.happens), node.blocks ? mask : Value(),
+                                          optional(node.cuSeqlensQ), optional(node.cuSeqlensKv),
+                                          optional(node.pageTable), optional(node.kvLens),
+                                          emit.getStrArrayAttr(messages), nodeNumber, faults.differByHead);
+    importExpr(emit, op.getCause(), faults.cause, graph.file, tensors);
+  }
+
+  void import(const AttentionNode& node) {
+    const Value mask = importMask(node);
+    if (const std::optional<Faults> faults = faultsOf(graph, node))
+      importFaults(node, *faults, mask);
     const attn::TensorType out = typeOf(node.out);
     SmallVector<int64_t> rows(out.getDims().drop_back());
     if (node.cuSeqlensQ)
       std::swap(rows[0], rows[1]);
     const auto lse = attn::TensorType::get(emit.getContext(), rows, emit.getF32Type());
-    auto op = attn::AttentionOp::create(emit, out, lse, lse.withAxis(attn::rowStateCount),
-                                        tensors[node.query], tensors[node.key], tensors[node.value], mask,
-                                        optional(node.sinks), optional(node.cuSeqlensQ),
-                                        optional(node.cuSeqlensKv), optional(node.pageTable),
-                                        optional(node.kvLens), llvm::APFloat(static_cast<float>(node.scale)));
+    auto op = attn::AttentionOp::create(
+        emit, out, lse, lse.withAxis(attn::rowStateCount), tensors[node.query], tensors[node.key],
+        tensors[node.value], mask, optional(node.sinks), optional(node.cuSeqlensQ),
+        optional(node.cuSeqlensKv), optional(node.pageTable), optional(node.kvLens),
+        optional(node.scaleInput), llvm::APFloat(static_cast<float>(node.scale)));
     if (node.scoreMod)
       importExpr(emit, op.getScoreMod(), *node.scoreMod, graph.file, tensors);
     tensors[node.out] = op.getOut();
@@ -99,11 +144,13 @@ private:
     auto op = attn::MapOp::create(emit, type);
     importExpr(emit, op.getElement(), split.rest, graph.file, tensors);
     tensors[node.out] = op;
+    name(node.out);
   }
 
   const Graph& graph;
   Emitter emit;
   Values tensors;
+  uint32_t nodeNumber = 0;
 };
 
 } // namespace

@@ -6,7 +6,7 @@
 
 #include <numbers>
 
-namespace samebits {
+namespace samebits::passes {
 namespace {
 
 Scalars powerGradients(Scalar g, Scalar base, Scalar exponent, Scalar power) {
@@ -105,4 +105,4 @@ LogicalResult dropGradientPaths(ModuleOp module) {
   return success();
 }
 
-} // namespace samebits
+} // namespace samebits::passes

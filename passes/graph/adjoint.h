@@ -3,7 +3,7 @@
 #include "ir/regions.h"
 
 // Reverse-mode differentiation of one region.
-namespace samebits {
+namespace samebits::passes {
 
 /// The gradient that reaches a value. Where `live` is false it counts as zero, even if it is NaN: a
 /// selection has cut the value off from the result.
@@ -24,4 +24,4 @@ void emitAdjoints(Region& region, RegionCopy& copy, const Adjoint& seed,
 /// Leaves the value of each `attn.with_gradient`, so that it changes no bit of a forward pass.
 LogicalResult dropGradientPaths(ModuleOp module);
 
-} // namespace samebits
+} // namespace samebits::passes

@@ -9,7 +9,7 @@
 #include "passes/graph/intervals.h"
 #include "passes/passes.h"
 
-namespace samebits {
+namespace samebits::passes {
 namespace {
 
 using attn::Side;
@@ -24,11 +24,14 @@ public:
   explicit MaskAnalysis(attn::MaskOp mask) : mask(mask), emit(mask), dependence(mask.getKeep()) {}
 
   void run() {
+    findCoarseValues();
     chooseSummarisedValues();
     for (const Side side : {Side::Query, Side::Key})
       if (!summarised(side).empty())
         buildSummary(side);
     emit.fill(mask.getTileTest(), {}, [&](Block&) { buildTest(); });
+    mask.setTabulated(llvm::any_of(mask.getKeep().getOps<attn::LoadOp>(),
+                                   [&](attn::LoadOp load) { return readsEachPosition(load); }));
     eraseDeadOps(mask);
   }
 
@@ -44,6 +47,24 @@ private:
     if (query == dependence.onAny(value, {Variable::KeyIndex}))
       return std::nullopt;
     return query ? Side::Query : Side::Key;
+  }
+
+  /// Whether the load has an element for each pair of query and key, as `allowed[q_idx, kv_idx]` does.
+  bool readsEachPosition(attn::LoadOp load) const {
+    auto hasAxisOf = [&](Side side) {
+      return llvm::any_of(load.getIndices(),
+                          [&](Value x) { return sideOf(x) == side && !coarse.contains(x); });
+    };
+    return hasAxisOf(Side::Query) && hasAxisOf(Side::Key);
+  }
+
+  /// Finds the values that may be the same for many positions, as a block's number or a token's type is.
+  void findCoarseValues() {
+    for (Operation& op : mask.getKeep().front().without_terminator())
+      if (varies(op.getResult(0)) &&
+          (isa<attn::LoadOp, arith::FloorDivSIOp, arith::ShRSIOp, arith::FPToSIOp>(op) ||
+           llvm::any_of(op.getOperands(), [&](Value x) { return coarse.contains(x); })))
+        coarse.insert(op.getResult(0));
   }
 
   void chooseSummarisedValues() {
@@ -93,8 +114,8 @@ private:
     if (side && llvm::is_contained(summarised(*side), value)) {
       auto extrema = attn::ExtremaOp::create(
           emit, *side, llvm::find(summarised(*side), value) - summarised(*side).begin());
-      return {emit.wrap(extrema.getLow()).to(value.getType()),
-              emit.wrap(extrema.getHigh()).to(value.getType())};
+      const Interval bounds{emit.wrap(extrema.getLow()), emit.wrap(extrema.getHigh())};
+      return value.getType().isInteger(1) ? Interval{bounds.low > 0, bounds.high > 0} : bounds;
     }
     return boundsOf(emit, op, operands);
   }
@@ -112,6 +133,7 @@ private:
   Emitter emit;
   Dependence dependence;
   std::array<Values, 2> summaries;
+  llvm::DenseSet<Value> coarse;
   DenseMap<Value, Interval> intervals;
 };
 
@@ -125,4 +147,4 @@ LogicalResult analyseMasks(ModuleOp module) {
   return success();
 }
 
-} // namespace samebits
+} // namespace samebits::passes

@@ -7,7 +7,7 @@
 #include <llvm/ADT/SetVector.h>
 #include <llvm/ADT/TypeSwitch.h>
 
-namespace samebits {
+namespace samebits::passes {
 namespace {
 
 using attn::Variable;
@@ -179,9 +179,9 @@ private:
         types.push_back(isRowSum ? op.getLse().getType() : source.getType());
       }
     const SmallVector<int32_t> orders(sums.size(), static_cast<int32_t>(attn::Order::Unordered));
-    auto gradients = attn::AttentionGradOp::create(emit, types, op.getQuery(), op.getKey(), op.getValue(),
-                                                   outGradient, terms, op.getMask(), op.getQueryOffsets(),
-                                                   op.getKeyOffsets(), op.getScale(), sums, orders);
+    auto gradients = attn::AttentionGradOp::create(
+        emit, types, op.getQuery(), op.getKey(), op.getValue(), outGradient, terms, op.getMask(),
+        op.getQueryOffsets(), op.getKeyOffsets(), op.getScaleInput(), op.getScale(), sums, orders);
     IRMapping mapping;
     op.getScoreMod().cloneInto(&gradients.getScoreMod(), mapping);
     gradients.getScoreGrad().takeBody(scoreGrad);
@@ -201,7 +201,9 @@ private:
       Scalars delta(row);
       delta.push_back(emit.i64(attn::DeltaTerm));
       const Scalar weight = emit.emit<math::ExpOp>(sink - loadInside(emit, op.getLse(), row));
-      accumulate(0, -(weight * loadInside(emit, terms, delta)), ne(sink, -INFINITY), head);
+      // The lse of a packed row's tail is 0, against which a weight may overflow.
+      const Scalar rowDelta = loadInside(emit, terms, delta);
+      accumulate(0, -(weight * rowDelta), ne(sink, -INFINITY) && ne(rowDelta, 0), head);
     });
   }
 
@@ -275,4 +277,4 @@ LogicalResult differentiate(ModuleOp module) {
   return success();
 }
 
-} // namespace samebits
+} // namespace samebits::passes

@@ -4,19 +4,19 @@
 // Results are good to a few units in the last place. Only on the path of the score in 16-bit attention,
 // whose weights are rounded to 8 or 11 bits anyway, are quicker forms used.
 
-#include "codegen/target.h"
 #include "ir/module.h"
 #include "ir/regions.h"
 #include "ir/wave.h"
 #include "passes/graph/series.h"
 #include "passes/graph/wide_math.h"
 #include "passes/passes.h"
+#include "target/target.h"
 
 #include <llvm/ADT/TypeSwitch.h>
 
 #include <numbers>
 
-namespace samebits {
+namespace samebits::passes {
 namespace {
 
 using std::numbers::ln2;
@@ -270,4 +270,4 @@ LogicalResult expandMath(ModuleOp module) {
   return success();
 }
 
-} // namespace samebits
+} // namespace samebits::passes

@@ -7,7 +7,7 @@
 #include "passes/graph/map_neighbours.h"
 #include "passes/passes.h"
 
-namespace samebits {
+namespace samebits::passes {
 namespace {
 
 /// A larger map has little to gain, and a long chain of maps would be copied over and over.
@@ -141,4 +141,4 @@ LogicalResult fuseMaps(ModuleOp module) {
   return success();
 }
 
-} // namespace samebits
+} // namespace samebits::passes

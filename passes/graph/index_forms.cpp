@@ -1,6 +1,6 @@
 #include "passes/graph/index_forms.h"
 
-namespace samebits {
+namespace samebits::passes {
 namespace {
 
 /// No number in a form is larger, so that no product of two overflows.
@@ -175,4 +175,4 @@ bool walks(const Indexing& indexing, ArrayRef<unsigned> axes, ArrayRef<int64_t> 
   });
 }
 
-} // namespace samebits
+} // namespace samebits::passes

@@ -3,7 +3,7 @@
 #include "ir/regions.h"
 
 // The integers of a map or a scatter that only reshape, slice or transpose: sums of digits of its indices.
-namespace samebits {
+namespace samebits::passes {
 
 /// `weight * (index / divisor % radix)`. The radix of a whole axis is its extent, which may be named.
 struct Digit {
@@ -53,4 +53,4 @@ bool determinesPoint(const Indexing& indexing, ArrayRef<int64_t> domain);
 /// Whether axis n of a tensor is indexed by index `axes[n]` of `domain` alone.
 bool walks(const Indexing& indexing, ArrayRef<unsigned> axes, ArrayRef<int64_t> domain);
 
-} // namespace samebits
+} // namespace samebits::passes

@@ -6,7 +6,7 @@
 
 #include <limits>
 
-namespace samebits {
+namespace samebits::passes {
 namespace {
 
 Scalar isPoint(const Interval& x) {
@@ -172,4 +172,4 @@ Interval boundsOf(Emitter& emit, Operation* op, ArrayRef<Interval> x) {
       .Default([&](Operation*) { return select(x[0], x[1], x[2]); });
 }
 
-} // namespace samebits
+} // namespace samebits::passes

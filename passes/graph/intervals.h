@@ -3,7 +3,7 @@
 #include "ir/emitter.h"
 
 // Interval arithmetic that is emitted as code, to be run on the bounds of a tile.
-namespace samebits {
+namespace samebits::passes {
 
 /// For a bool, `low` is "always true" and `high` is "may be true". A float interval holds no NaN,
 /// unless both bounds are that NaN.
@@ -24,4 +24,4 @@ bool hasIntervalRule(Operation* op);
 /// Bounds on the result of `op` while its operands stay in `operands`.
 Interval boundsOf(Emitter& emit, Operation* op, ArrayRef<Interval> operands);
 
-} // namespace samebits
+} // namespace samebits::passes

@@ -4,7 +4,7 @@
 
 #include <llvm/ADT/SetVector.h>
 
-namespace samebits {
+namespace samebits::passes {
 namespace {
 
 /// A lane gets a copy of an epilogue for each of its elements, and a function expands to many instructions.
@@ -104,6 +104,9 @@ public:
 
   bool passesAfter(Operation* node) {
     const Value result = node->getResult(0);
+    // The tail of a packed result is in no tile.
+    if (auto attention = dyn_cast<attn::AttentionOp>(node); attention && attention.getQueryOffsets())
+      return false;
     if (!isa<attn::MatmulOp, attn::AttentionOp>(node) || attn::typeOf(result).getDims() != dims ||
         !inOneDirection(node, map))
       return false;
@@ -123,8 +126,9 @@ private:
     SmallVector<unsigned> axes = llvm::to_vector(llvm::seq<unsigned>(dims.size()));
     auto maker = load.getTensor().getDefiningOp<attn::AttentionOp>();
     if (maker && load.getTensor() == maker.getLse() && maker.getOut().getType().getDims() == dims) {
-      // The rows of a packed `lse` are [head, position].
-      axes = dims.size() == 3 ? SmallVector<unsigned>{1, 0} : SmallVector<unsigned>{0, 1, 2};
+      if (maker.getQueryOffsets())
+        return false;
+      axes.pop_back();
     } else if (type.getDims() != dims) {
       return !readsAxis(load, [&](unsigned axis) { return axis + 1 == dims.size(); }) ||
              !readsAxis(load, [&](unsigned axis) { return axis + 1 < dims.size(); });
@@ -145,7 +149,7 @@ bool replaceByView(attn::MapOp map) {
   const IndexForms forms(map.getElement());
   attn::LoadOp load = onlyLoadOf(map, forms);
   const auto indexing = load ? forms.indexing(load.getIndices(), load.getTensor().getType()) : std::nullopt;
-  if (!indexing)
+  if (!indexing || attn::isOnHost(load.getTensor()))
     return false;
   const ArrayRef<int64_t> domain = map.getType().getDims();
   // An output has memory of its own, which a view of the source would only be copied to.
@@ -179,4 +183,4 @@ void markIfEpilogue(attn::MapOp map) {
   map.setEpilogue(true);
 }
 
-} // namespace samebits
+} // namespace samebits::passes

@@ -3,7 +3,7 @@
 #include "ir/attn.h"
 
 // The ways in which a map can leave its work to the nodes around it.
-namespace samebits {
+namespace samebits::passes {
 
 /// Returns whether the map only moved elements in a way that strides can express, and so is gone.
 bool replaceByView(attn::MapOp map);
@@ -12,4 +12,4 @@ bool replaceByView(attn::MapOp map);
 /// moves that kernel's node up to it.
 void markIfEpilogue(attn::MapOp map);
 
-} // namespace samebits
+} // namespace samebits::passes

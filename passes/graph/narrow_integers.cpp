@@ -6,7 +6,7 @@
 
 #include <mlir/Interfaces/InferIntRangeInterface.h>
 
-namespace samebits {
+namespace samebits::passes {
 namespace {
 
 using Range = mlir::ConstantIntRanges;
@@ -46,8 +46,7 @@ private:
 
   Range infer(Operation* op) const {
     if (auto leaf = dyn_cast<attn::VariableOp>(op))
-      return between(
-          0, leaf.getVariable() >= attn::Variable::QueryInLane ? 31 : attn::maxSequenceLength + overhang);
+      return between(0, attn::isInLane(leaf.getVariable()) ? 31 : attn::maxSequenceLength + overhang);
     if (isa<attn::SizeOp>(op))
       return between(0, attn::maxNamedSize);
     if (auto index = dyn_cast<attn::IndexOp>(op)) {
@@ -124,4 +123,4 @@ LogicalResult narrowIntegers(ModuleOp module) {
   return success();
 }
 
-} // namespace samebits
+} // namespace samebits::passes

@@ -6,7 +6,7 @@
 #include "passes/graph/index_forms.h"
 #include "passes/passes.h"
 
-namespace samebits {
+namespace samebits::passes {
 namespace {
 
 using attn::Order;
@@ -74,4 +74,4 @@ LogicalResult orderReductions(ModuleOp module) {
   return success();
 }
 
-} // namespace samebits
+} // namespace samebits::passes

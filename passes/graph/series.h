@@ -5,7 +5,7 @@
 #include <numbers>
 
 // What the expansions of functions in f32 and in f64 share.
-namespace samebits {
+namespace samebits::passes {
 
 /// Coefficients run from the constant term up.
 inline Scalar polynomial(Scalar x, ArrayRef<double> coefficients) {
@@ -49,4 +49,4 @@ inline Scalar arctangent(Scalar x) {
   return withSignOf(choose(isSmall, angle, choose(isLarge, angle + pi / 2, angle + pi / 4)), x);
 }
 
-} // namespace samebits
+} // namespace samebits::passes

@@ -11,7 +11,7 @@
 
 #include <cfloat>
 
-namespace samebits {
+namespace samebits::passes {
 namespace {
 
 using attn::Variable;
@@ -79,7 +79,7 @@ bool isHuge(Value value) {
          std::abs(constant.convertToFloat()) > 0x1p40;
 }
 
-void rewrite(Region& mod, double scale) {
+void rewrite(Region& mod) {
   Operation* yield = mod.front().getTerminator();
   Operation* sum = yield->getOperand(0).getDefiningOp();
   if (!isa<arith::AddFOp, arith::SubFOp>(sum))
@@ -97,7 +97,8 @@ void rewrite(Region& mod, double scale) {
         dependence.onAny(slope, {Variable::Score, Variable::KeyIndex}))
       continue;
     // A finite slope must stay finite, or a distance of zero would give NaN.
-    const Scalar divided = slope * ((isa<arith::AddFOp>(sum) ? 1 : -1) / scale);
+    const Scalar inverse = variable(emit, Variable::InverseScale);
+    const Scalar divided = slope * (isa<arith::AddFOp>(sum) ? inverse : -inverse);
     const Scalar overflows = eq(absOf(divided), INFINITY) && absOf(slope) < INFINITY;
     const Scalar factor = choose(overflows, choose(divided < 0, emit.f32(-FLT_MAX), FLT_MAX), divided);
     yield->setOperand(
@@ -111,7 +112,7 @@ template <typename Op> void rewriteAll(ModuleOp module) {
     const double scale = op.getScale().convertToFloat();
     if (!op.getScoreMod().empty() && !op.getQuery().getType().getElementType().isF32() &&
         attn::isModerateScale(scale))
-      rewrite(op.getScoreMod(), scale);
+      rewrite(op.getScoreMod());
   });
 }
 
@@ -124,4 +125,4 @@ LogicalResult splitDistances(ModuleOp module) {
   return success();
 }
 
-} // namespace samebits
+} // namespace samebits::passes

@@ -5,7 +5,7 @@
 
 #include <llvm/ADT/TypeSwitch.h>
 
-namespace samebits {
+namespace samebits::passes {
 namespace {
 
 using std::numbers::ln2;
@@ -146,4 +146,4 @@ Scalar expandWide(Operation* op, ArrayRef<Scalar> x) {
       .Default([](Operation*) { return Scalar(); });
 }
 
-} // namespace samebits
+} // namespace samebits::passes

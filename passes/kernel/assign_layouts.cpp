@@ -7,7 +7,7 @@
 #include "passes/passes.h"
 #include "passes/target_of.h"
 
-namespace samebits {
+namespace samebits::passes {
 namespace {
 
 class LayoutAssignment {
@@ -23,7 +23,7 @@ public:
     });
     kernel.walk([&](Operation* op) {
       if (isa<tile::StageOp>(op))
-        target.hasGroups() ? assignPanels(op->getResult(0)) : assignShared(op);
+        target.multipliesAsynchronously ? assignPanels(op->getResult(0)) : assignShared(op);
     });
   }
 
@@ -101,4 +101,4 @@ LogicalResult assignLayouts(ModuleOp module) {
   return success();
 }
 
-} // namespace samebits
+} // namespace samebits::passes

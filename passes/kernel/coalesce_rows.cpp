@@ -6,7 +6,7 @@
 #include "passes/passes.h"
 #include "passes/target_of.h"
 
-namespace samebits {
+namespace samebits::passes {
 namespace {
 
 /// Has every wave finish a sweep that comes before `op`, whose buffers it will overwrite.
@@ -26,7 +26,7 @@ template <typename Op> void coalesce(tile::KernelOp kernel, ArrayRef<tile::Sweep
     const tile::RegistersType type = op.getTile().getType();
     const bool isInRuns = op.getBody()->getTerminator()->getNumOperands() > 2;
     if (isInRuns || type.getColumns() * tile::bytesOf(type.getElementType()) < lineBytes ||
-        op->template getParentOfType<scf::ForOp>() || op->template getParentOfType<tile::SweepOp>())
+        op->template getParentOfType<tile::SweepOp>())
       return;
     op.setByLines(true);
     kernel.setSharedBytes(std::max<uint32_t>(kernel.getSharedBytes(), type.getRows() * lineBytes));
@@ -42,8 +42,8 @@ LogicalResult coalesceRows(ModuleOp module) {
   if (!target)
     return failure();
   for (tile::KernelOp kernel : module.getOps<tile::KernelOp>()) {
-    // Groups have their rows copied for them, and waves that share rows have few.
-    if (target->hasGroups() ||
+    // Asynchronous copies move whole lines already, and waves that share rows have few.
+    if (target->copiesAsynchronously ||
         kernel.walk([](tile::ShareOp) { return mlir::WalkResult::interrupt(); }).wasInterrupted())
       continue;
     SmallVector<tile::SweepOp> sweeps;
@@ -54,4 +54,4 @@ LogicalResult coalesceRows(ModuleOp module) {
   return success();
 }
 
-} // namespace samebits
+} // namespace samebits::passes

@@ -6,7 +6,7 @@
 
 #include <mlir/Analysis/SliceAnalysis.h>
 
-namespace samebits {
+namespace samebits::passes {
 namespace {
 
 /// A barrier waits for the loads before it, so it follows them by this many matrix instructions, and has
@@ -125,4 +125,4 @@ Gaps::Gaps(scf::ForOp original) {
       events[gapOf[&op]].push_back(&op);
 }
 
-} // namespace samebits
+} // namespace samebits::passes

@@ -2,7 +2,7 @@
 
 #include "ir/mlir.h"
 
-namespace samebits {
+namespace samebits::passes {
 
 /// The body of a loop of matrix instructions, with its loads, stores, barriers and branches dealt to the gaps
 /// between them. Gap n comes before instruction n, and one more follows the last.
@@ -19,4 +19,4 @@ bool isSharedLoad(Operation* op);
 /// Whether `op` may go anywhere between its operands and its users.
 bool isArithmetic(Operation* op);
 
-} // namespace samebits
+} // namespace samebits::passes

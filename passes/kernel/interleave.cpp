@@ -12,7 +12,7 @@
 #include "passes/passes.h"
 #include "passes/target_of.h"
 
-namespace samebits {
+namespace samebits::passes {
 namespace {
 
 /// How far down the list of waiting arithmetic a gap may reach. Further would cost registers.
@@ -52,7 +52,9 @@ bool branchesOnAccumulators(scf::ForOp loop) {
 SmallVector<Operation*> withFellowTrades(Operation* op) {
   if (!isa<wave::FromLaneOp>(op))
     return {op};
-  return llvm::filter_to_vector(op->getOperand(0).getUsers(), llvm::IsaPred<wave::FromLaneOp>);
+  return llvm::filter_to_vector(op->getOperand(0).getUsers(), [&](Operation* user) {
+    return isa<wave::FromLaneOp>(user) && user->getBlock() == op->getBlock();
+  });
 }
 
 class Interleaving {
@@ -270,4 +272,4 @@ LogicalResult interleave(ModuleOp module) {
   return success();
 }
 
-} // namespace samebits
+} // namespace samebits::passes

@@ -2,7 +2,7 @@
 
 #include "ir/halves.h"
 
-namespace samebits {
+namespace samebits::passes {
 
 int LaneTile::perRegister() const {
   return isShortFloat(type.getElementType()) ? 2 : 1;
@@ -110,4 +110,4 @@ void SharedAddresses::load(ArrayRef<Position> positions, Scalars& registers) {
         emit.emit<wave::SharedLoadOp>(wordsType(emit, static_cast<int>(run) * bytes), at(positions[first])));
 }
 
-} // namespace samebits
+} // namespace samebits::passes

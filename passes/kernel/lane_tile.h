@@ -3,7 +3,7 @@
 #include "ir/layout.h"
 
 // One lane's view of the tiles, for the lowering to wave level.
-namespace samebits {
+namespace samebits::passes {
 
 /// The elements of a register tile that one lane holds, in the order of `elementsOf`. Each register has
 /// one element, or two 16-bit floats.
@@ -51,4 +51,4 @@ private:
   DenseMap<int, Scalar> starts;
 };
 
-} // namespace samebits
+} // namespace samebits::passes

@@ -2,7 +2,7 @@
 
 #include <random>
 
-namespace samebits {
+namespace samebits::passes {
 namespace {
 
 /// A transposing fetch takes this many rows a thread, to write them as 8 bytes.
@@ -213,4 +213,4 @@ SharedLayout swizzledLayout(const SharedBanks& banks, const Storage& storage,
   return best;
 }
 
-} // namespace samebits
+} // namespace samebits::passes

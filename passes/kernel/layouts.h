@@ -1,10 +1,10 @@
 #pragma once
 
-#include "codegen/target.h"
 #include "ir/layout.h"
+#include "target/target.h"
 
 // The layouts that a target's instructions call for.
-namespace samebits {
+namespace samebits::passes {
 
 /// Of every tile that is computed on.
 RegisterLayout matrixLayout(const Target& target, int waves, int rows, int columns);
@@ -56,4 +56,4 @@ int conflictDegree(const SharedBanks& banks, const SharedLayout& layout, int ele
 SharedLayout swizzledLayout(const SharedBanks& banks, const Storage& storage,
                             ArrayRef<SharedAccess> accesses);
 
-} // namespace samebits
+} // namespace samebits::passes

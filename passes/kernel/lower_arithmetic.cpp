@@ -4,7 +4,7 @@
 #include "passes/kernel/layouts.h"
 #include "passes/kernel/wave_lowering.h"
 
-namespace samebits {
+namespace samebits::passes {
 
 void WaveLowering::lower(tile::SplatOp op) {
   lowered[op] = Scalars(elementsOf(op.getType()).size(), scalarOf(op.getValue()));
@@ -22,6 +22,11 @@ void WaveLowering::lower(tile::IotaOp op) {
       columnOffsets[number] = at.column;
     return number;
   });
+}
+
+void WaveLowering::lower(tile::InLaneOp op) {
+  lowered[op] = {
+      emit.i32(columnOffsets.lookup(scalarOf(op.getColumn())) & combine(target.elementBases, ~0U).column)};
 }
 
 /// A few values for each of a lane's elements.
@@ -143,7 +148,7 @@ void WaveLowering::lower(tile::AnyOp op) {
 }
 
 void WaveLowering::lower(tile::MatmulOp op) {
-  if (target.hasGroups())
+  if (target.multipliesInFragments)
     return lowerInFragments(op);
   constexpr int run = 8; // The depths that a lane holds side by side.
   const LaneTile lhs = tileOf(op.getLhs());
@@ -197,7 +202,7 @@ void WaveLowering::lower(tile::DotOp op) {
   const LaneTile rhs = tileOf(op.getRhs());
   const Type element = lhs.type.getElementType();
   LaneTile dot{op.getType(), Scalars(elementsOf(op.getType()).size(), emit.f32(0))};
-  if (target.hasGroups()) {
+  if (target.multipliesInFragments) {
     for (const Position at : elementsOf(lhs.type)) {
       auto widened = [&](const LaneTile& tile) {
         return element.isF32() ? tile.at(at) : widenHalf(element, tile.at(at), tile.indexOf(at) % 2);
@@ -219,4 +224,4 @@ void WaveLowering::lower(tile::DotOp op) {
   lowered[op] = dot.registers;
 }
 
-} // namespace samebits
+} // namespace samebits::passes

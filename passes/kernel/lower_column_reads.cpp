@@ -4,7 +4,7 @@
 #include "ir/lanes.h"
 #include "passes/kernel/wave_lowering.h"
 
-namespace samebits {
+namespace samebits::passes {
 
 static constexpr size_t tradesInFlight = 16;
 
@@ -85,4 +85,4 @@ SmallVector<Scalars> WaveLowering::mapWithColumnReads(tile::MapOp op, const Colu
   return results;
 }
 
-} // namespace samebits
+} // namespace samebits::passes

@@ -4,7 +4,7 @@
 #include "passes/kernel/panels.h"
 #include "passes/kernel/wave_lowering.h"
 
-namespace samebits {
+namespace samebits::passes {
 
 /// Neighbouring lanes take the pieces of one row of a panel, and further lanes further rows.
 static Bases copyingThreads(int piece, int across, int threads) {
@@ -22,7 +22,7 @@ void WaveLowering::lower(tile::CopyOp op) {
   const bool hasPanels = SharedLayout::of(type).columns.front() == 1;
   const int piece = hasPanels ? tile::vectorBytes / elementBytes : 1;
   const int across = hasPanels ? panelWidth / elementBytes : type.getColumns();
-  const int threads = target.groups.waves * target.waveSize;
+  const int threads = target.wavesPerProduct * target.waveSize;
   const RegisterLayout layout{{}, copyingThreads(piece, across, threads)};
   const int rowsAtOnce = threads * piece / across;
   const Scalar firstRow = layout.rowOf(thread());
@@ -95,7 +95,7 @@ LaneTile WaveLowering::withLongRuns(LaneTile tile) {
 }
 
 void WaveLowering::lower(tile::SettleOp op) {
-  if (target.hasGroups()) {
+  if (target.multipliesAsynchronously) {
     lowered[op] = unpack(emit.emit<wave::SettleOp>(pack(lowered.at(op.getInput()))));
     return;
   }
@@ -124,9 +124,9 @@ void WaveLowering::lower(tile::IssueOp op) {
   const auto sharedLhs = dyn_cast<tile::SharedType>(op.getLhs().getType());
   Scalar left;
   if (sharedLhs) {
-    const Scalar group = emit.emit<wave::UniformOp>(thread() / (target.groups.waves * target.waveSize));
+    const Scalar group = emit.emit<wave::UniformOp>(thread() / (target.wavesPerProduct * target.waveSize));
     left = describe(sharedLhs, scalarOf(op.getLhs())) +
-           group * (target.groups.waves * target.rowsPerWave * panelWidth / tile::vectorBytes);
+           group * (target.wavesPerProduct * target.rowsPerWave * panelWidth / tile::vectorBytes);
   }
   auto lhsAt = [&](int depth) {
     if (sharedLhs)
@@ -168,4 +168,4 @@ void WaveLowering::lowerInFragments(tile::MatmulOp op) {
   lowered[op] = sums.registers;
 }
 
-} // namespace samebits
+} // namespace samebits::passes

@@ -6,7 +6,7 @@
 
 #include <numeric>
 
-namespace samebits {
+namespace samebits::passes {
 namespace {
 
 /// An offset that no window reaches, so that a load from it gives zero.
@@ -287,4 +287,4 @@ void WaveLowering::lower(tile::ColumnOp op) {
   lowered[op] = registers;
 }
 
-} // namespace samebits
+} // namespace samebits::passes

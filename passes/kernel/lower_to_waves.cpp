@@ -7,7 +7,7 @@
 
 #include <llvm/ADT/TypeSwitch.h>
 
-namespace samebits {
+namespace samebits::passes {
 
 WaveLowering::WaveLowering(const Target& target, tile::KernelOp kernel)
     : target(target), kernel(kernel), emit(kernel) {}
@@ -54,7 +54,7 @@ void WaveLowering::lowerOp(Operation* op) {
   llvm::TypeSwitch<Operation*>(op)
       .Case<scf::IfOp, scf::ForOp, tile::SplatOp, tile::IotaOp, tile::MapOp, tile::ConvertOp, tile::ReduceOp,
             tile::AnyOp, tile::MatmulOp, tile::DotOp, tile::LoadOp, tile::StoreOp, tile::FetchOp,
-            tile::BufferOp, tile::CommitOp, tile::ColumnOp, tile::ShareOp, arith::AndIOp, tile::CopyOp,
+            tile::BufferOp, tile::CommitOp, tile::ColumnOp, tile::ShareOp, tile::InLaneOp, tile::CopyOp,
             tile::SettleOp, tile::IssueOp>([&](auto typed) { lower(typed); })
       .Case<arith::AddIOp, arith::SubIOp>([&](auto sum) {
         lowered[sum] = {withConstantLast(isa<arith::SubIOp>(op), emit.wrap(flatten(op->getOperands())))};
@@ -62,15 +62,6 @@ void WaveLowering::lowerOp(Operation* op) {
       .Default([&](Operation*) {
         unflatten(op->getResults(), copyWithOperands(emit, op, flatten(op->getOperands())));
       });
-}
-
-/// Columns count up from a multiple of 32, so some bits of their numbers are the same in every lane.
-void WaveLowering::lower(arith::AndIOp op) {
-  const Scalar number = scalarOf(op.getLhs());
-  const Scalar bits = scalarOf(op.getRhs());
-  const bool isKnown = columnOffsets.contains(number) && bits.constant() &&
-                       (*bits.constant() & ~int64_t{combine(target.elementBases, ~0U).column}) == 0;
-  lowered[op] = {(isKnown ? emit.i32(columnOffsets[number]) : number) & bits};
 }
 
 Scalars WaveLowering::call(Region& region, ArrayRef<Scalar> arguments) {
@@ -169,4 +160,4 @@ LogicalResult lowerToWaves(ModuleOp module) {
   return success();
 }
 
-} // namespace samebits
+} // namespace samebits::passes

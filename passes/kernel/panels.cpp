@@ -1,6 +1,6 @@
 #include "passes/kernel/panels.h"
 
-namespace samebits {
+namespace samebits::passes {
 
 static tile::SharedType withLayout(tile::SharedType type, const SharedLayout& layout) {
   return tile::SharedType::get(type.getContext(), type.getRows(), type.getColumns(), type.getElementType(),
@@ -41,4 +41,4 @@ int footprintOf(tile::SharedType type) {
   return type.getRows() * (hasPanels ? static_cast<int>(llvm::alignTo(rowBytes, panelWidth)) : rowBytes);
 }
 
-} // namespace samebits
+} // namespace samebits::passes

@@ -3,7 +3,7 @@
 #include "ir/layout.h"
 
 // The shared layouts of a target whose matrix instruction reads shared memory by itself.
-namespace samebits {
+namespace samebits::passes {
 
 /// The bytes across one panel.
 inline constexpr int panelWidth = 128;
@@ -17,4 +17,4 @@ tile::SharedType inColumns(tile::SharedType type, ArrayRef<Position> elementBase
 /// The shared memory that a tile of either layout takes.
 int footprintOf(tile::SharedType type);
 
-} // namespace samebits
+} // namespace samebits::passes

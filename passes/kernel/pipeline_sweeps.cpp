@@ -21,7 +21,7 @@
 #include "passes/passes.h"
 #include "passes/target_of.h"
 
-namespace samebits {
+namespace samebits::passes {
 namespace {
 
 enum class Form { Staggered, Double, Alternating, Single, Sharing, Borrowing };
@@ -268,4 +268,4 @@ LogicalResult pipelineSweeps(ModuleOp module) {
   return failure(result.wasInterrupted());
 }
 
-} // namespace samebits
+} // namespace samebits::passes

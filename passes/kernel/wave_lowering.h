@@ -1,14 +1,14 @@
 #pragma once
 
-#include "codegen/target.h"
 #include "ir/regions.h"
 #include "passes/kernel/lane_tile.h"
+#include "target/target.h"
 
 #include <llvm/ADT/SetVector.h>
 
 #include <map>
 
-namespace samebits {
+namespace samebits::passes {
 
 /// What the region of a map loads by the column's number alone.
 struct ColumnReads {
@@ -40,11 +40,11 @@ private:
   int registersPerCarrier(tile::RegistersType type) const;
   void lower(scf::IfOp op);
   void lower(scf::ForOp op);
-  void lower(arith::AndIOp op);
 
   // Arithmetic: lower_arithmetic.cpp
   void lower(tile::SplatOp op);
   void lower(tile::IotaOp op);
+  void lower(tile::InLaneOp op);
   void lower(tile::MapOp op);
   void lower(tile::ConvertOp op);
   void lower(tile::ReduceOp op);
@@ -97,4 +97,4 @@ private:
   DenseMap<Value, int> columnOffsets;
 };
 
-} // namespace samebits
+} // namespace samebits::passes

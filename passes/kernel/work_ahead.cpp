@@ -8,7 +8,7 @@
 #include <mlir/Analysis/SliceAnalysis.h>
 #include <mlir/IR/PatternMatch.h>
 
-namespace samebits {
+namespace samebits::passes {
 namespace {
 
 /// The ops of the loop's body that `op` is computed from, and `op` itself.
@@ -126,4 +126,4 @@ scf::ForOp rotateFirstLoads(scf::ForOp loop, int loadDistance, DenseMap<Operatio
       }));
 }
 
-} // namespace samebits
+} // namespace samebits::passes

@@ -4,7 +4,7 @@
 
 // Moves work of a loop's step to the step before, or out of the loop. A function that returns a loop has
 // replaced the one that it was given.
-namespace samebits {
+namespace samebits::passes {
 
 /// The toolchain moves no opaque value, and so would copy one that does not change at every step.
 void hoistOpaqueValues(scf::ForOp loop);
@@ -17,4 +17,4 @@ scf::ForOp readPagesAhead(scf::ForOp loop);
 /// `earlyBy` gets, for each moved load, how many matrix instructions of that step should follow it.
 scf::ForOp rotateFirstLoads(scf::ForOp loop, int loadDistance, DenseMap<Operation*, int>& earlyBy);
 
-} // namespace samebits
+} // namespace samebits::passes

@@ -6,7 +6,7 @@
 #include "ir/wave.h"
 #include "passes/specialise/role.h"
 
-namespace samebits {
+namespace samebits::passes {
 namespace {
 
 bool reads(Operation& op, Value value) {
@@ -55,6 +55,8 @@ private:
 
   void awaitTile(const Ring& ring, Scalar use) {
     wave::AwaitSignalOp::create(emit, ring.filled(use).value(), ring.parity(use).value());
+    if (llvm::any_of(ring.stage->getUsers(), llvm::IsaPred<tile::IssueOp>))
+      wave::ShowCopiesOp::create(emit);
     mapping.map(ring.stage->getResult(0), ring.bufferFor(use));
   }
 
@@ -212,4 +214,4 @@ void buildConsumers(Emitter& emit, Block& code, tile::KernelOp kernel, tile::Swe
   Consumers(emit, sweep, rings, group, waveSize).build(code, kernel);
 }
 
-} // namespace samebits
+} // namespace samebits::passes

@@ -3,7 +3,7 @@
 #include "ir/wave.h"
 #include "passes/specialise/role.h"
 
-namespace samebits {
+namespace samebits::passes {
 namespace {
 
 class Producer final : public Role {
@@ -60,4 +60,4 @@ void buildProducer(Emitter& emit, Block& code, tile::KernelOp kernel, tile::Swee
   Producer(emit, sweep, rings).build(code, kernel);
 }
 
-} // namespace samebits
+} // namespace samebits::passes

@@ -2,7 +2,7 @@
 
 #include "passes/kernel/panels.h"
 
-namespace samebits {
+namespace samebits::passes {
 
 static constexpr int signalBytes = 8;
 static constexpr int deepestRing = 4;
@@ -57,4 +57,4 @@ const Ring* Rings::find(Value tile) const {
   return nullptr;
 }
 
-} // namespace samebits
+} // namespace samebits::passes

@@ -1,10 +1,10 @@
 #pragma once
 
-#include "codegen/target.h"
 #include "ir/emitter.h"
 #include "ir/tile.h"
+#include "target/target.h"
 
-namespace samebits {
+namespace samebits::passes {
 
 /// The buffers of one staged tile, which the producer fills in turn. Each has two signals: one that its
 /// copies have landed, and one that every consumer has read it. `use` counts the tiles before this one.
@@ -35,4 +35,4 @@ struct Rings {
   const Ring* find(Value tile) const;
 };
 
-} // namespace samebits
+} // namespace samebits::passes

@@ -1,6 +1,6 @@
 #include "passes/specialise/role.h"
 
-namespace samebits {
+namespace samebits::passes {
 
 void Role::build(Block& code, tile::KernelOp kernel) {
   mapping.map(code.getArguments(), kernel.getBody()->getArguments());
@@ -86,4 +86,4 @@ Values Role::forEachStep(Scalar steps, ValueRange inits, function_ref<Values(Sca
   return all;
 }
 
-} // namespace samebits
+} // namespace samebits::passes

@@ -2,7 +2,7 @@
 
 #include "passes/specialise/rings.h"
 
-namespace samebits {
+namespace samebits::passes {
 
 /// Copies a kernel's code for the waves of one role. All roles take the same branches and loops on their
 /// way to the sweep, and count its steps alike, which is how they agree on the buffers.
@@ -61,4 +61,4 @@ inline bool isTrailing(tile::IssueOp product) {
   return llvm::all_of(product->getUsers(), [](Operation* user) { return isa<tile::YieldOp>(user); });
 }
 
-} // namespace samebits
+} // namespace samebits::passes

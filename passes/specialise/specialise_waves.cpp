@@ -9,7 +9,7 @@
 #include "passes/specialise/role.h"
 #include "passes/target_of.h"
 
-namespace samebits {
+namespace samebits::passes {
 namespace {
 
 class Specialisation {
@@ -28,7 +28,7 @@ public:
     Region code(kernel);
     code.takeBody(kernel.getCode());
     emit.fill(kernel.getCode(), code.getArgumentTypes(), [&](Block&) { buildRoles(code.front(), *rings); });
-    kernel.setWaves(consumers + target.groups.waves);
+    kernel.setWaves(consumers + target.wavesPerProduct);
     kernel.setSharedBytes(rings->bytes);
     return success();
   }
@@ -99,8 +99,8 @@ private:
   }
 
   void buildRoles(Block& code, const Rings& rings) {
-    const int groupThreads = target.groups.waves * target.waveSize;
-    const int consumerGroups = consumers / target.groups.waves;
+    const int groupThreads = target.wavesPerProduct * target.waveSize;
+    const int consumerGroups = consumers / target.wavesPerProduct;
     initialiseSignals(rings, groupThreads);
     const Scalar group = emit.emit<wave::UniformOp>(emit.emit<wave::ThreadOp>() / groupThreads);
     auto roles = scf::IfOp::create(emit, mlir::TypeRange(), eq(group, consumerGroups).value(), false, false);
@@ -136,7 +136,7 @@ LogicalResult specialiseWaves(ModuleOp module) {
   const Target* target = targetOf(module);
   if (!target)
     return failure();
-  if (!target->hasGroups())
+  if (!target->copiesAsynchronously)
     return success();
   for (tile::KernelOp kernel : module.getOps<tile::KernelOp>()) {
     SmallVector<tile::SweepOp> sweeps;
@@ -150,4 +150,4 @@ LogicalResult specialiseWaves(ModuleOp module) {
   return success();
 }
 
-} // namespace samebits
+} // namespace samebits::passes

@@ -1,6 +1,6 @@
 #include "passes/tiling/aligned_rows.h"
 
-namespace samebits {
+namespace samebits::passes {
 
 static Scalar isUsable(const View& view, int rowAxis, AlignedRows::Axes axes) {
   const int perVector = tile::vectorBytes / view.elementBytes();
@@ -51,4 +51,4 @@ void AlignedRows::copyOut() {
     plan.copy(needsCopy, padded, given);
 }
 
-} // namespace samebits
+} // namespace samebits::passes

@@ -5,7 +5,7 @@
 // Matrix kernels move whole 16-byte pieces of rows. A tensor whose strides, address or row length do not
 // allow that is copied to or from a padded one in the workspace. The plan decides at each launch, so no
 // kernel depends on a layout, and the bits do not either.
-namespace samebits {
+namespace samebits::passes {
 
 /// The widest distance between rows that a `tile.stage` can span, in bytes.
 inline constexpr int64_t maxPitch = int64_t{1} << 23;
@@ -34,4 +34,4 @@ private:
   Scalar needsCopy;
 };
 
-} // namespace samebits
+} // namespace samebits::passes

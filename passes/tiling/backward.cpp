@@ -1,23 +1,26 @@
 #include "passes/tiling/backward.h"
 
+#include "ir/wave.h"
 #include "passes/tiling/aligned_rows.h"
 #include "passes/tiling/nodes.h"
 
-namespace samebits {
+namespace samebits::passes {
 
 Backward::Backward(PlanBuilder& plan, attn::AttentionGradOp op)
-    : plan(plan), op(op), scores(plan, op), softmax(scores.unit(), scores.element),
+    : plan(plan), op(op), scores(plan, op),
       outGradient(scores.queries.byHead(
           AlignedRows(plan, plan.viewOf(op.getOutGradient()), scores.queries.positionAxis()).copyIn().view)),
       terms(scores.queries.rowsByHead(plan.viewOf(op.getTerms()))) {}
 
-static Scalar exists(const ScorePlace& place) {
-  return place.query < place.queries.length && place.key < place.keys.length;
+static Scalar takesPart(const Backward::Visit& visit, const ScorePlace& place) {
+  return place.exists() && visit.iterator.takesPart(visit.classes.segment, place);
 }
 
 /// Shifts are nearly always zero. Left to a branch, they take no registers outside it.
 Value Backward::weightsWithRareShifts(Tiles& tiles, const Step& step, PlaceOf placeOf) {
-  auto columns = [&] { return tiles.columnNumbers(step.columns, step.firstColumn); };
+  const Visit& visit = step.visit;
+  const Scalar first = visit.first();
+  auto columns = [&] { return tiles.columnNumbers(visit.columns, first); };
   const Value shifts = step.terms[attn::ShiftTerm];
   const Scalar isShifted = tiles.any(tiles.map(shifts, [](ArrayRef<Scalar> x) { return ne(x[0], 0); }));
   Values logits{tiles.map({step.products, step.rows, columns()},
@@ -30,88 +33,99 @@ Value Backward::weightsWithRareShifts(Tiles& tiles, const Step& step, PlaceOf pl
       return choose(keeps(placeOf(x[1], x[2])), x[0], -INFINITY);
     })};
   };
-  logits = plan.emit.when(step.isPartial, logits, [&] {
-    const Values kept = keepOnly(logits[0], [&](const ScorePlace& place) { return scores.keeps(place); });
+  logits = plan.emit.when(visit.isPartial(), logits, [&] {
+    const Values kept = keepOnly(
+        logits[0], [&](const ScorePlace& place) { return scores.mask.keeps(place, first, visit.columns); });
     const Scalar overhangs = tiles.any(tiles.map(step.rows, [&](ArrayRef<Scalar> x) {
-      return !exists(placeOf(x[0], step.firstColumn + (step.columns - 1)));
+      const Scalar hasLast = placeOf(x[0], first + (visit.columns - 1)).exists();
+      return !(visit.corner.keys.startsEarly ? hasLast && first >= 0 : hasLast);
     }));
-    return plan.emit.when(overhangs, kept, [&] { return keepOnly(kept[0], exists); });
+    return plan.emit.when(overhangs || visit.classes.segment.isMixed, kept, [&] {
+      return keepOnly(kept[0], [&](const ScorePlace& place) { return takesPart(visit, place); });
+    });
   });
   return tiles.map({logits[0], step.terms[attn::LogarithmTerm]},
-                   [&](ArrayRef<Scalar> x) { return softmax.weight(x[0], x[1]); });
+                   [&](ArrayRef<Scalar> x) { return scores.softmax.weight(x[0], x[1]); });
 }
 
 Value Backward::weights(Tiles& tiles, const Step& step, PlaceOf placeOf) {
-  // A narrow tile has registers to spare, and gains more from one block with all of its exponentials.
-  if (plan.target.hasGroups() && step.columns > columnStep)
+  const Visit& visit = step.visit;
+  // A narrow tile has registers to spare, and gains more from one block with all of its exponentials. So does
+  // any tile whose exponentials must be placed between its matrix instructions.
+  if (plan.target.multipliesAsynchronously && visit.columns > columnStep)
     return weightsWithRareShifts(tiles, step, placeOf);
-  auto columns = [&] { return tiles.columnNumbers(step.columns, step.firstColumn); };
+  const Scalar first = visit.first();
+  auto columns = [&] { return tiles.columnNumbers(visit.columns, first); };
   const Values inputs{step.products, step.rows, columns(), step.terms[attn::ShiftTerm],
                       step.terms[attn::LogarithmTerm]};
   const Value unmasked = tiles.map(inputs, [&](ArrayRef<Scalar> x) {
-    return softmax.weight(scores.modified(x[0], placeOf(x[1], x[2])) - x[3], x[4]);
+    return scores.softmax.weight(scores.modified(x[0], placeOf(x[1], x[2])) - x[3], x[4]);
   });
-  return plan.emit.when(step.isPartial, unmasked, [&] {
+  return plan.emit.when(visit.isPartial(), unmasked, [&] {
     return Values{tiles.map({unmasked, step.rows, columns()}, [&](ArrayRef<Scalar> x) {
       const ScorePlace place = placeOf(x[1], x[2]);
-      return choose(exists(place) && scores.keeps(place), x[0], 0);
+      return choose(takesPart(visit, place) && scores.mask.keeps(place, first, visit.columns), x[0], 0);
     })};
   })[0];
 }
 
-Scalar Backward::scoreGradient(const ScorePlace& place, Scalar product, Scalar weight, Scalar weightGradient,
-                               Scalar delta, OnTerm onTerm) {
-  const Scalar gradient = weight * (weightGradient - delta);
+Scalar Backward::scoreGradient(const ScorePlace& place, Scalar product, Scalar weight, Scalar difference,
+                               OnTerm onTerm) {
+  const Scalar gradient =
+      plan.target.zeroAbsorbsNan ? plan.emit.emit<wave::WeighOp>(weight, difference) : weight * difference;
   if (op.getScoreGrad().empty())
     return gradient;
   // The mod's derivative may be NaN where the weight is zero.
   const Scalar counts = ne(weight, 0);
-  const Scalar result = scores.evaluate(op.getScoreGrad(), place, product * scores.scale,
-                                        [&](Operation* leaf, ValueRange operands) -> std::optional<Values> {
-                                          if (isa<attn::VariableOp>(leaf))
-                                            return Values{gradient};
-                                          auto term = dyn_cast<attn::AccumulateOp>(leaf);
-                                          if (!term)
-                                            return std::nullopt;
-                                          if (const Scalars x = plan.emit.wrap(operands); onTerm)
-                                            onTerm(static_cast<int>(term.getSum()), x[0], counts && x[1],
-                                                   ArrayRef(x).drop_front(2));
-                                          return Values();
-                                        })[0];
+  const Scalar result = scores.evaluateAt(product * scores.scale.value(), op.getScoreGrad(), place,
+                                          [&](Operation* leaf, ValueRange operands) -> std::optional<Values> {
+                                            if (isa<attn::VariableOp>(leaf))
+                                              return Values{gradient};
+                                            auto term = dyn_cast<attn::AccumulateOp>(leaf);
+                                            if (!term)
+                                              return std::nullopt;
+                                            if (const Scalars x = plan.emit.wrap(operands); onTerm)
+                                              onTerm(static_cast<int>(term.getSum()), x[0], counts && x[1],
+                                                     ArrayRef(x).drop_front(2));
+                                            return Values();
+                                          })[0];
   return result.value() == gradient.value() ? gradient : choose(counts, result, 0);
 }
 
-Values Backward::walk(Tiles& tiles, const Schedule& schedule, const OwnRows& own, Scalar headCount,
-                      Operand share, ValueRange inits,
-                      function_ref<Values(Scalar, Scalar, Scalar, ValueRange)> step) {
+Values Backward::walk(Tiles& tiles, const Walk& walk, ValueRange inits,
+                      function_ref<Values(const Visit&, ValueRange)> step) {
   Emitter& emit = plan.emit;
-  using Body = function_ref<Values(Scalar head, ValueRange)>;
-  auto forHeads = [&](bool isEach, Scalar firstHead, ValueRange carried, Body body) {
-    if (!isEach || headCount.constant() == 1)
-      return body(firstHead, carried);
-    return emit.loop(firstHead, firstHead + headCount, 1, carried, body);
+  const TileIterator iterator(scores, walk.own, walk.schedule);
+  // The heads share their classes, unless the mask tells them apart.
+  auto forHeads = [&](bool isEach, const Segment& segment, ValueRange carried, TileIterator::Visit body) {
+    if (!isEach || walk.headCount.constant() == 1)
+      return body(segment, carried);
+    const Scalar first = segment.corner.head;
+    return emit.loop(first, first + walk.headCount, 1, carried, [&](Scalar head, ValueRange soFar) {
+      Segment inHead = segment;
+      inHead.corner.head = head;
+      return body(inHead, soFar);
+    });
   };
-  const bool variesByHead = scores.maskVariesByHead();
-  const Scalar length =
-      (own.origin.columns == attn::Side::Query ? own.origin.queries : own.origin.keys).length;
-  return emit.loop(0, length, schedule.sweepLength(), inits, [&](Scalar start, ValueRange beforeSweep) {
-    return forHeads(
-        variesByHead, own.origin.head, beforeSweep, [&](Scalar firstHead, ValueRange beforeHeads) {
-          OwnRows inHead = own;
-          inHead.origin.head = firstHead;
-          TileClasses classes = scores.classify(inHead, schedule, start, Direction::Ascending);
-          classes.visited = classes.visited & share;
-          classes.full = choose(own.block.first + own.count <= own.end(), classes.full, 0);
-          return emit.when(ne(classes.visited, 0), beforeHeads, [&] {
-            return forHeads(!variesByHead, firstHead, beforeHeads, [&](Scalar head, ValueRange carried) {
-              return tiles.sweep(classes.visited, schedule.staggered, carried,
-                                 [&](Scalar bit, ValueRange soFar) {
-                                   return step(head, classes.firstOf(bit), classes.isPartial(bit), soFar);
-                                 });
-            });
-          });
-        });
-  });
+  auto sweep = [&](const TileClasses& classes, const Segment& inHead, ValueRange carried) {
+    return tiles.sweep(classes.visited, walk.schedule.staggered, carried, [&](Scalar bit, ValueRange soFar) {
+      return step({iterator, classes, inHead.corner, bit, walk.schedule.tile}, soFar);
+    });
+  };
+  auto classifyAndSweep = [&](const Segment& segment, ValueRange carried) {
+    TileClasses classes = iterator.classify(segment, TileOrder::Ascending);
+    classes.visited = classes.visited & walk.share;
+    classes.full = choose(walk.own.block.first + walk.own.count <= walk.own.end(), classes.full, 0);
+    return emit.when(ne(classes.visited, 0), carried, [&] {
+      if (walk.beforeSweep)
+        walk.beforeSweep(classes);
+      return forHeads(!scores.mask.variesByHead(), segment, carried, std::bind_front(sweep, classes));
+    });
+  };
+  return iterator.forEachSegment(
+      walk.headCount * walk.own.spread, inits, [&](const Segment& segment, ValueRange carried) {
+        return forHeads(scores.mask.variesByHead(), segment, carried, classifyAndSweep);
+      });
 }
 
 void tileNode(PlanBuilder& plan, attn::AttentionGradOp op) {
@@ -127,4 +141,4 @@ void tileNode(PlanBuilder& plan, attn::AttentionGradOp op) {
   }
 }
 
-} // namespace samebits
+} // namespace samebits::passes

@@ -1,9 +1,8 @@
 #pragma once
 
-#include "passes/tiling/scores.h"
-#include "passes/tiling/softmax.h"
+#include "passes/tiling/tile_iterator.h"
 
-namespace samebits {
+namespace samebits::passes {
 
 /// What the two walks of the backward pass share: one by queries, one by keys.
 class Backward {
@@ -15,26 +14,42 @@ public:
   /// The position of the element at a row and a column of the scores' tile.
   using PlaceOf = function_ref<ScorePlace(Scalar row, Scalar column)>;
 
-  /// One tile of scores, which may have the queries along its rows or along its columns.
-  struct Step {
-    Value rows;
-    Scalar firstColumn;
+  /// Where a walk stands: at one tile of scores, which may have the queries along its rows or along its
+  /// columns.
+  struct Visit {
+    const TileIterator& iterator;
+    const TileClasses& classes;
+    ScorePlace corner; ///< With the head.
+    Scalar bit;
     int columns = 0;
-    Scalar isPartial;
+
+    Scalar first() const { return classes.firstOf(bit); }
+    Scalar isPartial() const { return classes.isPartial(bit); }
+  };
+
+  struct Step {
+    const Visit& visit;
+    Value rows;
     Value products;
     Values terms; ///< Indexed by attn::RowTerm.
   };
 
-  /// Runs `step` on each tile that `own` meets: sweep by sweep, in each of `headCount` heads from its own on.
-  /// `share` has a bit for each tile of a sweep that this workgroup takes.
-  Values walk(Tiles& tiles, const Schedule& schedule, const OwnRows& own, Scalar headCount, Operand share,
-              ValueRange inits,
-              function_ref<Values(Scalar head, Scalar first, Scalar isPartial, ValueRange)> step);
+  struct Walk {
+    const Schedule& schedule;
+    const OwnRows& own;
+    Scalar headCount; ///< From the first of `own` on.
+    Operand share;    ///< A bit for each tile of a sweep that this workgroup takes.
+    function_ref<void(const TileClasses&)> beforeSweep;
+  };
+
+  /// Runs `step` on each tile that the rows meet: segment by segment, and head by head.
+  Values walk(Tiles& tiles, const Walk& walk, ValueRange inits,
+              function_ref<Values(const Visit&, ValueRange)> step);
   /// The softmax weights, which are zero where either position does not exist.
   Value weights(Tiles& tiles, const Step& step, PlaceOf placeOf);
-  /// The gradient of one scaled product.
-  Scalar scoreGradient(const ScorePlace& place, Scalar product, Scalar weight, Scalar weightGradient,
-                       Scalar delta, OnTerm onTerm = nullptr);
+  /// The gradient of one scaled product. `difference` is the weight's gradient less the row's delta.
+  Scalar scoreGradient(const ScorePlace& place, Scalar product, Scalar weight, Scalar difference,
+                       OnTerm onTerm = nullptr);
 
   /// The gradient of the query, if `withQuery`, and those of captured tensors.
   void walkByQueries(bool withQuery);
@@ -43,7 +58,6 @@ public:
   PlanBuilder& plan;
   attn::AttentionGradOp op;
   Scores scores;
-  Softmax softmax;
   View outGradient;
   View terms;
 
@@ -51,4 +65,4 @@ private:
   Value weightsWithRareShifts(Tiles& tiles, const Step& step, PlaceOf placeOf);
 };
 
-} // namespace samebits
+} // namespace samebits::passes

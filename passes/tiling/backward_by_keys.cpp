@@ -4,8 +4,9 @@
 #include "passes/tiling/aligned_rows.h"
 #include "passes/tiling/backward.h"
 #include "passes/tiling/scattered_sum.h"
+#include "passes/tiling/table_check.h"
 
-namespace samebits {
+namespace samebits::passes {
 namespace {
 
 /// With few keys, most of a GPU would stay idle. Unordered sums then deal each block's query tiles to this
@@ -31,8 +32,9 @@ public:
   KeyGroup(Backward& backward, const Schedule& schedule, const RowBlock& block, Scalar keyHead,
            const Sums& sums)
       : backward(backward), scores(backward.scores), emit(scores.plan.emit), schedule(schedule), block(block),
-        keyHead(keyHead), sums(sums), tiles(emit, schedule.rows), rows(tiles.rowNumbers(block.first)),
-        key(load(scores.key, scores.headSize)), value(load(scores.value, scores.valueSize)) {}
+        keyHead(keyHead), sums(sums), tiles(emit, schedule.rows, !scores.mask.origins.exist()),
+        rows(tiles.rowNumbers(block.first)), key(load(scores.key, scores.headSize)),
+        value(load(scores.value, scores.valueSize)) {}
 
   /// `sharers` sequences, from the block's own on, read these keys.
   void build(Scalar sharers, Scalar part) {
@@ -45,20 +47,21 @@ public:
     const Scalar group = scores.group.i32();
     const Scalar share = choose(eq(sums.partCount, 1), ~0, emit.i64(everyFourthTile) << part);
     const Values totals = emit.loop(0, sharers, 1, inits, [&](Scalar sharer, ValueRange carried) {
-      const Scalar batch = block.sequence.batch + sharer;
-      origin = {scores.queries.at(batch), scores.keys.at(batch), keyHead * group, {}, {}, attn::Side::Query};
-      return backward.walk(tiles, schedule, {origin, block, emit.i32(1), schedule.rows}, group, share,
-                           carried, std::bind_front(&KeyGroup::step, this));
+      OwnRows own{scores.cornerOf(block.sequence.batch + sharer, keyHead * group), block, emit.i32(1),
+                  schedule.rows};
+      own.corner.columns = attn::Side::Query;
+      return backward.walk(tiles, {schedule, own, group, share}, carried,
+                           std::bind_front(&KeyGroup::step, this));
     });
     if (sums.key)
-      store(totals.front(), scores.scale, *sums.key);
+      store(totals.front(), scores.scale.value(), *sums.key);
     if (sums.value)
-      store(totals.back(), 1, *sums.value);
+      store(totals.back(), emit.f32(1), *sums.value);
   }
 
 private:
   ScorePlace placeOf(Scalar row, Scalar column) const {
-    return {origin.queries, origin.keys, origin.head, column, row, origin.columns};
+    return {corner.queries, corner.keys, corner.head, column, row, corner.columns};
   }
 
   RowPlace rowIn(const View& view, Scalar row) const {
@@ -70,7 +73,7 @@ private:
     return tiles.load(view.element, columns, view.shape.back(), [&](Scalar row) { return rowIn(view, row); });
   }
 
-  void store(Value total, double factor, const Sum& sum) {
+  void store(Value total, Scalar factor, const Sum& sum) {
     const View& view = sum.whole;
     const Value scaled =
         tiles.map(total, [&](ArrayRef<Scalar> x) { return Softmax::scaleResult(x[0], factor); });
@@ -85,13 +88,13 @@ private:
     const Value numbers = tiles.columnNumbers(tile::typeOf(part).getColumns(), emit.i32(0));
     const Scalar batch = scores.keys.isPacked() ? emit.i32(0) : block.sequence.batch;
     tiles.forEach({part, rows, numbers}, [&](ArrayRef<Scalar> x) {
-      sum.add(0, {batch, keyHead, block.sequence.start + x[1], x[2]}, x[0],
+      sum.add(0, {batch, keyHead, block.sequence.begin + x[1], x[2]}, x[0],
               x[1] < block.sequence.length && x[2] < columns);
     });
   }
 
   Value stage(const View& view, Scalar first, int columns) {
-    return scores.queries.stage(tiles, view, origin.queries, origin.head, first, schedule.tile, columns);
+    return scores.queries.stage(tiles, view, corner.queries, corner.head, first, schedule.tile, columns);
   }
 
   /// Each term as a tile of one row.
@@ -103,36 +106,46 @@ private:
     }
     return tiles.mapToMany(tiles.columnNumbers(schedule.tile, first), [&](ArrayRef<Scalar> x) {
       const Scalars row =
-          Sequences::indicesOf(origin.queries, origin.head, minOf(x[0], origin.queries.length - 1));
+          Sequences::indicesOf(corner.queries, corner.head, minOf(x[0], corner.queries.length - 1));
       return llvm::map_to_vector(
           numbers, [&](int term) { return backward.terms.read({row[0], row[1], row[2], emit.i32(term)}); });
     });
   }
 
-  Values step(Scalar head, Scalar first, Scalar isPartial, ValueRange soFar) {
-    origin.head = head;
+  /// A masked position's may be NaN, from its value or from its query's delta, and a weight of zero would
+  /// keep that.
+  Value differencesOf(const Backward::Visit& visit, Value weights, Value weightGradients, Value deltas) {
+    const Value differences =
+        tiles.map({weightGradients, deltas}, [](ArrayRef<Scalar> x) { return x[0] - x[1]; });
+    if (!scores.mask.exists() || scores.plan.target.zeroAbsorbsNan)
+      return differences;
+    return emit.when(visit.isPartial(), differences, [&] {
+      return Values{
+          tiles.map({weights, differences}, [](ArrayRef<Scalar> x) { return choose(ne(x[0], 0), x[1], 0); })};
+    })[0];
+  }
+
+  Values step(const Backward::Visit& visit, ValueRange soFar) {
+    corner = visit.corner;
+    const Scalar first = visit.first();
     const Value queries = stage(scores.query, first, scores.headSize);
     const Value outGradients = stage(backward.outGradient, first, scores.valueSize);
     const Value products = tiles.dotRows(key, queries);
     const Value weightGradients = sums.key ? tiles.dotRows(value, outGradients) : Value();
     const Values terms = termsOf(first);
-    const Value weights = backward.weights(tiles, {rows, first, schedule.tile, isPartial, products, terms},
+    const Value weights = backward.weights(tiles, {visit, rows, products, terms},
                                            [&](Scalar row, Scalar column) { return placeOf(row, column); });
     const Value rounded = tiles.roundOperand(weights, scores.element);
     Value gradients;
     if (sums.key) {
-      const Values inputs{rows,
-                          tiles.columnNumbers(schedule.tile, first),
-                          products,
-                          weights,
-                          weightGradients,
-                          terms[attn::DeltaTerm]};
-      gradients = tiles.roundOperand(tiles.map(inputs,
-                                               [&](ArrayRef<Scalar> x) {
-                                                 return backward.scoreGradient(placeOf(x[0], x[1]), x[2],
-                                                                               x[3], x[4], x[5]);
-                                               }),
-                                     scores.element);
+      const Values inputs{rows, tiles.columnNumbers(schedule.tile, first), products, weights,
+                          differencesOf(visit, weights, weightGradients, terms[attn::DeltaTerm])};
+      gradients =
+          tiles.roundOperand(tiles.map(inputs,
+                                       [&](ArrayRef<Scalar> x) {
+                                         return backward.scoreGradient(placeOf(x[0], x[1]), x[2], x[3], x[4]);
+                                       }),
+                             scores.element);
     }
 
     Values next(soFar);
@@ -156,7 +169,7 @@ private:
   Value key;
   Value value;
 
-  ScorePlace origin;
+  ScorePlace corner;
 };
 
 } // namespace
@@ -200,8 +213,13 @@ void Backward::walkByKeys(bool withKey, bool withValue) {
   for (const std::optional<Sum>& sum : {sums.key, sums.value})
     if (sum && sum->inParts)
       sum->inParts->finish();
+  SmallVector<RowResult> rowResults;
+  for (const std::optional<Sum>& sum : {sums.key, sums.value})
+    if (sum)
+      rowResults.push_back({sum->whole, attn::Side::Key});
+  TableCheck(scores, rowResults).launch();
   for (AlignedRows& result : results)
     result.copyOut();
 }
 
-} // namespace samebits
+} // namespace samebits::passes

@@ -2,12 +2,12 @@
 
 #include "passes/tiling/aligned_rows.h"
 #include "passes/tiling/backward.h"
-#include "passes/tiling/query_block.h"
 #include "passes/tiling/scattered_sum.h"
+#include "passes/tiling/second_pass.h"
 
 #include <map>
 
-namespace samebits {
+namespace samebits::passes {
 namespace {
 
 /// What one kernel of the walk adds to.
@@ -16,13 +16,14 @@ struct Sums {
   std::map<int, View> byRow;
   std::map<int, ScatteredSum> scattered;
   int pass = 0; ///< Of the scattered sums.
+  bool isSecondPass = false;
 };
 
 class QueryGroup {
 public:
   QueryGroup(Backward& backward, const Schedule& schedule, const QueryBlock& own, const Sums& sums)
       : backward(backward), scores(backward.scores), emit(scores.plan.emit), schedule(schedule), own(own),
-        sums(sums), tiles(emit, schedule.rows), rows(own.numbers(tiles)),
+        sums(sums), tiles(emit, schedule.rows, !scores.mask.origins.exist()), rows(own.numbers(tiles)),
         query(own.load(tiles, scores.query)), outGradient(own.load(tiles, backward.outGradient)) {
     terms = tiles.mapToMany(rows, [&](ArrayRef<Scalar> x) {
       return llvm::map_to_vector(llvm::seq<int>(attn::RowTermCount), [&](int term) {
@@ -33,21 +34,28 @@ public:
     });
   }
 
-  void build() {
+  /// Returns whether the wave's sums came out non-finite.
+  Scalar build(const SecondPass& secondPass) {
     // The sums along rows come first among the carried tiles, then the query's gradient.
     Values inits(rowSumCount(), tiles.zeros(scores.plan.target.lanesPerRow));
     if (sums.query)
       inits.push_back(tiles.zeros(scores.headSize));
-    const Values totals =
-        backward.walk(tiles, schedule, own, emit.i32(1), ~0, inits, std::bind_front(&QueryGroup::step, this));
+    auto findNonFiniteKeys = [&](const TileClasses& classes) {
+      if (sums.isSecondPass)
+        nonFinite.emplace(scores, scores.key, own.keyHead, classes);
+    };
+    const Values totals = backward.walk(tiles, {schedule, own, emit.i32(1), ~0, findNonFiniteKeys}, inits,
+                                        std::bind_front(&QueryGroup::step, this));
 
     if (!sums.byRow.empty())
       writeRowSums(ArrayRef(totals).take_front(rowSumCount()));
     if (sums.query) {
-      const Value scaled = tiles.map(
-          totals.back(), [&](ArrayRef<Scalar> x) { return Softmax::scaleResult(x[0], scores.scale); });
+      const Value scaled = tiles.map(totals.back(), [&](ArrayRef<Scalar> x) {
+        return Softmax::scaleResult(x[0], scores.scale.value());
+      });
       own.store(tiles, scaled, *sums.query);
     }
+    return totals.empty() ? emit.boolean(false) : secondPass.findsNonFinite(tiles, totals);
   }
 
 private:
@@ -70,16 +78,28 @@ private:
     });
   }
 
-  Values step(Scalar /*head*/, Scalar first, Scalar isPartial, ValueRange soFar) {
-    auto stage = [&](const View& view, int columns) {
-      return scores.keys.stage(tiles, view, own.origin.keys, own.keyHead, first, schedule.tile, columns);
+  Values step(const Backward::Visit& visit, ValueRange soFar) {
+    own.corner = visit.corner;
+    const Scalar first = visit.first();
+    auto stage = [&](const View& view, int columns, function_ref<Scalar(Scalar)> omits = nullptr) {
+      return scores.keys.stage(tiles, view, own.corner.keys, own.keyHead, first, schedule.tile, columns,
+                               omits);
     };
-    const Value keys = stage(scores.key, scores.headSize);
-    const Value products = tiles.dotRows(query, keys);
-    const Value weightGradients = tiles.dotRows(outGradient, stage(scores.value, scores.valueSize));
+    const NonFiniteKeys::InTile apart = nonFinite ? nonFinite->inTile(visit.bit) : NonFiniteKeys::InTile();
+    const Value keys = nonFinite
+                           ? stage(scores.key, scores.headSize, [&](Scalar row) { return apart.has(row); })
+                           : stage(scores.key, scores.headSize);
+    Value products = tiles.dotRows(query, keys);
+    Value weightGradients = tiles.dotRows(outGradient, stage(scores.value, scores.valueSize));
+    if (nonFinite) // A row that keeps such a key has no finite gradient.
+      products = tiles.map({products, tiles.columnNumbers(schedule.tile, emit.i32(0))},
+                           [&](ArrayRef<Scalar> x) { return choose(apart.has(x[1]), NAN, x[0]); });
     const Value weights =
-        backward.weights(tiles, {rows, first, schedule.tile, isPartial, products, terms},
+        backward.weights(tiles, {visit, rows, products, terms},
                          [&](Scalar row, Scalar column) { return own.placeOf(row, column); });
+    if (nonFinite)
+      weightGradients = tiles.map({weights, weightGradients},
+                                  [](ArrayRef<Scalar> x) { return choose(ne(x[0], 0), x[1], 0); });
 
     const Values inputs{rows,
                         tiles.columnNumbers(schedule.tile, first),
@@ -101,11 +121,11 @@ private:
       const ScorePlace place = own.placeOf(x[0], x[1]);
       if (!results.empty()) {
         backward.scoreGradient(
-            place, x[2], x[3], emit.f32(1), emit.f32(0),
+            place, x[2], x[3], emit.f32(1),
             [&](int sum, Scalar term, Scalar guard, ArrayRef<Scalar>) { addToRow(sum, term, guard, true); });
         results.back() = x[3] * x[4];
       }
-      const Scalar gradient = backward.scoreGradient(place, x[2], x[3], x[4], x[5], onTerm);
+      const Scalar gradient = backward.scoreGradient(place, x[2], x[3], x[4] - x[5], onTerm);
       results.push_back(gradient);
       return results;
     });
@@ -130,6 +150,7 @@ private:
   Value query;
   Value outGradient;
   Values terms;
+  std::optional<NonFiniteKeys> nonFinite;
 };
 
 } // namespace
@@ -156,20 +177,37 @@ void Backward::walkByQueries(bool withQuery) {
 
   const Schedule schedule = queryGradientSchedule(scores);
   const QueryBlocks blocks(scores, schedule.rows, scores.spread());
+  const bool ownsRows = sums.query || !sums.byRow.empty();
+  const SecondPass secondPass(scores, ownsRows ? blocks.count() : plan.emit.i64(0));
+  const Sums byRows{sums.query, sums.byRow, {}, 0, /*isSecondPass=*/true};
   for (; sums.pass < passes; ++sums.pass) {
     plan.dispatch(sums.query ? "query_gradient" : "captured_gradient", blocks.count(), schedule.waves,
                   [&](Scalar workgroup) {
-                    blocks.take(workgroup, [&](const QueryBlock& own) {
-                      QueryGroup(*this, schedule, own, sums).build();
-                    });
+                    const QueryBlock own = blocks.at(workgroup);
+                    const Values isNonFinite =
+                        plan.emit.when(own.hasRows(), plan.emit.boolean(false).value(), [&] {
+                          return Values{QueryGroup(*this, schedule, own, sums).build(secondPass)};
+                        });
+                    if (sums.pass == 0)
+                      secondPass.note(workgroup, schedule.waves, plan.emit.wrap(isNonFinite[0]));
                   });
     sums.query.reset();
     sums.byRow.clear();
   }
+  SmallVector<RowResult> results;
+  if (byRows.query)
+    results.push_back({*byRows.query});
+  for (const View& view : llvm::make_second_range(byRows.byRow))
+    results.push_back({view});
+  const Schedule careful = secondPassSchedule(plan.target, schedule);
+  if (ownsRows)
+    secondPass.launch("second_gradient_pass", results, careful, [&](const QueryBlock& own) {
+      QueryGroup(*this, careful, own, byRows).build(secondPass);
+    });
   for (const auto& [sum, scattered] : sums.scattered)
     scattered.finish();
   if (queryGradient)
     queryGradient->copyOut();
 }
 
-} // namespace samebits
+} // namespace samebits::passes

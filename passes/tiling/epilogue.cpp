@@ -2,7 +2,7 @@
 
 #include "ir/halves.h"
 
-namespace samebits {
+namespace samebits::passes {
 
 Epilogue::Epilogue(PlanBuilder& plan, Value result, Value lse) : plan(plan), result(result), lse(lse) {
   // Since the map was marked, equal nodes may have been merged.
@@ -46,4 +46,4 @@ Value Epilogue::apply(Tiles& tiles, const Known& known, Value rows, Scalar first
   return tiles.map(inputs, [&](ArrayRef<Scalar> x) { return apply(x.drop_front(2), indicesOf(x[0]), x[1]); });
 }
 
-} // namespace samebits
+} // namespace samebits::passes

@@ -5,7 +5,7 @@
 
 #include <llvm/ADT/SetVector.h>
 
-namespace samebits {
+namespace samebits::passes {
 
 /// The map, if there is one, that a matrix kernel applies to its result before it stores that.
 class Epilogue {
@@ -39,4 +39,4 @@ private:
   llvm::SetVector<Value> others;
 };
 
-} // namespace samebits
+} // namespace samebits::passes

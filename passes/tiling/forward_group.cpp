@@ -1,6 +1,6 @@
 #include "passes/tiling/forward_group.h"
 
-namespace samebits {
+namespace samebits::passes {
 
 using tile::Reduction;
 
@@ -21,32 +21,37 @@ enum Raised { Reference, Rescaling, Shift, Offset, Alarm };
 
 } // namespace
 
-ForwardGroup::ForwardGroup(Scores& scores, const Schedule& schedule, const QueryBlock& own)
-    : scores(scores), emit(scores.plan.emit), schedule(schedule), softmax(scores.unit(), scores.element),
-      tiles(emit, schedule.rows), own(own),
+ForwardGroup::ForwardGroup(Scores& scores, const Schedule& schedule, const QueryBlock& own, bool isSecondPass)
+    : keyTiles(scores, own, schedule), scores(scores), emit(scores.plan.emit), schedule(schedule),
+      softmax(scores.softmax), tiles(emit, schedule.rows, !scores.mask.origins.exist()), own(own),
       valueColumns(
           schedule.splitsKeys
               ? paddedColumns(static_cast<int>(llvm::PowerOf2Ceil(scores.valueSize)) / schedule.waves)
               : scores.valueSize),
-      wave(scores.plan.wave()), rows(own.numbers(tiles)), query(own.load(tiles, scores.query)) {}
+      wave(scores.plan.wave()), rows(own.numbers(tiles)), query(own.load(tiles, scores.query)),
+      isSecondPass(isSecondPass) {}
 
 RowTiles ForwardGroup::empty() {
   return {tiles.splat(1, emit.f32(-INFINITY)), tiles.zeros(1), tiles.zeros(valueColumns)};
 }
 
 /// Scores tend to rise towards the latest keys, so a reference that is taken from those seldom has to move.
-TileClasses ForwardGroup::classify(Scalar start) {
-  return scores.classify(own, schedule, start, Direction::Descending);
+TileClasses ForwardGroup::classify(const Segment& keys) {
+  return keyTiles.classify(keys, TileOrder::Descending);
 }
 
 RowTiles ForwardGroup::sweepSegment(const TileClasses& classes, Value zeros) {
+  segment = classes.segment;
+  own.corner = segment.corner;
+  if (isSecondPass)
+    nonFinite.emplace(scores, scores.value, own.keyHead, classes);
   const RowTiles none = empty();
   const Running first{
       {none.reference, tiles.zeros(scores.plan.target.lanesPerRow), zeros}, none.sum, none.reference};
   RowTiles state = RowTiles::of(
       tiles.sweep(classes.visited, schedule.staggered, first.carried(), [&](Scalar bit, ValueRange carried) {
         return std::invoke(schedule.splitsKeys ? &ForwardGroup::splitStep : &ForwardGroup::step, this,
-                           Running::of(carried), classes.firstOf(bit), classes.isPartial(bit))
+                           Running::of(carried), classes, bit)
             .carried();
       }));
   state.sum = tiles.reduceAcrossLanes(Reduction::Sum, state.sum);
@@ -69,22 +74,28 @@ Value ForwardGroup::scaled(Value tile, Value factor) {
   return tiles.map({tile, factor}, [](ArrayRef<Scalar> x) { return Softmax::scaleResult(x[0], x[1]); });
 }
 
-RowPlace ForwardGroup::parkedRow(const View& parking, Scalar place) const {
+Scalar ForwardGroup::findsNonFinite(const SecondPass& pass, Value weighted) {
+  if (schedule.splitsKeys) // The last waves may have columns of no meaning.
+    weighted = tiles.map({weighted, tiles.columnNumbers(valueColumns, wave * valueColumns)},
+                         [&](ArrayRef<Scalar> x) { return choose(x[1] < scores.valueSize, x[0], 0); });
+  return pass.findsNonFinite(tiles, weighted);
+}
+
+RowPlace ForwardGroup::spilledRow(const View& area, Scalar place) const {
   const Sequence& sequence = own.block.sequence;
   const Scalar row = own.rowAt(tiles, place);
-  return {
-      parking.addressOf({sequence.batch, own.origin.head / own.spread, sequence.start * own.spread + row}),
-      own.exists(row), parking.strides[3] * parking.elementBytes()};
+  return {area.addressOf({sequence.batch, own.corner.head / own.spread, sequence.begin * own.spread + row}),
+          own.exists(row), area.strides[3] * area.elementBytes()};
 }
 
-void ForwardGroup::park(Value tile, const View& parking) {
-  tiles.store(tile, parking.element, emit.i32(valueColumns),
-              [&](Scalar place) { return parkedRow(parking, place); });
+void ForwardGroup::spill(Value tile, const View& area) {
+  tiles.store(tile, area.element, emit.i32(valueColumns),
+              [&](Scalar place) { return spilledRow(area, place); });
 }
 
-Value ForwardGroup::unpark(const View& parking) {
-  return tiles.load(parking.element, valueColumns, emit.i32(valueColumns),
-                    [&](Scalar place) { return parkedRow(parking, place); });
+Value ForwardGroup::reload(const View& area) {
+  return tiles.load(area.element, valueColumns, emit.i32(valueColumns),
+                    [&](Scalar place) { return spilledRow(area, place); });
 }
 
 void ForwardGroup::store(Value tile, const View& view) {
@@ -101,26 +112,55 @@ Values ForwardGroup::forEachRow(ValueRange inputs,
   });
 }
 
-Value ForwardGroup::stage(const View& view, Scalar first, int columns) {
-  return scores.keys.stage(tiles, view, own.origin.keys, own.keyHead, first, schedule.tile, columns);
+Value ForwardGroup::stage(const View& view, Scalar first, int columns, function_ref<Scalar(Scalar)> omits) {
+  return scores.keys.stage(tiles, view, own.corner.keys, own.keyHead, first, schedule.tile, columns, omits);
 }
 
 Value ForwardGroup::logitsOf(Value products, Scalar first, Scalar isPartial) {
   const int width = tile::typeOf(products).getColumns();
+  const Sequence& keys = own.corner.keys;
   const Value modified =
       tiles.map({products, rows, tiles.columnNumbers(width, first)},
                 [&](ArrayRef<Scalar> x) { return scores.modified(x[0], own.placeOf(x[1], x[2])); });
   return emit.when(isPartial, modified, [&] {
     const Value kept =
         tiles.map({modified, rows, tiles.columnNumbers(width, first)}, [&](ArrayRef<Scalar> x) {
-          return choose(scores.keeps(own.placeOf(x[1], x[2])), x[0], -INFINITY);
+          return choose(scores.mask.keeps(own.placeOf(x[1], x[2]), first, width), x[0], -INFINITY);
         });
+    const Scalar overhangs =
+        first + width > keys.end || (keys.startsEarly ? first < 0 : emit.boolean(false)) || segment.isMixed;
     // Counted from the end, so that the mask's numbers need not be kept for this.
-    return emit.when(first + width > keyCount(), kept, [&] {
-      return Values{tiles.map({kept, tiles.columnNumbers(width, first - keyCount())},
-                              [](ArrayRef<Scalar> x) { return choose(x[1] < 0, x[0], -INFINITY); })};
+    return emit.when(overhangs, kept, [&] {
+      return Values{
+          tiles.map({kept, rows, tiles.columnNumbers(width, first - keys.end)}, [&](ArrayRef<Scalar> x) {
+            const Scalar exists = keys.startsEarly ? x[2] < 0 && x[2] >= -keys.end : x[2] < 0;
+            return choose(exists && keyTiles.takesPart(segment, own.placeOf(x[1], {})), x[0], -INFINITY);
+          })};
     });
   })[0];
+}
+
+Value ForwardGroup::addValuesWithCare(Value weighted, Value weights, Scalar first,
+                                      const NonFiniteKeys::InTile& apart) {
+  const Value values =
+      stage(scores.value, first, scores.valueSize, [&](Scalar row) { return apart.has(row); });
+  auto addRow = [&](Scalar row, Value sums) {
+    const Value alone = tiles.map({weights, tiles.columnNumbers(schedule.tile, emit.i32(0))},
+                                  [&](ArrayRef<Scalar> x) { return choose(eq(x[1], row), x[0], 0); });
+    const Value weight = tiles.reduceAcrossLanes(
+        Reduction::Sum, tiles.reduceWithinLanes(Reduction::Sum, alone, scores.plan.target.lanesPerRow));
+    const RowPlace place = scores.keys.rowOf(scores.value, own.corner.keys, own.keyHead, first + row);
+    const Value value =
+        tiles.load(scores.element, valueColumns, scores.value.shape.back(), [&](Scalar) { return place; });
+    return tiles.map({sums, weight, tiles.convert(value, emit.getF32Type())}, [](ArrayRef<Scalar> x) {
+      return choose(ne(x[1], 0), multiplyAdd(x[1], x[2], x[0]), x[0]);
+    });
+  };
+  weighted = emit.loop(
+      0, choose(apart.any(), emit.i32(schedule.tile), 0), 1, weighted, [&](Scalar row, ValueRange soFar) {
+        return emit.when(apart.has(row), soFar, [&] { return Values{addRow(row, soFar[0])}; });
+      })[0];
+  return tiles.matmul(tiles.roundOperand(weights, scores.element), values, weighted);
 }
 
 /// Whether a row of the wave may need `raise`. The other rows keep their bits there, so it cannot matter
@@ -146,7 +186,7 @@ Values ForwardGroup::raise(Value reference, Value largest) {
 
 /// Makes a copy here that the toolchain would make on the way around a branch, at the price of two jumps.
 Value ForwardGroup::copied(Value tile) {
-  return scores.plan.target.hasGroups() ? tile : tile::SettleOp::create(emit, tile);
+  return scores.plan.target.hasAccumulatorRegisters ? tile::SettleOp::create(emit, tile) : tile;
 }
 
 /// A wave alone on its SIMD has a second register file, for accumulators. If the loop's own value of one met
@@ -171,10 +211,11 @@ Value ForwardGroup::weightsOf(Value logits, Value offset) {
   return tiles.map({logits, offset}, [&](ArrayRef<Scalar> x) { return softmax.weight(x[0], x[1]); });
 }
 
-ForwardGroup::Running ForwardGroup::step(Running state, Scalar first, Scalar isPartial) {
+ForwardGroup::Running ForwardGroup::step(Running state, const TileClasses& classes, Scalar bit) {
+  const Scalar first = classes.firstOf(bit);
   const int lanes = scores.plan.target.lanesPerRow;
-  const Value logits =
-      logitsOf(tiles.dotRows(query, stage(scores.key, first, scores.headSize)), first, isPartial);
+  const Value logits = logitsOf(tiles.dotRows(query, stage(scores.key, first, scores.headSize)), first,
+                                classes.isPartial(bit));
   const Value largest = tiles.reduceWithinLanes(Reduction::Max, logits, lanes);
   Values current = state.carried();
   current.push_back(logits);
@@ -192,6 +233,10 @@ ForwardGroup::Running ForwardGroup::step(Running state, Scalar first, Scalar isP
 
   const Value weights = weightsOf(current.back(), state.offset);
   state.sum = tiles.reduceWithinLanes(Reduction::Sum, weights, lanes, state.sum);
+  if (nonFinite) {
+    state.weighted = addValuesWithCare(state.weighted, weights, first, nonFinite->inTile(bit));
+    return state;
+  }
   const Value rounded = tiles.roundOperand(weights, scores.element);
   state.weighted = tiles.matmul(rounded, stage(scores.value, first, scores.valueSize), state.weighted);
   return state;
@@ -199,12 +244,12 @@ ForwardGroup::Running ForwardGroup::step(Running state, Scalar first, Scalar isP
 
 /// Several calls of `step` at once. Each wave weighs one block of keys, and the waves share first their
 /// largest logits, from which all make the same decisions, and then their weights.
-ForwardGroup::Running ForwardGroup::splitStep(Running state, Scalar first, Scalar isPartial) {
+ForwardGroup::Running ForwardGroup::splitStep(Running state, const TileClasses& classes, Scalar bit) {
   const int lanes = scores.plan.target.lanesPerRow;
-
+  const Scalar first = classes.firstOf(bit);
   const Value keys = stage(scores.key, first, scores.headSize);
   const Value logits = logitsOf(Tiles::byWave(tiles.dotRows(query, keys, tiles.zeros(columnStep))),
-                                first + wave * columnStep, isPartial);
+                                first + wave * columnStep, classes.isPartial(bit));
   const SmallVector<Values> largestOf =
       tiles.share(tiles.reduceWithinLanes(Reduction::Max, logits, lanes), schedule.waves);
   auto largestIn = [&](int firstBlock, int count) {
@@ -213,7 +258,7 @@ ForwardGroup::Running ForwardGroup::splitStep(Running state, Scalar first, Scala
       largest = tiles.reduceWithinLanes(Reduction::Max, largestOf[block][0], lanes, largest);
     return largest;
   };
-  const int blocksPerTile = forwardTile(scores) / columnStep;
+  const int blocksPerTile = scores.numerics.keyTile / columnStep;
   SmallVector<int> tileStarts; // In blocks, and in the order of the sweep.
   for (int block = schedule.waves - blocksPerTile; block >= 0; block -= blocksPerTile)
     tileStarts.push_back(block);
@@ -267,4 +312,4 @@ ForwardGroup::Running ForwardGroup::splitStep(Running state, Scalar first, Scala
   return state;
 }
 
-} // namespace samebits
+} // namespace samebits::passes

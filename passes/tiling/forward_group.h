@@ -1,9 +1,8 @@
 #pragma once
 
-#include "passes/tiling/query_block.h"
-#include "passes/tiling/softmax.h"
+#include "passes/tiling/second_pass.h"
 
-namespace samebits {
+namespace samebits::passes {
 
 /// The state of the softmax of a workgroup's rows.
 struct RowTiles {
@@ -18,19 +17,23 @@ struct RowTiles {
 /// What one workgroup of the forward pass does to its tiles.
 class ForwardGroup {
 public:
-  ForwardGroup(Scores& scores, const Schedule& schedule, const QueryBlock& own);
+  ForwardGroup(Scores& scores, const Schedule& schedule, const QueryBlock& own, bool isSecondPass = false);
 
-  Scalar keyCount() const { return own.origin.keys.length; }
+  TileIterator keyTiles;
+
+  /// Those that the rows run through.
+  Scalar heads() const { return own.spread; }
   RowTiles empty();
-  TileClasses classify(Scalar start);
+  TileClasses classify(const Segment& keys);
   /// The softmax of one segment alone. Its weighted sum starts from `zeros`.
   RowTiles sweepSegment(const TileClasses& classes, Value zeros);
   RowTiles merge(const RowTiles& earlier, const RowTiles& later);
   Value scaled(Value tile, Value factor);
+  Scalar findsNonFinite(const SecondPass& pass, Value weighted);
 
-  /// `parking` is [batch, block's heads, row, run, element].
-  void park(Value tile, const View& parking);
-  Value unpark(const View& parking);
+  /// `area` is [batch, block's heads, row, run, element].
+  void spill(Value tile, const View& area);
+  Value reload(const View& area);
   /// Of a tile like RowTiles::weighted.
   void store(Value tile, const View& view);
   /// Runs `body` on each row's indices and its elements of `inputs`, and gives its results as tiles.
@@ -41,8 +44,10 @@ public:
 private:
   struct Running;
 
-  RowPlace parkedRow(const View& parking, Scalar place) const;
-  Value stage(const View& view, Scalar first, int columns);
+  RowPlace spilledRow(const View& area, Scalar place) const;
+  Value stage(const View& view, Scalar first, int columns, function_ref<Scalar(Scalar row)> omits = nullptr);
+  /// Adds the tile's values, but for those rows that are not finite, which it adds one by one.
+  Value addValuesWithCare(Value weighted, Value weights, Scalar first, const NonFiniteKeys::InTile& apart);
   /// The logits of `products`, whose keys start at `first`.
   Value logitsOf(Value products, Scalar first, Scalar isPartial);
   Scalar alarms(Value largest, const Running& state);
@@ -54,19 +59,23 @@ private:
   Value times(Value tile, Value factor);
   Value minus(Value tile, Value shift);
   Value weightsOf(Value logits, Value offset);
-  Running step(Running state, Scalar first, Scalar isPartial);
-  Running splitStep(Running state, Scalar first, Scalar isPartial);
+  Running step(Running state, const TileClasses& classes, Scalar bit);
+  Running splitStep(Running state, const TileClasses& classes, Scalar bit);
 
   Scores& scores;
   Emitter& emit;
   Schedule schedule;
-  Softmax softmax;
+  const Softmax& softmax;
   Tiles tiles;
   QueryBlock own;
   int valueColumns; ///< Those that one wave sums.
   Scalar wave;
   Value rows;
   Value query;
+  bool isSecondPass;
+  // Of the segment that is being swept.
+  Segment segment;
+  std::optional<NonFiniteKeys> nonFinite;
 };
 
-} // namespace samebits
+} // namespace samebits::passes

@@ -7,7 +7,7 @@
 #include "passes/tiling/schedule.h"
 #include "passes/tiling/tiles.h"
 
-namespace samebits {
+namespace samebits::passes {
 namespace {
 
 constexpr int widestBlock = 128;
@@ -128,4 +128,4 @@ void tileNode(PlanBuilder& plan, attn::MatmulOp op) {
   const Product product(plan, op);
 }
 
-} // namespace samebits
+} // namespace samebits::passes

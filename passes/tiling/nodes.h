@@ -3,9 +3,10 @@
 #include "passes/tiling/plan_builder.h"
 
 // Each function adds the launches of one node to the plan, and binds the node's results.
-namespace samebits {
+namespace samebits::passes {
 
 void tileNode(PlanBuilder& plan, attn::AttentionOp op);
+void tileNode(PlanBuilder& plan, attn::CheckBoundsOp op);
 void tileNode(PlanBuilder& plan, attn::RowTermsOp op);
 void tileNode(PlanBuilder& plan, attn::AttentionGradOp op);
 void tileNode(PlanBuilder& plan, attn::MatmulOp op);
@@ -14,4 +15,4 @@ void tileNode(PlanBuilder& plan, attn::ViewOp op);
 void tileNode(PlanBuilder& plan, attn::SumOp op);
 void tileNode(PlanBuilder& plan, attn::ScatterOp op);
 
-} // namespace samebits
+} // namespace samebits::passes

@@ -2,7 +2,7 @@
 
 #include "ir/halves.h"
 
-namespace samebits {
+namespace samebits::passes {
 
 /// A grid's threads must number under 2^32.
 static constexpr int64_t maxGridThreads = (int64_t{1} << 32) - 1024;
@@ -12,16 +12,31 @@ PlanBuilder::PlanBuilder(tile::PlanOp plan, const Target& target) : emit(plan), 
   emit.setInsertionPointToEnd(plan.getBody());
 }
 
+/// Only what the forward pass must keep goes to the saved block, so tables are made again.
+void PlanBuilder::startBackward() {
+  isBackward = true;
+  made.clear();
+}
+
+Scalar PlanBuilder::host(const HostQuery& query) {
+  Scalar& value = hostValues[query];
+  if (value.isSet())
+    return value;
+  const Emitter::InsertionGuard guard(emit);
+  emit.setInsertionPointToStart(plan.getBody());
+  auto op = tile::HostOp::create(emit, query.kind, query.id);
+  if (query.factor != 0)
+    op.setFactorAttr(emit.getF64FloatAttr(query.factor));
+  if (!query.message.empty())
+    op.setMessage(query.message);
+  value = emit.wrap(op);
+  if (query.kind == tile::HostValue::Size)
+    require(value <= attn::maxNamedSize, "a named size is over the limit of 2^48");
+  return value;
+}
+
 Scalar PlanBuilder::extentOf(int64_t dim) {
-  if (attn::isLiteral(dim))
-    return emit.i64(dim);
-  if (!sizes.contains(dim)) {
-    const Emitter::InsertionGuard guard(emit);
-    emit.setInsertionPointToStart(plan.getBody());
-    sizes[dim] = emit.emit<tile::HostOp>(tile::HostValue::Size, uint32_t(~dim), 0U, false);
-    require(sizes[dim] <= attn::maxNamedSize, "a named size is over the limit of 2^48");
-  }
-  return sizes[dim];
+  return attn::isLiteral(dim) ? emit.i64(dim) : host({.kind = tile::HostValue::Size, .id = uint32_t(~dim)});
 }
 
 Scalars PlanBuilder::shapeOf(ArrayRef<int64_t> dims) {
@@ -64,7 +79,7 @@ View PlanBuilder::once(StringRef name, const Values& sources, function_ref<View(
   for (const auto& [madeName, madeFrom, view] : made)
     if (madeName == name && madeFrom == sources)
       return view;
-  return std::get<View>(made.emplace_back(name, sources, make()));
+  return std::get<View>(made.emplace_back(name.str(), sources, make()));
 }
 
 void PlanBuilder::require(Scalar condition, StringRef message) {
@@ -84,25 +99,57 @@ void PlanBuilder::dispatch(StringRef label, Scalar workgroups, int waves, functi
 
 void PlanBuilder::forEachPoint(StringRef label, ArrayRef<Scalar> domain,
                                function_ref<void(ArrayRef<Scalar>)> body) {
-  const Scalar count = productOf(emit, domain);
-  const Scalar workgroups = minOf(ceilDiv(count, pointThreads), maxGridThreads / pointThreads);
+  run(label, {{Scalars(domain), body}}, emit.boolean(true));
+}
+
+void PlanBuilder::run(StringRef label, const Jobs& jobs, Scalar needed) {
+  if (jobs.empty())
+    return;
+  const Scalars counts =
+      llvm::map_to_vector(jobs, [&](const Job& job) { return productOf(emit, job.domain); });
+  Scalar most = counts.front();
+  for (const Scalar count : llvm::drop_begin(counts))
+    most = maxOf(most, count);
+  const Scalar workgroups =
+      minOf(ceilDiv(choose(needed, most, 0), pointThreads), maxGridThreads / pointThreads);
   dispatch(label, workgroups, pointThreads / target.waveSize, [&](Scalar workgroup) {
     const Scalar first = (workgroup * pointThreads + emit.emit<wave::ThreadOp>()).unsignedI64();
-    emit.loop(first, count, workgroups * pointThreads, {}, [&](Scalar point, ValueRange) {
-      Scalars indices(domain.size());
-      for (size_t axis = domain.size(); axis-- > 0;) {
-        const Scalar rest = axis == 0 ? emit.i64(0) : point / domain[axis];
-        indices[axis] = point - rest * domain[axis];
-        point = rest;
-      }
-      body(indices);
-      return Values();
-    });
+    for (auto [job, count] : llvm::zip_equal(jobs, counts))
+      emit.forEach(first, count, workgroups * pointThreads, [&](Scalar point) {
+        Scalars indices(job.domain.size());
+        for (size_t axis = indices.size(); axis-- > 0;) {
+          const Scalar rest = axis == 0 ? emit.i64(0) : point / job.domain[axis];
+          indices[axis] = point - rest * job.domain[axis];
+          point = rest;
+        }
+        job.body(indices);
+      });
   });
 }
 
 Scalar PlanBuilder::wave() {
   return emit.emit<wave::UniformOp>(emit.emit<wave::ThreadOp>()) / target.waveSize;
+}
+
+Scalar PlanBuilder::lane() {
+  return emit.emit<wave::ThreadOp>() & (target.waveSize - 1);
+}
+
+Scalar PlanBuilder::errorCode(const std::string& message) {
+  return host({.kind = tile::HostValue::ErrorCode, .message = message}).i32();
+}
+
+void PlanBuilder::report(Scalar code) {
+  wave::ReportOp::create(emit, host({.kind = tile::HostValue::ErrorWord}).value(), code.value());
+}
+
+Scalar PlanBuilder::elementOnHost(attn::InputOp input) {
+  const Scalar bits = host({.kind = tile::HostValue::Element, .id = input.getId()});
+  const Type element = input.getType().getElementType();
+  const Scalar stored = bits.to(emit.getIntegerType(8 * tile::bytesOf(element)));
+  if (isShortFloat(element))
+    return widenHalf(element, bits.i32(), 0);
+  return element.isFloat() ? stored.bitcast(element) : stored.to(attn::scalarTypeOf(element));
 }
 
 Scalar PlanBuilder::argument(Scalar value) {
@@ -139,6 +186,8 @@ Scalars PlanBuilder::evaluate(Region& region, RegionCopy::Substitute leaf) {
       return replaced;
     if (auto size = dyn_cast<attn::SizeOp>(op))
       return Values{extentOf(~int64_t{size.getId()})};
+    if (auto load = dyn_cast<attn::LoadOp>(op); load && attn::isOnHost(load.getTensor()))
+      return Values{elementOnHost(load.getTensor().getDefiningOp<attn::InputOp>())};
     if (auto load = dyn_cast<attn::LoadOp>(op))
       return Values{viewOf(load.getTensor()).read(emit.wrap(operands.drop_front(2)), emit.wrap(operands[1]))};
     if (auto round = dyn_cast<attn::RoundOp>(op)) {
@@ -150,4 +199,4 @@ Scalars PlanBuilder::evaluate(Region& region, RegionCopy::Substitute leaf) {
   return RegionCopy(emit, region, substitute).results();
 }
 
-} // namespace samebits
+} // namespace samebits::passes

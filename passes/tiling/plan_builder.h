@@ -1,11 +1,30 @@
 #pragma once
 
-#include "codegen/target.h"
 #include "ir/regions.h"
 #include "ir/tile.h"
 #include "passes/tiling/view.h"
+#include "target/target.h"
 
-namespace samebits {
+#include <map>
+
+namespace samebits::passes {
+
+/// Work with a thread for each point of `domain`. The lanes of a wave take consecutive points.
+struct Job {
+  Scalars domain;
+  std::function<void(ArrayRef<Scalar>)> body;
+};
+using Jobs = std::vector<Job>;
+
+/// As `tile.host` defines it.
+struct HostQuery {
+  tile::HostValue kind;
+  uint32_t id = 0;
+  double factor = 0;
+  std::string message;
+
+  auto operator<=>(const HostQuery&) const = default;
+};
 
 /// Builds the `tile.plan` of a graph, and knows where each of its tensors lives.
 class PlanBuilder {
@@ -16,7 +35,11 @@ public:
   const Target& target;
 
   /// Launches from here on belong to the backward pass.
-  void startBackward() { isBackward = true; }
+  void startBackward();
+  bool isInBackward() const { return isBackward; }
+
+  /// May be asked for inside a kernel too.
+  Scalar host(const HostQuery& query);
 
   //===--- Tensors ---===//
 
@@ -34,7 +57,8 @@ public:
   /// else new memory.
   View define(Value result);
 
-  /// What `make` gave when it was first asked for under this name, for these values of the graph.
+  /// What `make` gave when it was first asked for under this name, for these values of the graph, in this
+  /// direction.
   View once(StringRef name, const Values& sources, function_ref<View()> make);
 
   //===--- Launches ---===//
@@ -45,12 +69,18 @@ public:
                 bool paired = false);
   /// A kernel that runs `body` in a thread of its own for each point of `domain`.
   void forEachPoint(StringRef label, ArrayRef<Scalar> domain, function_ref<void(ArrayRef<Scalar>)> body);
+  /// One kernel for several jobs, none of which reads what another writes.
+  void run(StringRef label, const Jobs& jobs, Scalar needed);
   /// Copies as much of `from` as `to` holds, if `needed`. Where `to` has longer rows, zeros follow.
   void copy(Scalar needed, const View& from, const View& to);
   void clear(const View& contiguous);
 
   /// In a kernel: the number of the wave in its workgroup.
   Scalar wave();
+  Scalar lane();
+  Scalar errorCode(const std::string& message);
+  /// In a kernel: has the caller's next launch or wait fail, with the message of this code.
+  void report(Scalar code);
 
   /// Emits a region of the graph in the kernel that is being built, and returns what it yields.
   /// `leaf` replaces the ops whose meaning depends on the kernel.
@@ -58,12 +88,13 @@ public:
 
 private:
   Scalar argument(Scalar value);
+  Scalar elementOnHost(attn::InputOp input);
 
   tile::PlanOp plan;
   bool isBackward = false;
   DenseMap<Value, View> views;
-  DenseMap<int64_t, Scalar> sizes;
-  std::vector<std::tuple<StringRef, Values, View>> made;
+  std::map<HostQuery, Scalar> hostValues;
+  std::vector<std::tuple<std::string, Values, View>> made;
 };
 
-} // namespace samebits
+} // namespace samebits::passes

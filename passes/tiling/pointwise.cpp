@@ -3,7 +3,7 @@
 #include "passes/tiling/nodes.h"
 #include "passes/tiling/scattered_sum.h"
 
-namespace samebits {
+namespace samebits::passes {
 
 static std::optional<Values> indexAt(Operation* op, ArrayRef<Scalar> point) {
   if (auto index = dyn_cast<attn::IndexOp>(op))
@@ -64,4 +64,4 @@ void tileNode(PlanBuilder& plan, attn::ScatterOp op) {
   sum.finish();
 }
 
-} // namespace samebits
+} // namespace samebits::passes

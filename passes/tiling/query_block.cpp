@@ -1,9 +1,9 @@
 #include "passes/tiling/query_block.h"
 
-namespace samebits {
+namespace samebits::passes {
 
 ScorePlace QueryBlock::placeOf(Scalar row, Scalar key) const {
-  return {origin.queries, origin.keys, origin.head + row % spread, row / spread, key};
+  return {corner.queries, corner.keys, corner.head + row % spread, row / spread, key};
 }
 
 Scalars QueryBlock::indicesOf(Scalar row) const {
@@ -39,21 +39,21 @@ void QueryBlock::store(Tiles& tiles, Value tile, const View& view, Operand first
 }
 
 Scalar QueryBlocks::count() const {
-  return scores.queries.blockCount(rows, spread) * (scores.heads / spread);
+  return numbering.blockCount(rows, spread) * (scores.heads / spread);
 }
 
 /// The key head varies fastest: workgroups are dealt to the chiplets in turn, so each cache then serves few
 /// key heads. Late blocks come first, since under a causal mask they take longest.
-void QueryBlocks::take(Scalar number, function_ref<void(const QueryBlock&)> body) const {
+QueryBlock QueryBlocks::at(Scalar number) const {
   const Scalar keyHead = number % scores.keyHeads.i32();
   const Scalar rest = number / scores.keyHeads.i32();
   const Scalar parts = spread.constant() == 1 ? scores.group.i32() : scores.plan.emit.i32(1);
-  const RowBlock block =
-      scores.queries.locate(scores.queries.blockCount(rows, spread).i32() - 1 - rest / parts, rows, spread);
-  const Scalar head = keyHead * scores.group.i32() + rest % parts;
-  const QueryBlock own{
-      {{block.sequence, scores.keys.at(block.sequence.batch), head}, block, spread.i32(), rows}, keyHead};
-  scores.plan.emit.when(own.exists(block.first), [&] { body(own); });
+  RowBlock block =
+      numbering.locate(numbering.blockCount(rows, spread).i32() - 1 - rest / parts, rows, spread);
+  const ScorePlace corner =
+      scores.cornerOf(block.sequence.batch, keyHead * scores.group.i32() + rest % parts);
+  block.sequence = corner.queries;
+  return {{corner, block, spread.i32(), rows}, keyHead};
 }
 
-} // namespace samebits
+} // namespace samebits::passes

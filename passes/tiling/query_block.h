@@ -1,14 +1,15 @@
 #pragma once
 
-#include "passes/tiling/scores.h"
+#include "passes/tiling/tile_iterator.h"
 
-namespace samebits {
+namespace samebits::passes {
 
 /// The queries of one workgroup. A row is named by its number in the sequence.
 struct QueryBlock : OwnRows {
   Scalar keyHead;
 
   Scalar exists(Scalar row) const { return row < end(); }
+  Scalar hasRows() const { return exists(block.first); }
   ScorePlace placeOf(Scalar row, Scalar key) const;
   /// In a view by head.
   Scalars indicesOf(Scalar row) const;
@@ -24,16 +25,21 @@ struct QueryBlock : OwnRows {
 /// All queries, cut into blocks of `rows` rows that run through `spread` heads of a group for each position.
 class QueryBlocks {
 public:
-  QueryBlocks(const Scores& scores, int rows, Scalar spread) : scores(scores), rows(rows), spread(spread) {}
+  QueryBlocks(const Scores& scores, int rows, Scalar spread)
+      : QueryBlocks(scores, scores.queries, rows, spread) {}
+  /// Only as many blocks of each sequence as it has in `numbering`.
+  QueryBlocks(const Scores& scores, Sequences numbering, int rows, Scalar spread)
+      : scores(scores), numbering(std::move(numbering)), rows(rows), spread(spread) {}
 
   Scalar count() const;
-  /// In a kernel: runs `body` on the block of this number, unless it has no row.
-  void take(Scalar number, function_ref<void(const QueryBlock&)> body) const;
+  /// In a kernel: the block of this number, which may have no row.
+  QueryBlock at(Scalar number) const;
 
 private:
   const Scores& scores;
+  Sequences numbering;
   int rows;
   Scalar spread;
 };
 
-} // namespace samebits
+} // namespace samebits::passes

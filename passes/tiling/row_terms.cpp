@@ -5,7 +5,7 @@
 #include "passes/tiling/schedule.h"
 #include "passes/tiling/sequences.h"
 
-namespace samebits {
+namespace samebits::passes {
 
 void tileNode(PlanBuilder& plan, attn::RowTermsOp op) {
   Emitter& emit = plan.emit;
@@ -47,9 +47,13 @@ void tileNode(PlanBuilder& plan, attn::RowTermsOp op) {
             auto term = [&](int index) { return Scalars{batch, head, x[0], emit.i32(index)}; };
             const Scalar logarithm = state.read(term(attn::LogarithmTerm));
             const Scalar delta = lseGradient ? x[1] - lseGradient->read({batch, head, x[0]}) : x[1];
+            // A shift is subtracted before the mask applies, so a NaN there stays with the keys that its row
+            // keeps.
+            const Scalar isNan = ne(logarithm, logarithm);
             // An empty row has no gradient, whatever is handed back to it.
-            const Scalars record{state.read(term(attn::ShiftTerm)), logarithm,
-                                 choose(eq(logarithm, INFINITY), 0, delta), x[1]};
+            const Scalars record{choose(isNan, logarithm, state.read(term(attn::ShiftTerm))),
+                                 choose(isNan, 0, logarithm), choose(eq(logarithm, INFINITY), 0, delta),
+                                 x[1]};
             for (auto [index, value] : llvm::enumerate(record))
               terms.write(term(static_cast<int>(index)), value);
           });
@@ -57,4 +61,4 @@ void tileNode(PlanBuilder& plan, attn::RowTermsOp op) {
       });
 }
 
-} // namespace samebits
+} // namespace samebits::passes

@@ -2,7 +2,7 @@
 
 #include "ir/wave.h"
 
-namespace samebits {
+namespace samebits::passes {
 
 /// The largest term of an element becomes an integer below 2^30. Each term is then off by at most 2^-30 of
 /// it, less than one f32 addition would lose, and 2^33 such terms fit the sum.
@@ -56,4 +56,4 @@ void ScatteredSum::finish() const {
   });
 }
 
-} // namespace samebits
+} // namespace samebits::passes

@@ -2,7 +2,7 @@
 
 #include "passes/tiling/plan_builder.h"
 
-namespace samebits {
+namespace samebits::passes {
 
 /// A tensor that any thread may add terms to.
 ///
@@ -27,4 +27,4 @@ private:
   std::optional<View> peaks;
 };
 
-} // namespace samebits
+} // namespace samebits::passes

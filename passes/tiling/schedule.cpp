@@ -2,7 +2,7 @@
 
 #include "passes/tiling/scores.h"
 
-namespace samebits {
+namespace samebits::passes {
 
 /// With eight waves, two share each SIMD and have 256 registers each. This much of that may hold tiles
 /// that stay for a whole sweep; the rest is for scores, operands on their way, and addresses.
@@ -14,61 +14,55 @@ static int registersFor(const Scores& scores, int operandColumns, int accumulato
          target.waveSize;
 }
 
-/// The shared memory that one position takes in a tile of each head size.
 static int stagedBytes(const Scores& scores) {
-  return static_cast<int>(llvm::PowerOf2Ceil(scores.headSize) + llvm::PowerOf2Ceil(scores.valueSize)) *
-         tile::bytesOf(scores.element);
+  return stagedBytes(scores.element, scores.headSize, scores.valueSize);
 }
 
-static Schedule scheduleOf(const Target& target, int waves, int tile) {
-  return {waves, waves * target.rowsPerWave, tile, std::min(target.segmentKeys / tile, target.waveSize),
-          waves == 8};
+static Schedule scheduleOf(const Target& target, int waves, int tile, int segment) {
+  return {waves, waves * target.rowsPerWave, tile, segment / tile, waves == 8};
 }
 
-/// Whether products are done by groups of waves. Those can leave the operands that stay for a sweep in shared
-/// memory, so two groups always fit, and they are faster the wider a tile is.
-static bool isGrouped(const Scores& scores) {
-  return scores.plan.target.hasGroups() && !scores.element.isF32();
+/// Asynchronous products can leave the operands that stay for a sweep in shared memory, so two groups always
+/// fit, and they are faster the wider a tile is.
+static bool isAsynchronous(const Scores& scores) {
+  return scores.plan.target.multipliesAsynchronously && !scores.element.isF32();
 }
 
 static int wavesFor(const Scores& scores, int registers) {
-  return isGrouped(scores) || registers <= residentBudget ? 8 : 4;
+  return isAsynchronous(scores) || registers <= residentBudget ? 8 : 4;
 }
 
 static int backwardTile(const Scores& scores) {
-  return isGrouped(scores) && stagedBytes(scores) <= 512 ? 64 : 32;
-}
-
-int forwardTile(const Scores& scores) {
-  if (isGrouped(scores))
-    return stagedBytes(scores) <= 512 ? 128 : 64;
-  return stagedBytes(scores) <= 512 ? 64 : 32;
+  return isAsynchronous(scores) && stagedBytes(scores) <= 512 ? 64 : 32;
 }
 
 Schedule prefillSchedule(const Scores& scores) {
   const int registers = registersFor(scores, scores.headSize, scores.valueSize);
-  return scheduleOf(scores.plan.target, wavesFor(scores, registers), forwardTile(scores));
+  return scheduleOf(scores.plan.target, wavesFor(scores, registers), scores.numerics.keyTile,
+                    scores.numerics.keySegment);
 }
 
 Schedule decodeSchedule(const Scores& scores) {
   constexpr int waves = 4;
   const Target& target = scores.plan.target;
-  if (const int keys = waves * columnStep;
-      !target.hasGroups() && !scores.element.isF32() && keys * stagedBytes(scores) <= target.sharedBytes) {
-    Schedule schedule = scheduleOf(target, waves, keys);
+  if (const int keys = waves * columnStep; target.wavesPerProduct == 1 && !scores.element.isF32() &&
+                                           keys * stagedBytes(scores) <= target.sharedBytes) {
+    Schedule schedule = scheduleOf(target, waves, keys, scores.numerics.keySegment);
     schedule.splitsKeys = true;
     schedule.paired = stagedBytes(scores) <= 512;
     return schedule;
   }
-  Schedule schedule = scheduleOf(target, waves, forwardTile(scores));
-  schedule.paired = !target.hasGroups() && prefillSchedule(scores).staggered &&
+  Schedule schedule = scheduleOf(target, waves, scores.numerics.keyTile, scores.numerics.keySegment);
+  schedule.paired = !target.copiesAsynchronously && prefillSchedule(scores).staggered &&
                     schedule.tile * stagedBytes(scores) * 2 <= target.sharedBytes;
   return schedule;
 }
 
 Schedule queryGradientSchedule(const Scores& scores) {
   const int registers = registersFor(scores, scores.headSize + scores.valueSize, scores.headSize);
-  return scheduleOf(scores.plan.target, wavesFor(scores, registers), backwardTile(scores));
+  // dQ is one chain of products, so its segments move no term.
+  return scheduleOf(scores.plan.target, wavesFor(scores, registers), backwardTile(scores),
+                    scores.numerics.querySegment);
 }
 
 static int keyGradientRegisters(const Scores& scores) {
@@ -81,27 +75,31 @@ Schedule keyGradientSchedule(const Scores& scores) {
   // A wave alone on its SIMD pays for every scalar instruction and barrier, so its steps should be long.
   const bool hasRoom =
       waves == 4 && target.transposesOnRead && !scores.element.isF32() && stagedBytes(scores) <= 512;
-  return scheduleOf(target, waves, hasRoom ? 64 : backwardTile(scores));
+  return scheduleOf(target, waves, hasRoom ? 64 : backwardTile(scores), scores.numerics.querySegment);
+}
+
+Schedule secondPassSchedule(const Target& target, Schedule usual) {
+  return scheduleOf(target, 4, usual.tile, usual.sweepLength());
 }
 
 Schedule plainSchedule(const Target& target) {
-  return scheduleOf(target, target.hasGroups() ? 8 : 4, 32);
+  return scheduleOf(target, std::max(2 * target.wavesPerProduct, 4), 32, 32 * 32);
 }
 
 bool fitsKeyAndValueGradients(const Scores& scores) {
   const Target& target = scores.plan.target;
-  if (isGrouped(scores))
+  if (isAsynchronous(scores))
     return registersFor(scores, 0, scores.headSize + scores.valueSize + 2 * backwardTile(scores)) <=
            target.groups.tileRegisters;
   // Where no read transposes, each 16-bit tile is staged a second time, by columns.
   const bool stagesTwice = !target.transposesOnRead && !scores.element.isF32();
   if (stagesTwice && 2 * backwardTile(scores) * stagedBytes(scores) >= target.sharedBytes)
     return false;
-  return keyGradientRegisters(scores) <= (target.hasGroups() ? 1 : 2) * residentBudget;
+  return keyGradientRegisters(scores) <= (target.hasAccumulatorRegisters ? 2 : 1) * residentBudget;
 }
 
 bool fitsRowTerms(const Scores& scores) {
   return keyGradientSchedule(scores).tile * stagedBytes(scores) < scores.plan.target.sharedBytes;
 }
 
-} // namespace samebits
+} // namespace samebits::passes

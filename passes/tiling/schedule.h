@@ -1,10 +1,9 @@
 #pragma once
 
-#include "codegen/target.h"
+#include "target/target.h"
 
-// The sizes of workgroups and tiles. They follow from the target, the type and the head sizes alone,
-// never from a length, a batch or a device.
-namespace samebits {
+// The sizes of workgroups and tiles that tuning may choose. What the bits follow, they take from Numerics.
+namespace samebits::passes {
 
 class Scores;
 
@@ -24,13 +23,12 @@ struct Schedule {
   int ownRows() const { return splitsKeys ? rows / waves : rows; }
 };
 
-/// The keys for which the softmax makes one decision. Part of the numerics.
-int forwardTile(const Scores& scores);
-
 Schedule prefillSchedule(const Scores& scores);
 Schedule decodeSchedule(const Scores& scores);
 Schedule queryGradientSchedule(const Scores& scores);
 Schedule keyGradientSchedule(const Scores& scores);
+/// For work that is seldom done: the same tiles, in the smallest workgroup.
+Schedule secondPassSchedule(const Target& target, Schedule usual);
 /// For kernels without a sweep over scores.
 Schedule plainSchedule(const Target& target);
 
@@ -40,4 +38,4 @@ bool fitsKeyAndValueGradients(const Scores& scores);
 /// Whether shared memory has room for the row terms beside the tiles of query and output gradient.
 bool fitsRowTerms(const Scores& scores);
 
-} // namespace samebits
+} // namespace samebits::passes

@@ -1,6 +1,6 @@
 #include "passes/tiling/sequences.h"
 
-namespace samebits {
+namespace samebits::passes {
 
 static Scalar clamp(Scalar x, Operand low, Operand high) {
   return minOf(maxOf(x, low), high);
@@ -45,34 +45,45 @@ View Sequences::rowsByHead(const View& stored) const {
 }
 
 Sequence Sequences::at(Scalar batch) const {
-  const Scalar zero = batch.emitter().i32(0);
+  Scalar begin = batch.emitter().i32(0);
+  Scalar length = positions.i32();
   if (offsets) {
-    const Scalar start = clamp(offsets->read(batch).i32(), 0, positions.i32());
-    return {batch, start, clamp(offsets->read(batch + 1).i32(), start, positions.i32()) - start};
+    begin = clamp(offsets->read(batch).i32(), 0, length);
+    length = clamp(offsets->read(batch + 1).i32(), begin, length) - begin;
+  } else if (lengths) {
+    length = clamp(lengths->read(batch).i32(), 0, length);
   }
-  return {batch, zero, lengths ? clamp(lengths->read(batch).i32(), 0, positions.i32()) : positions.i32()};
+  return {batch, begin, length, length};
 }
 
 Scalars Sequences::indicesOf(const Sequence& sequence, Scalar head, Scalar position) {
-  return {sequence.batch, head, sequence.start + position};
+  return {sequence.batch, head, sequence.begin + position};
+}
+
+RowPlace Sequences::rowOf(const View& view, const Sequence& sequence, Scalar head, Scalar position) const {
+  const Scalar isUsed = sequence.holds(position);
+  if (!table)
+    return {view.addressOf(indicesOf(sequence, head, position)), isUsed};
+  const Scalar pageSize = view.shape[2].i32();
+  const Scalar entry = position / pageSize;
+  const Scalar page = table->read({sequence.batch, entry}, isUsed);
+  return {view.addressOf({page, head, position - entry * pageSize}),
+          isUsed && page >= 0 && page < view.shape[0]};
 }
 
 Value Sequences::stage(Tiles& tiles, const View& view, const Sequence& sequence, Scalar head, Scalar first,
-                       int tileRows, int tileColumns) const {
+                       int tileRows, int tileColumns, function_ref<Scalar(Scalar)> omits) const {
   const Scalar pitch = (view.strides[2] * view.elementBytes()).i32();
-  const Scalar start = table ? view.address : view.addressOf({sequence.batch, head, sequence.start});
+  const Scalar start = table ? view.address : view.addressOf({sequence.batch, head, sequence.begin});
   const Window window{start + first.unsignedI64() * pitch.unsignedI64(), pitch,
-                      minOf(sequence.length - first, tileRows), view.shape.back().i32()};
-  if (!table)
+                      minOf(sequence.end - first, tileRows), view.shape.back().i32()};
+  if (!table && !omits && !sequence.startsEarly)
     return tiles.stage(view.element, tileRows, tileColumns, window);
   return tiles.stage(view.element, tileRows, tileColumns, window, [&](Scalar row) {
-    const Scalar position = first + row;
-    const Scalar pageSize = view.shape[2].i32();
-    const Scalar entry = position / pageSize;
-    const Scalar isUsed = position < sequence.length;
-    const Scalar page = table->read({sequence.batch, entry}, isUsed);
-    return RowPlace{view.addressOf({page, head, position - entry * pageSize}),
-                    isUsed && page >= 0 && page < view.shape[0]};
+    RowPlace place = rowOf(view, sequence, head, first + row);
+    if (omits)
+      place.exists = place.exists && !omits(row);
+    return place;
   });
 }
 
@@ -84,7 +95,7 @@ Scalar Sequences::blockCount(int size, Scalar spread) const {
 
 Scalar Sequences::firstBlockOf(const Sequence& sequence, int size, Scalar spread) const {
   if (isPacked())
-    return sequence.start * spread.i32() / size + sequence.batch;
+    return sequence.begin * spread.i32() / size + sequence.batch;
   return sequence.batch * ceilDiv((positions * spread).i32(), size);
 }
 
@@ -106,4 +117,4 @@ RowBlock Sequences::locate(Scalar number, int size, Scalar spread) const {
   return {sequence, choose(block < 0, sequence.length * spread.i32(), block * size)};
 }
 
-} // namespace samebits
+} // namespace samebits::passes

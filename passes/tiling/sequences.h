@@ -3,13 +3,20 @@
 #include "passes/tiling/plan_builder.h"
 #include "passes/tiling/tiles.h"
 
-namespace samebits {
+namespace samebits::passes {
 
 /// One sequence of one side, inside a kernel. All are i32.
 struct Sequence {
   Scalar batch;
-  Scalar start; ///< Its first row in a packed tensor, else 0.
+  Scalar begin; ///< Its first row in a packed tensor, else 0.
   Scalar length;
+  Scalar end;               ///< Where the tiles that are being visited stop: at the length, or at the origin.
+  Scalar origin;            ///< The position that tiles count from, if that may not be 0.
+  bool startsEarly = false; ///< The origin may be negative, and so may a tile's first positions.
+
+  Scalar holds(Scalar position) const {
+    return startsEarly ? position >= 0 && position < end : position < end;
+  }
 };
 
 /// Rows `first` and up of a sequence.
@@ -22,6 +29,7 @@ struct RowBlock {
 /// between the three, which is why their results have the same bits.
 ///
 /// Offsets, lengths and page numbers come from the user's tensors, so each is clamped before it is used.
+/// TableCheck reports those that had to be.
 class Sequences {
 public:
   static Sequences dense(Scalar count, Scalar length);
@@ -46,9 +54,11 @@ public:
   Sequence at(Scalar batch) const;
   /// Indices of a row in a view from `byHead`, unless paged.
   static Scalars indicesOf(const Sequence& sequence, Scalar head, Scalar position);
-  /// A tile of a view from `byHead`, from position `first` on.
+  /// A row of a view from `byHead`, in any storage.
+  RowPlace rowOf(const View& view, const Sequence& sequence, Scalar head, Scalar position) const;
+  /// A tile of such a view, from position `first` on. The rows that `omits` names are zero.
   Value stage(Tiles& tiles, const View& view, const Sequence& sequence, Scalar head, Scalar first,
-              int tileRows, int tileColumns) const;
+              int tileRows, int tileColumns, function_ref<Scalar(Scalar row)> omits = nullptr) const;
 
   // Sequences are cut into blocks of `size` rows, each position giving `spread` rows, and the blocks are
   // numbered through. A few numbers name no block: their `first` lies past the sequence's end.
@@ -64,4 +74,4 @@ private:
   std::optional<View> table;
 };
 
-} // namespace samebits
+} // namespace samebits::passes

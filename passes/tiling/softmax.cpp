@@ -4,31 +4,33 @@
 
 #include <numbers>
 
-namespace samebits {
+namespace samebits::passes {
 
-/// The headroom is far from f16's limit, also where a huge reference makes the test coarse. bf16 has the
-/// range for more, which spares a rising bias such as ALiBi most of its rescaling.
-Softmax::Softmax(double unit, Type element)
-    : unit(unit), factor(unit * std::numbers::log2e), largestOffset(element.isF32() ? 16 : 4096),
-      headroom(element.isBF16() ? 24 : 6) {}
+Scalar Softmax::factor() const {
+  return unit.times(std::numbers::log2e);
+}
+
+Scalar Softmax::distanceOf(double exponent) const {
+  return unit.into(exponent / std::numbers::log2e);
+}
 
 Softmax::Base Softmax::baseOf(Scalar reference) const {
-  const Scalar offset = reference * factor;
-  const Scalar isModerate = absOf(offset) < largestOffset;
+  const Scalar offset = reference * factor();
+  const Scalar isModerate = absOf(offset) < numerics.largestOffset;
   return {choose(isModerate || eq(reference, -INFINITY), 0, reference), choose(isModerate, offset, 0)};
 }
 
 Scalar Softmax::weight(Scalar shiftedScore, Scalar offset) const {
-  return offset.emitter().emit<wave::Exp2Op>(multiplyAdd(shiftedScore, factor, -offset));
+  return offset.emitter().emit<wave::Exp2Op>(multiplyAdd(shiftedScore, factor(), -offset));
 }
 
 Scalar Softmax::outgrows(Scalar score, Scalar reference) const {
-  return score - reference > headroom / factor;
+  return score - reference > distanceOf(numerics.headroom);
 }
 
 Scalar Softmax::alarmOf(Scalar reference) const {
   // A little low, since the sum rounds.
-  return choose(eq(baseOf(reference).shift, 0), reference + (headroom - 0.01) / factor, -INFINITY);
+  return choose(eq(baseOf(reference).shift, 0), reference + distanceOf(numerics.headroom - 0.01), -INFINITY);
 }
 
 Scalar Softmax::rescaling(Scalar from, Scalar to) const {
@@ -57,8 +59,8 @@ Softmax::Finished Softmax::finish(Scalar reference, Scalar sum, Scalar sink) con
   Merged row{reference, sum, emit.f32(1)};
   if (sink.isSet()) {
     // Dividing by the unit must not make a finite sink infinite.
-    const Scalar score =
-        choose(absOf(sink) < INFINITY, minOf(maxOf(sink / unit, -0x1.fffffep127), 0x1.fffffep127), sink);
+    const Scalar score = choose(absOf(sink) < INFINITY,
+                                minOf(maxOf(sink / unit.value(), -0x1.fffffep127), 0x1.fffffep127), sink);
     const Base own = baseOf(score);
     row = merge(reference, sum, score, weight(score - own.shift, own.offset));
   }
@@ -66,8 +68,8 @@ Softmax::Finished Softmax::finish(Scalar reference, Scalar sum, Scalar sink) con
   const Scalar isEmpty = eq(row.sum, 0);
   const Scalar logarithm = base.offset + emit.emit<wave::Log2Op>(row.sum);
   return {choose(isEmpty, 0, row.earlierWeight / row.sum),
-          multiplyAdd(logarithm, std::numbers::ln2, base.shift * unit),
+          multiplyAdd(logarithm, std::numbers::ln2, base.shift * unit.value()),
           {base.shift, choose(isEmpty, INFINITY, logarithm)}};
 }
 
-} // namespace samebits
+} // namespace samebits::passes

@@ -1,8 +1,9 @@
 #pragma once
 
-#include "ir/emitter.h"
+#include "passes/tiling/numerics.h"
+#include "passes/tiling/scale.h"
 
-namespace samebits {
+namespace samebits::passes {
 
 /// The online softmax of one row. Prefill, decoding and the backward pass all take their arithmetic
 /// from here, which is why they agree to the bit. docs/numerics.md describes it.
@@ -11,7 +12,7 @@ namespace samebits {
 class Softmax {
 public:
   /// A score times `unit` is a logit.
-  Softmax(double unit, Type element);
+  Softmax(const Scale& unit, const Numerics& numerics) : unit(unit), numerics(numerics) {}
 
   /// A weight is 2^((score - shift) * factor - offset). The shift is zero unless the reference is so
   /// large that `offset` could not hold it exactly enough; then the offset is zero.
@@ -50,10 +51,12 @@ public:
   static Scalar scaleResult(Scalar sum, Operand factor) { return multiplyAdd(sum, factor, 0); }
 
 private:
-  double unit;
-  double factor;
-  double largestOffset;
-  double headroom; ///< A weight may reach 2 to this power before its row is rescaled.
+  Scalar factor() const;
+  /// How far a score lies above the reference when its weight is 2 to this power.
+  Scalar distanceOf(double exponent) const;
+
+  Scale unit;
+  Numerics numerics;
 };
 
-} // namespace samebits
+} // namespace samebits::passes

@@ -6,7 +6,7 @@
 
 #include <llvm/ADT/TypeSwitch.h>
 
-namespace samebits {
+namespace samebits::passes {
 
 static void tileOutput(PlanBuilder& plan, attn::OutputOp op) {
   const View view = plan.viewOf(op.getTensor());
@@ -30,16 +30,18 @@ LogicalResult tileGraph(ModuleOp module) {
       plan.emit.setLoc(node.getLoc());
       llvm::TypeSwitch<Operation*>(&node)
           .Case([&](attn::InputOp op) {
-            plan.bind(op, plan.callersTensor(op.getType(), static_cast<int>(op.getId()), op.getGradient()));
+            if (!op.getHost())
+              plan.bind(op, plan.callersTensor(op.getType(), static_cast<int>(op.getId()), op.getGradient()));
           })
           .Case([&](attn::OutputOp op) { tileOutput(plan, op); })
           .Case([&](attn::BackwardOp) { plan.startBackward(); })
-          .Case<attn::AttentionOp, attn::RowTermsOp, attn::AttentionGradOp, attn::MatmulOp, attn::MapOp,
-                attn::ViewOp, attn::SumOp, attn::ScatterOp>([&](auto op) { tileNode(plan, op); });
+          .Case<attn::AttentionOp, attn::CheckBoundsOp, attn::RowTermsOp, attn::AttentionGradOp,
+                attn::MatmulOp, attn::MapOp, attn::ViewOp, attn::SumOp, attn::ScatterOp>(
+              [&](auto op) { tileNode(plan, op); });
     }
     graph.erase();
   }
   return success();
 }
 
-} // namespace samebits
+} // namespace samebits::passes

@@ -1,6 +1,6 @@
 #include "passes/tiling/tiles.h"
 
-namespace samebits {
+namespace samebits::passes {
 
 tile::RegistersType Tiles::registers(int tileRows, int columns, Type element) {
   return tile::RegistersType::get(emit.getContext(), tileRows, columns, element, {});
@@ -15,7 +15,7 @@ Value Tiles::rowNumbers(Scalar start) {
 }
 
 Value Tiles::columnNumbers(int columns, Scalar start) {
-  return tile::IotaOp::create(emit, registers(1, columns, emit.getI32Type()), start.value());
+  return tile::IotaOp::create(emit, registers(1, columns, emit.getI32Type()), start.value(), !areAligned);
 }
 
 Values Tiles::mapToMany(ValueRange inputs, function_ref<Scalars(ArrayRef<Scalar>)> body) {
@@ -152,4 +152,4 @@ Values Tiles::sweep(Scalar bits, bool staggered, ValueRange inits,
   return op.getResults();
 }
 
-} // namespace samebits
+} // namespace samebits::passes

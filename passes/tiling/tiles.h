@@ -3,7 +3,7 @@
 #include "ir/emitter.h"
 #include "ir/tile.h"
 
-namespace samebits {
+namespace samebits::passes {
 
 /// Where a row of a tile is in global memory.
 struct RowPlace {
@@ -36,7 +36,8 @@ class Tiles {
 public:
   using Locate = function_ref<RowPlace(Scalar row)>;
 
-  Tiles(Emitter& emit, int rows) : emit(emit), rows(rows) {}
+  /// Unless `areAligned`, tiles start at any column.
+  Tiles(Emitter& emit, int rows, bool areAligned = true) : emit(emit), rows(rows), areAligned(areAligned) {}
 
   int height() const { return rows; }
 
@@ -84,6 +85,7 @@ private:
 
   Emitter& emit;
   int rows;
+  bool areAligned;
 };
 
-} // namespace samebits
+} // namespace samebits::passes

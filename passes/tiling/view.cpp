@@ -4,7 +4,7 @@
 #include "ir/tile.h"
 #include "ir/wave.h"
 
-namespace samebits {
+namespace samebits::passes {
 
 View View::contiguous(Type element, Scalar address, ArrayRef<Scalar> shape) {
   Scalars strides(shape.size());
@@ -86,4 +86,4 @@ Scalar productOf(Emitter& emit, ArrayRef<Scalar> factors) {
   return product;
 }
 
-} // namespace samebits
+} // namespace samebits::passes

@@ -2,7 +2,7 @@
 
 #include "ir/emitter.h"
 
-namespace samebits {
+namespace samebits::passes {
 
 /// A strided tensor in global memory. All its numbers are i64.
 struct View {
@@ -38,4 +38,4 @@ struct View {
 
 Scalar productOf(Emitter& emit, ArrayRef<Scalar> factors);
 
-} // namespace samebits
+} // namespace samebits::passes

@@ -15,15 +15,33 @@ public:
         keysTransposed(sequences.keyWidth, laneCount), values(laneCount, sequences.valueWidth),
         sums(block.count, sequences.valueWidth), rows(block.count) {}
 
-  void run(const AttentionRecord* record) {
+  /// Returns what adds the block's rows to `kept`, if that is given.
+  Commit run(const AttentionRecord* record, KeptKeys* kept) {
+    std::vector<int64_t> counts(kept ? block.count : 0);
+    int64_t reach = 0;
     sequences.loadQueries(frame.values[node.query], block, queries.from(0));
     if (node.sinks)
       startFromSink();
     for (const Block& keys : sequences.keyTiles(block.batch, block.head / sequences.groupSize))
-      if (tile.select(block, keys))
+      if (tile.select(block, keys)) {
         addTile(keys);
+        for (int row = tile.begin; kept && row < tile.end; ++row) {
+          counts[row] += tile.keptBy(row);
+          reach = std::max(reach, keys.first + tile.reachOf(row));
+        }
+      }
     for (int row = 0; row < block.count; ++row)
       finish(row, record);
+    return [kept, counts, reach, length = sequences.keyLength(block.batch)] {
+      for (const int64_t count : counts)
+        *kept = {kept->out,
+                 kept->rows + 1,
+                 std::min(kept->least, count),
+                 std::max(kept->most, count),
+                 kept->total + count,
+                 std::max(kept->longest, length),
+                 std::max(kept->reach, reach)};
+    };
   }
 
 private:
@@ -83,10 +101,21 @@ private:
   std::vector<RunningSoftmax<Real>> rows;
 };
 
+void clearTail(const AttentionNode& node, const Frame& frame, const Sequences& sequences) {
+  Block tail = sequences.tail();
+  const std::vector<float> zeros(std::max(tail.count, sequences.valueWidth));
+  for (; tail.count > 0 && tail.head < sequences.headCount; ++tail.head) {
+    for (int row = 0; row < tail.count; ++row)
+      frame.values[node.out].write(sequences.queryRow(frame.values[node.out], tail, row), zeros.data());
+    if (node.lse)
+      frame.values[*node.lse].write(sequences.statistics(frame.values[*node.lse], tail), zeros.data());
+  }
+}
+
 } // namespace
 
 void attentionForward(const AttentionNode& node, const Frame& frame, const Workers& workers,
-                      AttentionRecord* record) {
+                      AttentionRecord* record, KeptKeys* kept) {
   if (record) {
     std::vector<int64_t> shape = frame.values[node.out].shape();
     // Kernels keep only the rounded output for their backward pass, and so does their yardstick.
@@ -99,14 +128,13 @@ void attentionForward(const AttentionNode& node, const Frame& frame, const Worke
     record->sums = frame.allocateSums(shape, "attention's row sums");
   }
   const Sequences sequences(node, frame);
+  clearTail(node, frame, sequences);
   const std::vector<Block> blocks = sequences.allQueryBlocks();
-  workers.run(std::ssize(blocks), [&](int64_t task) {
+  workers.runAndCommit(std::ssize(blocks), [&](int64_t task) {
     // Under a causal mask the last blocks take longest, so they go first.
     const Block& block = blocks[blocks.size() - 1 - task];
-    if (frame.isWide())
-      ForwardBlock<double>(node, frame, sequences, block).run(record);
-    else
-      ForwardBlock<float>(node, frame, sequences, block).run(record);
+    return frame.isWide() ? ForwardBlock<double>(node, frame, sequences, block).run(record, kept)
+                          : ForwardBlock<float>(node, frame, sequences, block).run(record, kept);
   });
 }
 

@@ -90,7 +90,8 @@ std::vector<ExpectedResult> computeReference(const Graph& graph, const TensorMap
                                              const EagerOptions& options) {
   const eager::Workers whole{options.threads, options.progress};
   UnroundedResults exact = runEagerUnrounded(
-      graph, inputs, grad, {Precision::F64, options.threads, whole.part(0, 0.7).progress, options.warn});
+      graph, inputs, grad,
+      {Precision::F64, options.threads, whole.part(0, 0.7).progress, options.warn, options.countKeys});
   const TensorMap plain =
       runEager(graph, inputs, grad, {Precision::Plain, options.threads, whole.part(0.7, 1).progress});
   std::vector<ExpectedResult> reference;

@@ -121,7 +121,11 @@ private:
     const Workers workers = workersFor(weightOf(node));
     if (const auto* attention = std::get_if<AttentionNode>(&node)) {
       checkTables(*attention);
-      attentionForward(*attention, frame, workers, isDifferentiated(node) ? &record : nullptr);
+      KeptKeys kept{.out = graph.tensors[attention->out].name};
+      attentionForward(*attention, frame, workers, isDifferentiated(node) ? &record : nullptr,
+                       options.countKeys ? &kept : nullptr);
+      if (kept.rows > 0)
+        options.countKeys(kept);
     } else if (const auto* linear = std::get_if<LinearNode>(&node)) {
       linearForward(*linear, frame, workers);
     } else {

@@ -13,6 +13,17 @@ enum class Precision : uint8_t {
   Plain, ///< The yardstick for errors: F32, also rounding scores and weights as unfused attention does.
 };
 
+/// How many keys the rows of one attention node keep.
+struct KeptKeys {
+  std::string out; ///< Names the node.
+  int64_t rows = 0;
+  int64_t least = INT64_MAX;
+  int64_t most = 0;
+  int64_t total = 0;
+  int64_t longest = 0; ///< The keys of the longest sequence.
+  int64_t reach = 0;   ///< One past the last key that any row keeps.
+};
+
 struct EagerOptions {
   Precision precision = Precision::F32;
   int threads = 0; ///< 0 takes every core that the process may use. The bits do not depend on it.
@@ -21,6 +32,7 @@ struct EagerOptions {
   /// Called once for each place in the graph where a load out of range, or a zero divisor, reached a
   /// kept position. Looking for them takes time, so leave it empty unless they are wanted.
   std::function<void(const std::string&)> warn;
+  std::function<void(const KeptKeys&)> countKeys;
 };
 
 /// Reads the inputs and writes the outputs, all strided views of host memory, found by name.

@@ -22,8 +22,9 @@ bool isZero(Lanes lanes, int lane) {
 
 } // namespace
 
-Evaluator::Evaluator(const Expr& expr, const Frame& frame, int laneVariable)
-    : expr(expr), frame(frame), laneVariable(laneVariable), slots(expr.nodes.size()) {
+Evaluator::Evaluator(const Expr& expr, const Frame& frame, int laneVariable, bool checksBounds)
+    : expr(expr), frame(frame), laneVariable(laneVariable), findsFaults(checksBounds || frame.warnings),
+      slots(expr.nodes.size()) {
   analyse();
   allocate();
 }
@@ -120,12 +121,12 @@ void Evaluator::compute(const ExprNode& node, Slot& slot) {
       tensor.gather(at.offsets.data(), at.inside.data(), count, real);
     else
       tensor.gather(at.offsets.data(), at.inside.data(), count, integer);
-    slot.hasFault = frame.warnings && std::count(at.inside.data(), at.inside.data() + count, false) > 0;
+    slot.hasFault = findsFaults && std::count(at.inside.data(), at.inside.data() + count, false) > 0;
   } else {
     const OperandLanes operands = operandsOf(node);
     applyOp(node, operands, slot.lanes, count, isNarrow);
     slot.hasFault = false;
-    for (int lane = 0; frame.warnings && divides(node) && lane < count; ++lane)
+    for (int lane = 0; findsFaults && divides(node) && lane < count; ++lane)
       slot.hasFault |= isZero(operands[1], lane);
   }
 }
@@ -210,11 +211,45 @@ void Evaluator::reportFaults(const uint8_t* kept) {
       const ExprNode& node = expr.nodes[i];
       const int ownLane = slots[i].varies ? lane : 0;
       markDeciding(node, ownLane, matters);
-      if (const auto fault = isNews(slots[i]) ? describeFault(node, ownLane) : std::nullopt) {
-        frame.warnings->add(node.line, node.column, *fault);
+      if (isNews(slots[i]) && isFault(node, ownLane)) {
+        frame.warnings->add(node.line, node.column,
+                            describeFault(node, ownLane) + " at a kept position, which gave 0");
         slots[i].isReported = true;
       }
     }
+  }
+}
+
+void Evaluator::requireNoFault(const uint8_t* lanes) const {
+  if (std::ranges::none_of(slots, &Slot::hasFault))
+    return;
+  std::vector<int> causes(slots.size()); // For each node: one whose fault reaches it, or -1.
+  for (int lane = 0; lane < activeLanes; ++lane) {
+    if (lanes && !lanes[lane])
+      continue;
+    const auto laneOf = [&](int node) { return slots[node].varies ? lane : 0; };
+    const auto isTrue = [&](int node) { return !isZero(slots[node].lanes, laneOf(node)); };
+    for (int i = 0; i < std::ssize(slots); ++i) {
+      const ExprNode& node = expr.nodes[i];
+      std::span<const int> deciding = node.operands;
+      causes[i] = -1;
+      if (node.op == ExprOp::Select) {
+        causes[i] = causes[deciding[0]];
+        deciding = deciding.subspan(isTrue(deciding[0]) ? 1 : 2, 1);
+      } else if (node.type == ScalarType::Bool && (node.op == ExprOp::And || node.op == ExprOp::Or) &&
+                 std::ranges::any_of(deciding, [&](int x) {
+                   return causes[x] < 0 && isTrue(x) == (node.op == ExprOp::Or);
+                 })) {
+        deciding = {};
+      }
+      for (const int operand : deciding)
+        causes[i] = causes[i] < 0 ? causes[operand] : causes[i];
+      if (causes[i] < 0 && slots[i].hasFault && !(divides(node) && isReal(node.type)) &&
+          isFault(node, laneOf(i)))
+        causes[i] = i;
+    }
+    if (const int cause = causes.back(); cause >= 0)
+      fail(ErrorKind::BadInput, "in a mod, {}", describeFault(expr.nodes[cause], laneOf(cause)));
   }
 }
 
@@ -235,21 +270,26 @@ void Evaluator::markDeciding(const ExprNode& node, int lane, std::vector<bool>& 
     matters[operand] = true;
 }
 
-std::optional<std::string> Evaluator::describeFault(const ExprNode& node, int lane) const {
-  if (divides(node)) {
-    if (isZero(slots[node.operands[1]].lanes, lane))
-      return "a division by zero reached a kept position, and gave 0";
-    return std::nullopt;
-  }
+bool Evaluator::isFault(const ExprNode& node, int lane) const {
+  if (divides(node))
+    return isZero(slots[node.operands[1]].lanes, lane);
+  return !std::ranges::equal(node.operands, frame.values[node.integer].shape(),
+                             [&](int operand, int64_t extent) {
+                               const int64_t index = slots[operand].lanes.integers[lane];
+                               return -extent <= index && index < extent;
+                             });
+}
+
+std::string Evaluator::describeFault(const ExprNode& node, int lane) const {
+  if (divides(node))
+    return "a number is divided by zero";
   const std::vector<int64_t>& shape = frame.values[node.integer].shape();
   std::vector<int64_t> index;
   index.reserve(shape.size());
   for (const int operand : node.operands)
     index.push_back(slots[operand].lanes.integers[lane]);
-  if (std::ranges::equal(index, shape, [](int64_t i, int64_t extent) { return -extent <= i && i < extent; }))
-    return std::nullopt;
-  return fmt::format("a load out of range reached a kept position, and gave 0: {}{} with shape {}",
-                     frame.graph.tensors[node.integer].name, describeShape(index), describeShape(shape));
+  return fmt::format("the index {} is out of range for '{}' of shape {}", describeShape(index),
+                     frame.graph.tensors[node.integer].name, describeShape(shape));
 }
 
 } // namespace samebits::eager

@@ -12,7 +12,7 @@ namespace samebits::eager {
 /// A variable is a ModVariable or the axis of an index.
 class Evaluator {
 public:
-  Evaluator(const Expr& expr, const Frame& frame, int laneVariable);
+  Evaluator(const Expr& expr, const Frame& frame, int laneVariable, bool checksBounds = false);
   Evaluator(const Evaluator&) = delete;
   Evaluator& operator=(const Evaluator&) = delete;
 
@@ -26,6 +26,9 @@ public:
 
   /// Warns of each load out of range and each zero divisor that the result depends on in a kept lane.
   void reportFaults(const uint8_t* kept);
+  /// With `checksBounds`: bad input if such a load, or an integer's zero divisor, reaches the result in one
+  /// of `lanes`.
+  void requireNoFault(const uint8_t* lanes) const;
 
   /// Takes the gradient of the last result back to the loaded tensors, if `sums` is given, and returns that
   /// of `score`. A gradient of zero stays zero, whatever the derivative.
@@ -55,12 +58,14 @@ private:
   void locate(const ExprNode& load, const std::vector<int64_t>& strides, int count,
               Addresses& addresses) const;
   void propagate(const ExprNode& node, const Slot& slot, bool toTensors);
-  std::optional<std::string> describeFault(const ExprNode& node, int lane) const;
+  bool isFault(const ExprNode& node, int lane) const;
+  std::string describeFault(const ExprNode& node, int lane) const;
   void markDeciding(const ExprNode& node, int lane, std::vector<bool>& matters) const;
 
   const Expr& expr;
   const Frame& frame;
   int laneVariable;
+  bool findsFaults;
   std::vector<Slot> slots;
   std::vector<double> reals;
   std::vector<int64_t> integers;

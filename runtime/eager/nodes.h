@@ -14,9 +14,9 @@ struct AttentionRecord {
   Array sums;
 };
 
-/// Fills `record` if it is given.
+/// Fills `record` and `kept` if they are given.
 void attentionForward(const AttentionNode& node, const Frame& frame, const Workers& workers,
-                      AttentionRecord* record);
+                      AttentionRecord* record, KeptKeys* kept);
 void attentionBackward(const AttentionNode& node, const Frame& frame, const Workers& workers,
                        const AttentionRecord& record);
 

@@ -40,14 +40,17 @@ SAMEBITS_KERNEL void maskRow(const uint8_t* __restrict kept, Real* __restrict sc
 template <typename Real>
 ScoreTile<Real>::ScoreTile(const AttentionNode& node, const Frame& frame, const Sequences& sequences,
                            int rows, bool warns)
-    : scores(rows, laneCount), node(node), frame(frame), sequences(sequences), warns(warns) {
+    : scores(rows, laneCount), node(node), frame(frame), sequences(sequences), warns(warns),
+      scale(node.scaleInput ? frame.values[*node.scaleInput].at<double>(0) : static_cast<Real>(node.scale)) {
   constexpr int laneVariable = static_cast<int>(ModVariable::KeyIndex);
-  if (node.maskMod) {
-    maskMod.emplace(*node.maskMod, frame, laneVariable);
+  if (node.maskMod)
+    maskMod.emplace(*node.maskMod, frame, laneVariable, node.checksBounds);
+  if (node.blocks)
+    blocks.emplace(*node.blocks, frame);
+  if (isMasked())
     kept.resize(rows);
-  }
   if (node.scoreMod)
-    scoreMod.emplace(*node.scoreMod, frame, laneVariable);
+    scoreMod.emplace(*node.scoreMod, frame, laneVariable, node.checksBounds);
 }
 
 template <typename Real> bool ScoreTile<Real>::select(const Block& queries, const Block& keys) {
@@ -61,18 +64,56 @@ template <typename Real> bool ScoreTile<Real>::select(const Block& queries, cons
       (*mod)->set(ModVariable::QueryLength, sequences.queryLength(queries.batch));
       (*mod)->set(ModVariable::KeyLength, sequences.keyLength(queries.batch));
     }
-  begin = maskMod ? queries.count : 0;
-  end = maskMod ? 0 : queries.count;
-  for (int row = 0; maskMod && row < queries.count; ++row) {
-    maskMod->set(ModVariable::QueryIndex, firstQuery + row);
-    if (!vectorised<narrowMask>(maskMod->evaluate(keyCount).integers, kept[row].data(), keyCount))
-      continue;
-    begin = std::min(begin, row);
-    end = row + 1;
-    if (warns)
-      maskMod->reportFaults(kept[row].data());
-  }
+  begin = isMasked() ? queries.count : 0;
+  end = isMasked() ? 0 : queries.count;
+  for (int row = 0; isMasked() && row < queries.count; ++row)
+    if (selectRow(queries, keys, row)) {
+      begin = std::min(begin, row);
+      end = row + 1;
+    }
   return begin < end;
+}
+
+template <typename Real> bool ScoreTile<Real>::selectRow(const Block& queries, const Block& keys, int row) {
+  KeptRow& keeps = kept[row];
+  KeptRow asks{};
+  KeptRow isFull{};
+  if (blocks &&
+      !blocks->read({queries.batch, queries.head, firstQuery + row}, keys, asks.data(), isFull.data())) {
+    keeps.fill(0);
+    return false;
+  }
+  bool keepsAny = true;
+  keeps.fill(1);
+  if (maskMod) {
+    maskMod->set(ModVariable::QueryIndex, firstQuery + row);
+    keepsAny = vectorised<narrowMask>(maskMod->evaluate(keyCount).integers, keeps.data(), keyCount);
+    checkBounds(*maskMod, blocks ? asks.data() : nullptr);
+    if (keepsAny && warns)
+      maskMod->reportFaults(keeps.data());
+  }
+  if (!blocks)
+    return keepsAny;
+  for (int key = 0; key < keyCount; ++key)
+    keeps[key] = isFull[key] || (asks[key] && keeps[key]);
+  return std::count(keeps.begin(), keeps.begin() + keyCount, 1) > 0;
+}
+
+template <typename Real> void ScoreTile<Real>::checkBounds(Evaluator& mod, const uint8_t* lanes) {
+  if (node.checksBounds && warns)
+    mod.requireNoFault(lanes);
+}
+
+template <typename Real> int ScoreTile<Real>::keptBy(int row) const {
+  return isMasked() ? static_cast<int>(std::count(kept[row].begin(), kept[row].begin() + keyCount, 1))
+                    : keyCount;
+}
+
+template <typename Real> int ScoreTile<Real>::reachOf(int row) const {
+  int reach = keyCount;
+  while (isMasked() && reach > 0 && !kept[row][reach - 1])
+    --reach;
+  return reach;
 }
 
 template <typename Real> void ScoreTile<Real>::multiply(Rows<Real> queries, Rows<Real> keysTransposed) {
@@ -82,18 +123,19 @@ template <typename Real> void ScoreTile<Real>::multiply(Rows<Real> queries, Rows
 
 template <typename Real> void ScoreTile<Real>::modify(int row) {
   Real* const values = scores[row];
-  const auto scale = static_cast<Real>(node.scale);
   roundIfPlain(values);
   if (scoreMod) {
-    vectorised<scaleRow<Real, double>>(values, scale, scoreMod->scores(), keyCount);
+    vectorised<scaleRow<Real, double>>(values, static_cast<Real>(scale), scoreMod->scores(), keyCount);
     scoreMod->set(ModVariable::QueryIndex, firstQuery + row);
     vectorised<scaleRow<double, Real>>(scoreMod->evaluate(keyCount).reals, 1.0, values, keyCount);
+    const uint8_t* keeps = isMasked() ? kept[row].data() : nullptr;
+    checkBounds(*scoreMod, keeps);
     if (warns)
-      scoreMod->reportFaults(maskMod ? kept[row].data() : nullptr);
+      scoreMod->reportFaults(keeps);
   } else {
-    vectorised<scaleRow<Real, Real>>(values, scale, values, keyCount);
+    vectorised<scaleRow<Real, Real>>(values, static_cast<Real>(scale), values, keyCount);
   }
-  if (maskMod)
+  if (isMasked())
     vectorised<maskRow<Real>>(kept[row].data(), values, keyCount);
   std::fill(values + keyCount, values + padded(keyCount), minusInfinity<Real>);
 }
@@ -102,10 +144,10 @@ template <typename Real> void ScoreTile<Real>::backpropagate(Real* gradients, Sc
   if (scoreMod) {
     std::array<double, laneCount> seed{};
     std::copy_n(gradients, keyCount, seed.data());
-    vectorised<scaleRow<double, Real>>(scoreMod->backpropagate(seed.data(), sums), node.scale, gradients,
+    vectorised<scaleRow<double, Real>>(scoreMod->backpropagate(seed.data(), sums), scale, gradients,
                                        keyCount);
   } else {
-    vectorised<scaleRow<Real, Real>>(gradients, static_cast<Real>(node.scale), gradients, keyCount);
+    vectorised<scaleRow<Real, Real>>(gradients, static_cast<Real>(scale), gradients, keyCount);
   }
   roundIfPlain(gradients);
 }

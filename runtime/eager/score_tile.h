@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/eager/block_states.h"
 #include "runtime/eager/evaluator.h"
 #include "runtime/eager/sequences.h"
 
@@ -26,6 +27,11 @@ public:
   /// In Precision::Plain, rounds values to the query's type.
   void roundIfPlain(Real* values) const;
 
+  /// How many keys of the tile a row keeps.
+  int keptBy(int row) const;
+  /// One past the last of them.
+  int reachOf(int row) const;
+
   Matrix<Real> scores;
   /// The rows outside of these keep no key.
   int begin = 0;
@@ -34,10 +40,17 @@ public:
 private:
   using KeptRow = std::array<uint8_t, laneCount>;
 
+  bool isMasked() const { return maskMod || node.blocks; }
+  /// Returns whether it keeps any.
+  bool selectRow(const Block& queries, const Block& keys, int row);
+  void checkBounds(Evaluator& mod, const uint8_t* lanes);
+
   const AttentionNode& node;
   const Frame& frame;
   const Sequences& sequences;
   bool warns;
+  double scale;
+  std::optional<BlockStates> blocks;
   std::optional<Evaluator> maskMod;
   std::optional<Evaluator> scoreMod;
   std::vector<KeptRow> kept;

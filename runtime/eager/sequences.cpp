@@ -96,6 +96,14 @@ std::vector<Block> Sequences::allQueryBlocks() const {
   return blocks;
 }
 
+Block Sequences::tail() const {
+  if (!node.cuSeqlensQ)
+    return {};
+  return {.batch = batchSize,
+          .count =
+              static_cast<int>(frame.values[node.query].shape()[0] - entry(*node.cuSeqlensQ, batchSize))};
+}
+
 std::vector<Block> Sequences::allKeyTiles() const {
   std::vector<Block> blocks;
   if (frame.values[node.key].rowCount() > 0)

@@ -48,6 +48,9 @@ public:
   std::vector<Block> allQueryBlocks() const;
   std::vector<Block> allKeyTiles() const;
 
+  /// The packed queries that follow the last sequence, as one block of head 0.
+  Block tail() const;
+
   int64_t batchSize = 0;
   int64_t headCount = 0;
   int64_t groupSize = 0; ///< Query heads for each key head.

@@ -8,8 +8,8 @@
 
 namespace samebits {
 
-/// Raised when older bundles can no longer be read.
-inline constexpr int bundleVersion = 1;
+/// Raised when an older samebits could not read a new bundle. Every earlier version is still read.
+inline constexpr int bundleVersion = 2;
 
 /// A compiled graph in a folder: manifest.json and the code objects.
 struct Bundle {

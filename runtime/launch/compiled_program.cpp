@@ -18,16 +18,23 @@ bool within(int64_t index, size_t count) {
 bool isValid(const Graph& graph, const Plan& plan, size_t position) {
   using enum PlanValue::Op;
   const auto [op, a, b, c] = plan.values[position];
+  const auto isTensor = [&] { return within(a, plan.tensors.size()); };
+  const auto tensor = [&]() -> const TensorDecl& { return graph.tensors[plan.tensors[a].tensor]; };
   switch (op) {
   case Constant:
   case Workspace:
-  case Saved: return true;
-  case Size: return within(a, graph.sizes.size());
-  case Address: return within(a, plan.tensors.size());
-  case Stride:
-    return within(a, plan.tensors.size()) && within(b, graph.tensors[plan.tensors[a].tensor].shape.size());
+  case Saved:
+  case ErrorWord: return true;
   case Select: return within(a, position) && within(b, position) && within(c, position);
-  default: return op < Select && within(a, position) && within(b, position);
+  case Size: return within(a, graph.sizes.size());
+  case Address: return isTensor();
+  case Stride: return isTensor() && within(b, tensor().shape.size());
+  case Element: return isTensor() && tensor().onHost;
+  case Product:
+  case Quotient: return isTensor() && tensor().onHost && tensor().dtype == DType::F32;
+  case ErrorCode: return within(a, plan.errors.size());
+  case MayFault: return within(a, graph.nodes.size());
+  default: return within(a, position) && within(b, position);
   }
 }
 

@@ -1,8 +1,11 @@
 #include "runtime/launch/executable.h"
 
 #include "runtime/binding.h"
+#include "runtime/launch/error_codes.h"
 
 #include <algorithm>
+#include <bit>
+#include <cstring>
 #include <limits>
 #include <memory_resource>
 
@@ -13,6 +16,16 @@ using Op = PlanValue::Op;
 
 int64_t addressOf(const void* pointer) {
   return reinterpret_cast<intptr_t>(pointer);
+}
+
+int64_t bitsOf(const TensorView& element) {
+  int64_t bits = 0;
+  std::memcpy(&bits, element.data, bytesOf(element.dtype));
+  return bits;
+}
+
+int64_t bitsOfFloat(double value) {
+  return std::bit_cast<uint32_t>(static_cast<float>(value));
 }
 
 int64_t arithmetic(Op op, int64_t a, int64_t b) {
@@ -57,10 +70,14 @@ public:
   Evaluation(const Executable& executable, Direction direction, const Operands& operands,
              const Scratch& scratch)
       : plan(direction == Direction::Forward ? executable.program().forward : executable.program().backward),
-        graph(executable.graph()), zeros(executable.zeros), scratch(scratch) {
+        graph(executable.graph()), executable(executable), operands(operands),
+        errorCodes(executable.errorCodes[direction == Direction::Backward]), scratch(scratch) {
     if (direction == Direction::Backward && !executable.program().hasBackward)
       fail(ErrorKind::BadInput, "{} was compiled without its backward pass", graph.file);
     bindSizes(graph, operands.tensors, sizes);
+    for (size_t id = 0; id < graph.tensors.size() && graph.tensors[id].isInput; ++id)
+      if (graph.tensors[id].onHost && !operands.tensors[id]->data)
+        fail(ErrorKind::BadInput, "'{}' is on the host, so its data is needed", graph.tensors[id].name);
     for (size_t i = 0; i < views.size(); ++i)
       views[i] = find(plan.tensors[i], operands);
     for (size_t i = 0; i < values.size(); ++i)
@@ -99,17 +116,27 @@ private:
     switch (op) {
     case Op::Constant: return a;
     case Op::Size: return sizes[a];
-    case Op::Address: return addressOf(views[a] ? views[a]->data : zeros);
+    case Op::Address: return addressOf(views[a] ? views[a]->data : executable.zeros);
     case Op::Stride: return views[a] ? views[a]->strides[b] : 0;
     case Op::Workspace: return addressOf(scratch.workspace.data());
     case Op::Saved: return addressOf(scratch.saved.data());
+    case Op::Element: return bitsOf(*views[a]);
+    case Op::Product:
+      return bitsOfFloat(std::bit_cast<double>(b) * *static_cast<const float*>(views[a]->data));
+    case Op::Quotient:
+      return bitsOfFloat(std::bit_cast<double>(b) / *static_cast<const float*>(views[a]->data));
+    case Op::ErrorWord: return addressOf(executable.errorWord.device);
+    case Op::ErrorCode: return errorCodes[a];
+    case Op::MayFault: return !executable.proofs[a].holds(graph, sizes, operands.tensors);
     case Op::Select: return values[a] ? values[b] : values[c];
     default: return arithmetic(op, values[a], values[b]);
     }
   }
 
   const Graph& graph;
-  const void* zeros;
+  const Executable& executable;
+  const Operands& operands;
+  const std::vector<uint32_t>& errorCodes;
   Scratch scratch;
   std::array<std::byte, size_t{64} << 10> stack;
   std::pmr::monotonic_buffer_resource arena{stack.data(), stack.size()};
@@ -128,6 +155,22 @@ Executable::Executable(Graph graph, std::shared_ptr<const CompiledProgram> compi
   kernels = owner->load(program().kernels, this->compiled->objects);
   if (program().hasBackward)
     zeros = owner->zeroPage();
+  errorWord = owner->errorWord();
+  for (const bool backward : {false, true})
+    for (const std::string& message : (backward ? program().backward : program().forward).errors)
+      errorCodes[backward].push_back(codeOfError(message));
+  for (const Node& node : source.nodes)
+    proofs.emplace_back(source, node);
+}
+
+void Executable::wait(void* stream) const {
+  owner->wait(stream);
+  raisePending(errorWord);
+}
+
+void Executable::checkSequenceTables(const ViewMap& tensors) const {
+  // Earlier kernels leave the tail of a packed row unwritten.
+  samebits::checkSequenceTables(source, tensors, /*allowsTail=*/compiled->numerics >= 3);
 }
 
 ScratchSizes Executable::scratchSizes(Direction direction, const Operands& operands) const {
@@ -136,6 +179,7 @@ ScratchSizes Executable::scratchSizes(Direction direction, const Operands& opera
 
 void Executable::launch(Direction direction, const Operands& operands, const Scratch& scratch,
                         void* stream) const {
+  raisePending(errorWord);
   const Evaluation values(*this, direction, operands, scratch);
   requireScratch("workspace", scratch.workspace, values.scratchSizes().workspaceBytes);
   requireScratch("saved block", scratch.saved, values.scratchSizes().savedBytes);

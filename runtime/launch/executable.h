@@ -2,7 +2,7 @@
 
 #include "runtime/device/device.h"
 #include "runtime/launch/compiled_program.h"
-#include "runtime/tensor.h"
+#include "runtime/launch/fault_proof.h"
 
 namespace samebits {
 
@@ -36,9 +36,14 @@ public:
   Executable(Graph graph, std::shared_ptr<const CompiledProgram> compiled, std::shared_ptr<Device> device);
 
   ScratchSizes scratchSizes(Direction direction, const Operands& operands) const;
-  /// Checks everything first, so that bad input launches nothing.
+  /// Checks everything first, so that bad input launches nothing. An error that a kernel on this device has
+  /// reported since the last call counts as such.
   void launch(Direction direction, const Operands& operands, const Scratch& scratch,
               void* stream = nullptr) const;
+  /// Waits for the stream, and then raises what a kernel has reported.
+  void wait(void* stream = nullptr) const;
+  /// For tensors in host memory, whose errors need not wait for a kernel.
+  void checkSequenceTables(const ViewMap& tensors) const;
 
   const Graph& graph() const { return source; }
   const Program& program() const { return compiled->program; }
@@ -52,6 +57,9 @@ private:
   std::shared_ptr<Device> owner;
   std::unique_ptr<LoadedKernels> kernels;
   const void* zeros = nullptr; ///< With strides of 0, it stands for an absent gradient.
+  ErrorWord errorWord;
+  std::array<std::vector<uint32_t>, 2> errorCodes; ///< Of each plan's errors, backward last.
+  std::vector<FaultProof> proofs;                  ///< For each node.
 };
 
 } // namespace samebits

@@ -3,6 +3,7 @@
 #include "support/checksum.h"
 #include "support/targets.h"
 
+#include <map>
 #include <nlohmann/json.hpp>
 
 namespace samebits {
@@ -15,15 +16,49 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Launch, kernel, grid, arguments)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Requirement, condition, message)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Kernel, symbol, module, threads, dynamicSharedBytes)
 
+static const std::map<std::string, PlanValue::Op>& opsByName() {
+  using enum PlanValue::Op;
+  static const std::map<std::string, PlanValue::Op> ops{{"constant", Constant},
+                                                        {"size", Size},
+                                                        {"address", Address},
+                                                        {"stride", Stride},
+                                                        {"workspace", Workspace},
+                                                        {"saved", Saved},
+                                                        {"element", Element},
+                                                        {"product", Product},
+                                                        {"quotient", Quotient},
+                                                        {"error_word", ErrorWord},
+                                                        {"error_code", ErrorCode},
+                                                        {"may_fault", MayFault},
+                                                        {"add", Add},
+                                                        {"sub", Sub},
+                                                        {"mul", Mul},
+                                                        {"div", Div},
+                                                        {"rem", Rem},
+                                                        {"min", Min},
+                                                        {"max", Max},
+                                                        {"and", And},
+                                                        {"or", Or},
+                                                        {"equal", Equal},
+                                                        {"less", Less},
+                                                        {"select", Select}};
+  return ops;
+}
+
 static void to_json(Json& json, const PlanValue& value) {
-  json = {static_cast<int>(value.op), value.a, value.b, value.c};
+  const auto named = std::ranges::find(opsByName(), value.op, [](const auto& entry) { return entry.second; });
+  json = {named->first, value.a, value.b, value.c};
 }
 
 static void from_json(const Json& json, PlanValue& value) {
-  value = {static_cast<PlanValue::Op>(json.at(0).get<uint8_t>()), json.at(1), json.at(2), json.at(3)};
+  const auto found = opsByName().find(json.at(0));
+  if (found == opsByName().end())
+    fail(ErrorKind::BadInput, "the manifest is damaged: its plan has an unknown operation");
+  value = {found->second, json.at(1), json.at(2), json.at(3)};
 }
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Plan, tensors, values, requirements, launches, workspaceBytes, savedBytes)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Plan, tensors, values, requirements, errors, launches, workspaceBytes,
+                                   savedBytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Program, target, deterministic, hasBackward, kernels, forward, backward)
 // NOLINTEND(readability-identifier-naming)
 
@@ -56,22 +91,37 @@ Json parseStrictly(std::string_view text) {
   return manifest;
 }
 
+/// Version 1 numbered the operations of a plan, and its kernels reported no errors.
+void migrateFromVersion1(Json& program) {
+  const Json names{"constant", "size", "address", "stride", "workspace", "saved", "add",   "sub",  "mul",
+                   "div",      "rem",  "min",     "max",    "and",       "or",    "equal", "less", "select"};
+  for (const char* direction : {"forward", "backward"}) {
+    program.at(direction)["errors"] = Json::array();
+    for (Json& value : program.at(direction).at("values"))
+      value.at(0) = names.at(value.at(0).get<size_t>());
+  }
+}
+
 Bundle readManifest(std::string_view text,
                     const std::function<std::string(size_t, const std::string&)>& readObject) {
   Json manifest = parseStrictly(text);
   if (!manifest.is_object() || manifest["format"] != formatName)
     fail(ErrorKind::BadInput, "this is not the manifest of a samebits bundle");
-  if (manifest.at("version") != bundleVersion)
+  const Json version = manifest.at("version");
+  if (!version.is_number() || version < 1 || version > bundleVersion)
     fail(ErrorKind::BadInput,
-         "the bundle has version {:.20}, and this samebits reads version {}; compile it again",
-         manifest.at("version").dump(), bundleVersion);
+         "the bundle has version {:.20}, and this samebits reads versions up to {}; compile it again",
+         version.dump(), bundleVersion);
   const std::string checksum = manifest.at("checksum");
   manifest.erase("checksum");
   if (checksumOf(print(manifest)) != checksum)
     fail(ErrorKind::BadInput, "the manifest is damaged: it does not match its checksum");
+  if (version == 1)
+    migrateFromVersion1(manifest.at("program"));
 
-  auto compiled = std::make_shared<CompiledProgram>(
-      CompiledProgram{.program = manifest.at("program"), .toolchain = manifest.at("toolchain")});
+  auto compiled = std::make_shared<CompiledProgram>(CompiledProgram{.program = manifest.at("program"),
+                                                                    .toolchain = manifest.at("toolchain"),
+                                                                    .numerics = manifest.at("numerics")});
   for (const std::string& name : manifest.at("objects").get<std::vector<std::string>>()) {
     if (name.find_first_of({'/', '\0'}) != std::string::npos)
       fail(ErrorKind::BadInput, "the code object {} is not in the bundle's folder", quote(name));
@@ -94,7 +144,7 @@ std::string printManifest(const Bundle& bundle) {
   const CompiledProgram& compiled = *bundle.compiled;
   Json manifest{{"format", formatName},
                 {"version", bundleVersion},
-                {"numerics", numericsVersion},
+                {"numerics", compiled.numerics},
                 {"target", compiled.program.target},
                 {"toolchain", compiled.toolchain},
                 {"graph", bundle.graphText},

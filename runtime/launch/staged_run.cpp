@@ -41,10 +41,11 @@ StagedRun::StagedRun(const Executable& executable, const TensorMap& inputs, bool
   const Graph& graph = executable.graph();
   const ViewMap views = viewsOf(inputs);
   const Sizes sizes = bindSizes(graph, views);
-  checkSequenceTables(graph, views);
+  executable.checkSequenceTables(views);
   for (size_t id = 0; id < graph.tensors.size() && graph.tensors[id].isInput; ++id) {
     const TensorDecl& input = graph.tensors[id];
-    tensors[id] = placeInput(input.name, inputs.at(input.name));
+    const Tensor& given = inputs.at(input.name);
+    tensors[id] = input.onHost ? &onHost.emplace_back(given).view() : placeInput(input.name, given);
     if (grad && input.wantsGrad)
       gradients[id] = placeResult(gradientName(input), input.dtype, shapeOf(input, sizes));
   }
@@ -103,6 +104,7 @@ void StagedRun::launch(Direction direction) const {
 }
 
 TensorMap StagedRun::results() const {
+  executable.wait();
   TensorMap results;
   for (const Placed& tensor : placed) {
     if (!tensor.isResult)

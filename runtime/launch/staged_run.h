@@ -50,6 +50,7 @@ private:
   const Executable& executable;
   Staging staging;
   std::deque<Placed> placed;
+  std::deque<Tensor> onHost;
   std::vector<const TensorView*> tensors;
   std::vector<const TensorView*> gradients;
   std::vector<DeviceBuffer> scratchBuffers;

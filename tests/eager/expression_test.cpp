@@ -162,10 +162,10 @@ TEST(Expression, WarnsOnlyOfFaultsThatReachAKeptPosition) {
   EXPECT_EQ(warnings, "");
   attend("q_idx >= kv_idx");
   EXPECT_TRUE(warnings.starts_with("g.json:1:") &&
-              warnings.ends_with("a division by zero reached a kept position, and gave 0\n"))
+              warnings.ends_with("a number is divided by zero at a kept position, which gave 0\n"))
       << warnings;
   evaluate("t[i0 + 2]", "i32", options);
-  EXPECT_TRUE(warnings.ends_with("gave 0: t[4] with shape [4]\n")) << warnings;
+  EXPECT_TRUE(warnings.find("index [4] is out of range for 't' of shape [4]") != std::string::npos) << warnings;
 }
 
 /// The largest relative gap between eager's gradients and central differences of its forward pass.

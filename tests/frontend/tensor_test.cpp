@@ -102,7 +102,7 @@ TEST(Binding, ChecksSequenceTables) {
   const std::vector<std::tuple<std::string, Tensor, std::string_view>> cases{
       {"cu", tensorOf(DType::I32, {3}, {1, 3, 6}), "must start at 0"},
       {"cu", tensorOf(DType::I32, {3}, {0, 7, 6}), "must never decrease"},
-      {"cu", tensorOf(DType::I32, {3}, {0, 3, 7}), "must end at 6"},
+      {"cu", tensorOf(DType::I32, {3}, {0, 3, 7}), "must end at or before 6"},
       {"lens", tensorOf(DType::I32, {2}, {9, 0}), "entry 0 of the kv_lens 'lens' is 9"},
       {"lens", tensorOf(DType::I32, {2}, {0, -1}), "entry 1 of the kv_lens 'lens' is -1"},
       {"table", holed, "entry [0, 1] of the page_table 'table' is in use and is -1"},

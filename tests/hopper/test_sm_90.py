@@ -102,4 +102,6 @@ def test_nvrtc_accepts(samebits, nvrtc, tmp_path, example):
 
 @pytest.mark.parametrize("example", EXAMPLES)
 def test_promises_hold_on_the_gpu(samebits, gpu, example):
-    assert samebits("check", *arguments_for(example), "--backend", "gpu", "--target", "sm_90", "--json")["ok"]
+    report = samebits("check", *arguments_for(example), "--backend", "gpu", "--target", "sm_90", "--json")
+    assert report["ok"]
+    assert all(each["verdict"] == "holds" for each in report["promises"] if each["subject"] != "device")

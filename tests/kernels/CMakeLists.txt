@@ -3,12 +3,13 @@ target_compile_options(samebits_kernel_harness PRIVATE -O0)
 add_dependencies(samebits_kernel_harness samebits-worker)
 
 # Compiling kernels takes most of the time, so tests that share programs share an executable.
-samebits_test(kernels_causal SOURCES addressing_test.cpp causal_test.cpp planted_test.cpp
+samebits_test(kernels_causal SOURCES addressing_test.cpp causal_test.cpp non_finite_test.cpp planted_test.cpp
               LIBRARIES samebits_kernel_harness)
 samebits_test(kernels_variants SOURCES masks_test.cpp variants_test.cpp LIBRARIES samebits_kernel_harness)
+samebits_test(kernels_sequences SOURCES origins_test.cpp reported_test.cpp LIBRARIES samebits_kernel_harness)
 samebits_test(kernels_graphs SOURCES expression_test.cpp fusion_test.cpp graph_test.cpp
               LIBRARIES samebits_kernel_harness)
 
 # glibc then overwrites what is freed, so a pass that reads an erased op fails every time.
-set_tests_properties(kernels_causal kernels_variants kernels_graphs PROPERTIES
-                     ENVIRONMENT "GLIBC_TUNABLES=glibc.malloc.perturb=165:glibc.malloc.tcache_count=0")
+set_tests_properties(kernels_causal kernels_variants kernels_sequences kernels_graphs PROPERTIES
+                     ENVIRONMENT "GLIBC_TUNABLES=glibc.malloc.perturb=165:glibc.malloc.tcache_count=0;SAMEBITS_VERIFY_PASSES=1")

@@ -76,11 +76,13 @@ TEST_P(Fusion, MergesByLseInPrefillAndInDecoding) {
               R"("o")", {{{"L", 2}}, {{"L", 150}}});
 }
 
-TEST_P(Fusion, FinishesPackedRows) {
-  expectFused("q f16 T,2,16; k f16 T,1,16; v f16 T,1,16; gain f32 2,T; cu i32 3 min(i0 * 30, T)",
+TEST_P(Fusion, LeavesNoMapOutOfAPackedRowsTail) {
+  const Graph graph =
+      graphOf("q f16 T,2,16; k f16 T,1,16; v f16 T,1,16; gain f32 2,T; cu i32 3 min(i0 * 30, T)",
               attentionOf(field("cu_seqlens_q", "cu") + field("cu_seqlens_kv", "cu")) +
                   mapOf("y", "T,2,16", "o[i0, i1, i2] * gain[i1, i0] + lse[i1, i0] + i2", "f16"),
-              R"("o")", {{{"T", 50}}});
+              R"("y")");
+  EXPECT_TRUE(runsLikeEager(graph, inputsFor(graph, {{"T", 70}}), forwardOnly));
 }
 
 TEST_P(Fusion, TakesOnlyTrueReshapesForViewsAndGathers) {

@@ -1,11 +1,15 @@
 #pragma once
 
+#include "api/check/promises.h"
+#include "api/check/sequence.h"
 #include "api/pipeline/engine.h"
 #include "tests/eager/graphs.h"
 
 #include <gtest/gtest.h>
 
 namespace samebits {
+
+using namespace check;
 
 using SizeValues = std::map<std::string, int64_t, std::less<>>;
 /// By the label of a kernel: "prefill", "decode", "copy", ...

@@ -69,5 +69,40 @@ TEST_P(Masks, AreSoundWhereDecodingPacksHeadsIntoATile) {
   EXPECT_GT(work["decode"].mfma, 0U);
 }
 
+/// Blocks of any kind are listed by rules that the mask knows nothing of.
+TEST_P(Masks, ListsOfBlocksAreReadInPlace) {
+  const bool isNarrow = GetParam() == std::string_view("gfx942");
+  const std::string lists = fmt::format(
+      R"("blocks": {{"size": [{}], "counts": "counts", "indices": "indices", "full_counts": "fulls", "full_indices": "full"}},)",
+      isNarrow ? "48, 20" : "128, 128");
+  const std::string inputs =
+      fmt::format("q f32 2,2,L,4; k f32 2,1,4300,4; v f32 2,1,4300,4; counts i32 1,2,4 (i1 + i2 + 1) % 4; "
+                  "indices i32 1,2,4,3 (i2 * 5 + i3 * 3 + i1) % 9 * {0}; fulls i32 1,2,4 (i2 + 1) % 2; full "
+                  "i32 1,2,4,1 {0} * 8 + 1",
+                  isNarrow ? 26 : 4);
+  const Graph graph = wanting(
+      graphOf(inputs, attentionOf(lists + field("mask_mod", "(q_idx + kv_idx) % 3 != b and kv_idx >= 11")),
+              outAndLse),
+      {"q", "v"});
+  for (const int64_t queries : {3, 170}) {
+    Work work;
+    const TensorMap tensors = inputsFor(graph, {{"L", queries}});
+    EXPECT_TRUE(matchesEager(graph, tensors, withGradients, runCounted(graph, tensors, withGradients, work)));
+    EXPECT_LE(work.at("query_gradient").mfmaFlop, 4U * 3 * 2 * 256 * 32 * (4300 / 3));
+  }
+}
+
+TEST_P(Masks, ReadFromAFullTensorSkipTiles) {
+  const Graph graph = wanting(graphOf("q f32 1,1,600,4; k f32 1,1,1100,4; v f32 1,1,1100,4; "
+                                      "allowed bool 600,1100 (i0 < 256 and 64 <= i1 < 192) or (i0 == 599 and "
+                                      "i1 == 1099) or i0 == 300 + i1",
+                                      attentionOf(field("mask_mod", "allowed[q_idx, kv_idx]")), outAndLse),
+                              {"v"});
+  Work work;
+  const TensorMap inputs = inputsFor(graph);
+  EXPECT_TRUE(matchesEager(graph, inputs, withGradients, runCounted(graph, inputs, withGradients, work)));
+  EXPECT_LE(work.at("prefill").mfmaFlop, 2U * 2 * 256 * 64 * 32 * 9);
+}
+
 } // namespace
 } // namespace samebits

@@ -2,6 +2,7 @@
 // they cannot need, which saves compiling them.
 
 #include "api/check/promises.h"
+#include "tests/expect_error.h"
 #include "tests/kernels/harness.h"
 
 #include <algorithm>
@@ -68,6 +69,30 @@ TEST_P(Variants, ALinearBiasMayHaveAnySlopeAndSign) {
       {"q", "k", "v"});
   const TensorMap slopes{{"slope", tensorOf(DType::F32, {4}, {0.3, -0.2, 0, 3e38})}};
   EXPECT_TRUE(runsLikeEager(graph, inputsFor(graph, {}, slopes), withGradients));
+}
+
+TEST_P(Variants, NumbersOnTheHostGiveTheBitsOfLiterals) {
+  const auto graphWith = [](const std::string& scale, const std::string& window, const std::string& slope) {
+    return parseGraph(
+        fmt::format(R"({{"version": 1, "outputs": ["o", "lse"], "inputs": {{
+      "q": {{"dtype": "bf16", "shape": [1, 1, 140, 32], "grad": true}}, "k": {{"dtype": "bf16", "shape": [1, 1, 140, 32]}},
+      "v": {{"dtype": "bf16", "shape": [1, 1, 140, 32]}}, "sinks": {{"dtype": "f32", "shape": [1]}},
+      "s": {{"dtype": "f32", "shape": [], "host": true, "fill": "0.37"}},
+      "m": {{"dtype": "f32", "shape": [], "host": true, "fill": "0.03"}},
+      "w": {{"dtype": "i32", "shape": [], "host": true, "fill": "-50"}}}}, "nodes": [{}]}})",
+                    attentionOf(fmt::format(R"("scale": {},)", scale) + field("sinks", "sinks") +
+                                field("mask_mod", "kv_idx - q_idx > " + window) +
+                                field("score_mod", "score - " + slope + " * (q_idx - kv_idx)"))),
+        "g.json");
+  };
+  const Graph onHost = graphWith(R"("s")", "w", "m");
+  TensorMap inputs = inputsFor(onHost);
+  const TensorMap results = run(onHost, inputs, withGradients);
+  EXPECT_TRUE(matchesEager(onHost, inputs, withGradients, results));
+  EXPECT_TRUE(sameBits(run(graphWith("0.37", "-50", "0.03"), inputs, withGradients), results));
+  inputs["s"] = tensorOf(DType::F32, {}, {-1});
+  EXPECT_TRUE(failsWith(ErrorKind::BadInput, "the scale 's' must lie between",
+                        [&] { run(onHost, inputs, withGradients); }));
 }
 
 TEST_P(Variants, CapturedTensorsAndSinksGetGradients) {
@@ -150,12 +175,14 @@ TEST_P(Variants, PagesServePackedQueriesWithSinksAndAWindow) {
                           field("mask_mod", "0 <= q_idx + kv_len - q_len - kv_idx < 400")),
               outAndLse),
       {});
-  for (const auto& [total, label] : {std::pair(5, "decode"), {400, "prefill"}}) {
+  // Each sequence takes the schedule that suits it.
+  for (const auto& [total, prefills] : {std::pair(5, false), {400, true}}) {
     const TensorMap inputs =
         inputsFor(graph, {{"T", total}}, {{"cq", tensorOf(DType::I32, {4}, {0, 2, 3, 1.0 * total})}});
     Work work;
     EXPECT_TRUE(matchesEager(graph, inputs, forwardOnly, runCounted(graph, inputs, forwardOnly, work)));
-    EXPECT_GT(work[label].mfma, 0U) << label;
+    EXPECT_GT(work["decode"].mfma, 0U);
+    EXPECT_EQ(work["prefill"].mfma > 0, prefills);
   }
 }
 

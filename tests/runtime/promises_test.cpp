@@ -1,6 +1,7 @@
 // The promise checker, against an engine that is not the compiler: eager in f64, which after rounding to
 // bf16 keeps every promise, and which can be given any fault.
 
+#include "api/check/probe_graph.h"
 #include "api/check/promises.h"
 #include "frontend/parse.h"
 #include "runtime/eager/eager.h"
@@ -10,6 +11,8 @@
 
 namespace samebits {
 namespace {
+
+using namespace check;
 
 /// Whether the run should be off by an ULP.
 using Fault = std::function<bool(const TensorMap& inputs, const Variation& variation)>;
@@ -96,8 +99,11 @@ TEST(Promises, CatchAFaultOfEachKind) {
       {4, [&](auto& inputs, auto&) { return extent(inputs, "query", 1) == 2; }},
       {4, [](auto&, const Variation& variation) { return variation.staging.layout == Layout::Scattered; }},
       {5, [&](auto& inputs, auto&) { return extent(inputs, "query", 2) == 1; }},
-      {6, [&](auto& inputs, auto&) { return extent(inputs, "key", 2) > 29; }},
-      {6, [](auto& inputs, auto&) { return inputs.contains("place") && inputs.at("place").get(5) == 1; }},
+      {6, [&](auto& inputs, auto&) { return extent(inputs, "key", 2) == 29 + 203; }},
+      {6, [&](auto& inputs, auto&) { return extent(inputs, "key", 2) == 29 + 9; }},
+      {8, [&](auto& inputs, auto&) { return extent(inputs, "key", 2) == 29 + 37; }},
+      {6, [](auto& inputs,
+             auto&) { return inputs.contains("place") && inputs.at("place").get(PlaceOpenRows) == 1; }},
       {7, [](auto& inputs, auto&) { return inputs.contains("cu_seqlens_q"); }},
       {7, [&](auto& inputs, auto&) { return extent(inputs, "key", 1) == 7; }}};
   for (const auto& [number, fault] : faults) {

@@ -46,7 +46,7 @@ TEST_F(Storage, DamageToABundleIsNamed) {
   const std::string manifest = read(folder / "manifest.json");
   const std::vector<std::pair<std::string, std::string>> cases{
       {manifest.substr(0, 100), "damaged"},
-      {replaced(manifest, "\"version\": 1\n", "\"version\": 2\n"), "has version 2"},
+      {replaced(manifest, "\"version\": 2\n", "\"version\": 3\n"), "has version 3"},
       {replaced(manifest, "\"threads\":1", "\"threads\":2"), "checksum"},
       {std::string(100000, '[') + std::string(100000, ']'), "damaged"},
       {"{}", "not the manifest"}};

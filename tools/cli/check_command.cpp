@@ -5,6 +5,8 @@
 namespace samebits::cli {
 namespace {
 
+using check::PromiseResult;
+
 Json toJson(const Comparison& comparison) {
   Json::Members members{{"name", comparison.name},
                         {"passed", comparison.passed},
@@ -35,11 +37,29 @@ Json toJson(const PromiseResult& promise) {
   return Json::object(members);
 }
 
+Json describeKeys(const KeptKeys& kept, Report& report) {
+  const double mean = static_cast<double>(kept.total) / static_cast<double>(kept.rows);
+  report.line("A row of '{}' keeps {} to {} of {} keys, {:.1f} on average", kept.out, kept.least, kept.most,
+              kept.longest, mean);
+  if (kept.reach < kept.longest)
+    report.line(
+        "  No row keeps a key from {} on. With fewer queries than keys, a causal mask is q_pos >= kv_idx.",
+        kept.reach);
+  return Json::object({{"out", kept.out},
+                       {"least", kept.least},
+                       {"most", kept.most},
+                       {"mean", mean},
+                       {"keys", kept.longest},
+                       {"reach", kept.reach}});
+}
+
 bool checkParity(const Job& job, bool grad, const TensorMap& results, Report& report) {
   std::vector<std::string> warnings;
+  std::vector<Json> keptKeys;
   const EagerOptions eager{
       .progress = [](double fraction) { showProgress("eager reference", fraction); },
-      .warn = [&](const std::string& warning) { notify("warning: " + warnings.emplace_back(warning)); }};
+      .warn = [&](const std::string& warning) { notify("warning: " + warnings.emplace_back(warning)); },
+      .countKeys = [&](const KeptKeys& kept) { keptKeys.push_back(describeKeys(kept, report)); }};
   const auto reference = computeReference(job.graph(), job.inputs, grad, eager);
   report.line("Error against eager in f64");
   bool passed = true;
@@ -50,20 +70,21 @@ bool checkParity(const Job& job, bool grad, const TensorMap& results, Report& re
     passed &= comparison.passed;
   }
   report.set("parity", rows);
+  report.set("kept_keys", keptKeys);
   report.set("warnings", warnings);
   return passed;
 }
 
 bool checkPromises(const Job& job, bool grad, const TensorMap& results, Report& report) {
   report.line("The bits do not depend on");
-  PromiseChecker checker(*job.engine, job.graph(), job.inputs, grad, results);
+  check::PromiseChecker checker(*job.engine, job.graph(), job.inputs, grad, results);
   bool passed = true;
   std::vector<Json> rows;
-  for (int number = 1; number <= promiseCount; ++number) {
+  for (int number = 1; number <= check::promiseCount; ++number) {
     const PromiseResult promise = checker.check(number);
     report.line("  {} {:<20} {:<10} {}", number, promise.subject, nameOf(promise.verdict), promise.detail);
     rows.push_back(toJson(promise));
-    passed &= promise.verdict != Verdict::Broken;
+    passed &= promise.verdict != check::Verdict::Broken;
   }
   if (!passed && (job.engine->options().fast || !job.graph().deterministic))
     report.line("Determinism is off for this run, which is why the bits vary.");

@@ -36,10 +36,9 @@ struct IssueCosts {
   int f32WaitStates = 0;
 };
 
-/// Waves that run one asynchronous product together, on operands that the matrix unit reads from shared
-/// memory. One more group of a workgroup copies those operands. Registers are counted by thread.
+/// How the groups of waves that multiply, and the one that copies their operands, share the registers. They
+/// are counted by thread.
 struct WaveGroups {
-  int waves = 0;             ///< In a group; 0 if each wave multiplies alone.
   int producerRegisters = 0; ///< Beside two groups that compute.
   int consumerRegisters = 0;
   int tileRegisters = 0; ///< The part of those that the results of products may take.
@@ -57,8 +56,17 @@ struct Target {
   /// Where each lane reads the instruction's shared operand: a row is a column of the result, and a column
   /// is a depth. A lane takes several depths in a row.
   std::vector<Position> operandLaneBases;
-  int sharedBytes = 0; ///< The most that a workgroup can have.
-  int segmentKeys = 0; ///< Part of the numerics: see docs/numerics.md.
+  int sharedBytes = 0;     ///< The most that a workgroup can have.
+  int widestKeyTile = 64;  ///< In a 16-bit type. Part of the numerics.
+  int wavesPerProduct = 1; ///< The waves of a group, which run one matrix instruction together.
+  /// Tiles go from global to shared memory while other work runs, and through no register.
+  bool copiesAsynchronously = false;
+  /// A 16-bit product runs on while its waves do other work, and reads panels of shared memory by itself.
+  bool multipliesAsynchronously = false;
+  /// Any other takes both operands in small square blocks, of which none holds a row's product with itself.
+  bool multipliesInFragments = false;
+  bool hasAccumulatorRegisters = false; ///< A second file, between which and the first the toolchain copies.
+  bool zeroAbsorbsNan = false;          ///< In a multiplication that costs no more than the usual one.
   bool transposesOnRead = false;
   bool roundsToBf16 = false; ///< In one instruction.
   bool hasTanh = false;
@@ -69,10 +77,8 @@ struct Target {
   SharedBanks banks;
   IssueCosts issue;
   WaveGroups groups;
-  /// The functions that stand for the ops of the wave dialect.
-  std::vector<std::string_view> prelude;
-
-  bool hasGroups() const { return groups.waves > 0; }
+  /// The files of codegen/prelude/ whose functions stand for the ops of the wave dialect.
+  std::vector<std::string_view> preludes;
 };
 
 const std::vector<Target>& allTargets();

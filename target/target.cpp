@@ -1,6 +1,4 @@
-#include "codegen/target.h"
-
-#include "codegen/preludes.h"
+#include "target/target.h"
 
 #include <algorithm>
 
@@ -15,12 +13,13 @@ Target cdna() {
   target.laneBases = {{1, 0}, {2, 0}, {4, 0}, {8, 0}, {16, 0}, {0, 8}};
   target.elementBases = {{0, 1}, {0, 2}, {0, 4}, {0, 16}};
   target.operandLaneBases = {{1, 0}, {2, 0}, {8, 0}, {4, 0}, {16, 0}, {0, 8}};
-  target.segmentKeys = 2048;
+  target.hasAccumulatorRegisters = true;
+  target.zeroAbsorbsNan = true;
   target.f32 = {"mfma_32x32x2_f32", 2};
   target.banks.write4 = {1, 2, 4, 8, 16};
   target.banks.write8 = {1, 2, 4, 8};
   target.banks.write16 = {1, 2, 4};
-  target.prelude = {prelude::common, prelude::cdna};
+  target.preludes = {"common", "cdna"};
   return target;
 }
 
@@ -34,7 +33,7 @@ Target gfx942() {
   target.banks.read8 = {1, 2, 4, 8};
   target.banks.read16 = {1, 2, 20};
   target.issue = {.gapTicks = 6, .transcendentalTicks = 4, .waitStates = 11, .f32WaitStates = 18};
-  target.prelude.push_back(prelude::gfx942);
+  target.preludes.emplace_back("gfx942");
   return target;
 }
 
@@ -51,7 +50,7 @@ Target gfx950() {
   target.banks.read8 = {1, 2, 4, 8, 16};
   target.banks.read16 = {1, 2, 12, 20};
   target.issue = {.gapTicks = 5, .transcendentalTicks = 2, .waitStates = 12, .f32WaitStates = 18};
-  target.prelude.push_back(prelude::gfx950);
+  target.preludes.emplace_back("gfx950");
   return target;
 }
 
@@ -67,15 +66,19 @@ Target sm90() {
   target.elementBases = {{0, 1}, {8, 0}, {0, 8}, {0, 16}};
   target.operandLaneBases = target.laneBases;
   target.sharedBytes = 227 << 10;
-  target.segmentKeys = 2048;
+  target.widestKeyTile = 128;
+  target.wavesPerProduct = 4;
+  target.copiesAsynchronously = true;
+  target.multipliesAsynchronously = true;
+  target.multipliesInFragments = true;
   target.roundsToBf16 = true;
   target.hasTanh = true;
   target.sizesSharedAtLaunch = true;
   target.bf16.depth = 16;
   target.f16.depth = 16;
   target.f32 = {"mma_16x8x8_f32", 8};
-  target.groups = {.waves = 4, .producerRegisters = 24, .consumerRegisters = 240, .tileRegisters = 192};
-  target.prelude = {prelude::common, prelude::hopper, prelude::wgmma};
+  target.groups = {.producerRegisters = 24, .consumerRegisters = 240, .tileRegisters = 192};
+  target.preludes = {"common", "hopper", "wgmma"};
   return target;
 }
 

@@ -8,7 +8,7 @@
 #include <mlir/Analysis/SliceAnalysis.h>
 #include <mlir/Analysis/TopologicalSortUtils.h>
 
-namespace samebits {
+namespace samebits::passes {
 namespace {
 
 constexpr int alignment = 256;
@@ -90,4 +90,4 @@ LogicalResult planMemory(ModuleOp module) {
   return success();
 }
 
-} // namespace samebits
+} // namespace samebits::passes

@@ -6,7 +6,7 @@
 
 #include <mlir/Transforms/RegionUtils.h>
 
-namespace samebits {
+namespace samebits::passes {
 
 /// Makes the plan's values that `code` reads into its arguments, and returns them.
 static SmallVector<Value> isolate(Region& code) {
@@ -52,4 +52,4 @@ LogicalResult outlineKernels(ModuleOp module) {
   return success();
 }
 
-} // namespace samebits
+} // namespace samebits::passes

@@ -1,0 +1,132 @@
+#include "passes/tiling/forward.h"
+
+namespace samebits::passes {
+namespace {
+
+/// The most rows of one key head that are decoded, in waves' worth.
+constexpr int decodedWaves = 4;
+/// In a batch that is mostly prefill, each decoded sequence has workspace for at most this many queries.
+constexpr int mixedQueries = 4;
+/// The segments whose loads the merge has in flight together.
+constexpr int segmentsPerStep = 16;
+
+struct RowState {
+  Scalar reference;
+  Scalar sum;
+  Scalar weighted;
+};
+
+/// The host does not know the lengths of packed queries, only their average.
+Scalar longestDecoded(const Scores& scores, const Schedule& schedule) {
+  const Sequences& queries = scores.queries;
+  const Scalar group = maxOf(scores.group, 1);
+  Scalar most = decodedWaves * scores.plan.target.rowsPerWave / group;
+  if (scores.mask.origins.varyByRow())
+    most = minOf(most, 1);
+  if (!queries.isPacked())
+    return choose(queries.capacity() <= most, queries.capacity(), 0);
+  const Scalar average = ceilDiv(queries.total(), maxOf(queries.count(), 1));
+  const Scalar inOneBlock = maxOf(schedule.ownRows() / group, 1);
+  const Scalar wanted = choose(average <= most, maxOf(average, inOneBlock), minOf(inOneBlock, mixedQueries));
+  // With no more keys than queries, no sequence has earlier keys, and so none has many for its few queries.
+  return choose(scores.keys.total() > queries.total(), minOf(minOf(wanted, most), queries.total()), 0);
+}
+
+} // namespace
+
+Decoding::Decoding(Forward& forward)
+    : forward(forward), scores(forward.scores), emit(scores.plan.emit), schedule(decodeSchedule(scores)),
+      longest(longestDecoded(scores, schedule)),
+      blocks(scores, Sequences::dense(scores.queries.count(), longest), schedule.ownRows(),
+             maxOf(scores.group, 1)),
+      segments(TileIterator::segmentsIn(scores, scores.keys.capacity())) {}
+
+void Decoding::launch(const SecondPass& secondPass) {
+  if (longest.constant() == 0)
+    return;
+  PlanBuilder& plan = scores.plan;
+  auto workspace = [&](Scalar columns) {
+    return plan.allocate(emit.getF32Type(),
+                         {segments, scores.queries.count(), scores.heads, longest, columns});
+  };
+  weighted = workspace(forward.out.shape.back());
+  sums = workspace(emit.i64(2));
+  const Scalar blockCount = blocks.count();
+  auto kernel = [&](Scalar workgroup) {
+    const Scalar segment = workgroup / blockCount.i32();
+    const QueryBlock own = blocks.at(workgroup % blockCount.i32());
+    const Scalar isOurs = own.hasRows() && takes(own.corner.queries) &&
+                          segment < TileIterator::segmentsIn(scores, own.corner.keys.length);
+    const Values isNonFinite = emit.when(isOurs, emit.boolean(false).value(),
+                                         [&] { return Values{sweep(own, segment, secondPass)}; });
+    secondPass.note(workgroup, schedule.waves, emit.wrap(isNonFinite[0]));
+  };
+  plan.dispatch("decode", workgroups(), schedule.waves, kernel, schedule.paired);
+  plan.forEachPoint("merge", ArrayRef(weighted.shape).drop_front(), [&](ArrayRef<Scalar> point) {
+    const ScorePlace corner = scores.cornerOf(point[0].i32(), point[1].i32());
+    emit.when(takes(corner.queries) && point[2] < corner.queries.length, [&] { merge(point, corner); });
+  });
+}
+
+Scalar Decoding::sweep(const QueryBlock& own, Scalar number, const SecondPass& secondPass) {
+  ForwardGroup group(scores, schedule, own);
+  const RowTiles state = RowTiles::of(group.keyTiles.visitSegment(
+      number, group.empty().values(), [&](const Segment& segment, ValueRange none) {
+        const TileClasses classes = group.classify(segment);
+        return emit.when(ne(classes.visited, 0), none,
+                         [&] { return group.sweepSegment(classes, none.back()).values(); });
+      }));
+  // A row's indices count from the start of a packed tensor, and these from that of its sequence.
+  auto ownPart = [&](const View& whole) {
+    View part = whole.at(number);
+    part.address = part.address - own.corner.queries.begin * (part.strides[2] * part.elementBytes());
+    return part;
+  };
+  group.store(state.weighted, ownPart(weighted));
+  group.forEachRow({state.reference, state.sum}, [&](auto indices, auto x, Scalar exists) {
+    emit.when(exists, [&] {
+      for (const int term : {0, 1})
+        ownPart(sums).write({indices[0], indices[1], indices[2], emit.i32(term)}, x[term]);
+    });
+    return Scalars();
+  });
+  return group.findsNonFinite(secondPass, state.weighted);
+}
+
+void Decoding::merge(ArrayRef<Scalar> point, const ScorePlace& corner) {
+  const Scalar count = TileIterator::segmentsIn(scores, corner.keys.length);
+  auto mergeSome = [&](Scalar first, ValueRange carried) {
+    SmallVector<RowState> parts;
+    for (int offset = 0; offset < segmentsPerStep; ++offset) {
+      const Scalar segment = first.unsignedI64() + offset;
+      const Scalar exists = first + offset < count;
+      auto term = [&](int index) {
+        return sums.read({segment, point[0], point[1], point[2], emit.i32(index)}, exists);
+      };
+      parts.push_back(
+          {choose(exists, term(0), -INFINITY), term(1), weighted.at(segment).read(point, exists)});
+    }
+    Scalars row = emit.wrap(carried);
+    for (const RowState& part : parts) {
+      const Softmax::Merged merged = scores.softmax.merge(row[0], row[1], part.reference, part.sum);
+      row = {merged.reference, merged.sum,
+             Softmax::mergeValues(row[2], merged.earlierWeight, part.weighted, merged.laterWeight)};
+    }
+    return valuesOf(row);
+  };
+  const Values empty = valuesOf({emit.f32(-INFINITY), emit.f32(0), emit.f32(0)});
+  const Scalars row = emit.wrap(emit.loop(0, count, segmentsPerStep, empty, mergeSome));
+  const Scalars element{point[0], point[1], corner.queries.begin + point[2], point[3]};
+  const Softmax::Finished finished =
+      forward.finishRow(ArrayRef(element).drop_back(), row[0], row[1], eq(point[3], 0));
+  Scalar result = Softmax::scaleResult(row[2], finished.factor);
+  if (forward.epilogue.exists()) {
+    Scalars known{result, finished.lse};
+    for (const View& operand : forward.operands)
+      known.push_back(operand.read(point, point[3] < operand.shape.back()));
+    result = forward.epilogue.apply(known, point.drop_back(), point[3]);
+  }
+  forward.out.write(element, result);
+}
+
+} // namespace samebits::passes

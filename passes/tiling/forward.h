@@ -1,0 +1,61 @@
+#pragma once
+
+#include "passes/tiling/epilogue.h"
+#include "passes/tiling/forward_group.h"
+
+// The forward pass of attention, in two schedules with the same bits. Prefill gives a workgroup a block of
+// queries, and has it walk the segments of the keys. Decoding gives it a few queries and one segment; a
+// second kernel merges the segments. Each sequence takes the schedule that suits its number of queries.
+namespace samebits::passes {
+
+/// What the two schedules share.
+class Forward {
+public:
+  Forward(PlanBuilder& plan, attn::AttentionOp op);
+
+  /// Writes what a row gives besides `out`, if `writes`.
+  Softmax::Finished finishRow(ArrayRef<Scalar> row, Scalar reference, Scalar sum, Scalar writes) const;
+  SmallVector<RowResult> results() const;
+
+  PlanBuilder& plan;
+  Scores scores;
+  Epilogue epilogue;
+  SmallVector<View> operands; ///< Of the epilogue.
+  View out;
+
+private:
+  std::optional<View> lse;
+  std::optional<View> rowState;
+  std::optional<View> sinks;
+};
+
+class Decoding {
+public:
+  explicit Decoding(Forward& forward);
+
+  /// In a kernel: whether a sequence is decoded.
+  Scalar takes(const Sequence& queries) const { return queries.length <= longest.i32(); }
+  /// Whether the host can tell that it takes all sequences.
+  Scalar takesAll() const { return scores.queries.capacity() <= longest; }
+  Scalar workgroups() const { return blocks.count() * segments; }
+  /// Its workgroups have the first of the notes.
+  void launch(const SecondPass& secondPass);
+
+private:
+  /// Returns whether the wave's sums came out non-finite.
+  Scalar sweep(const QueryBlock& own, Scalar number, const SecondPass& secondPass);
+  void merge(ArrayRef<Scalar> point, const ScorePlace& corner);
+
+  Forward& forward;
+  Scores& scores;
+  Emitter& emit;
+  Schedule schedule;
+  Scalar longest; ///< The most queries of a decoded sequence.
+  QueryBlocks blocks;
+  Scalar segments;
+  /// Of each segment alone, as [segment, sequence, head, query, column].
+  View weighted;
+  View sums;
+};
+
+} // namespace samebits::passes

@@ -1,0 +1,125 @@
+#include "passes/tiling/second_pass.h"
+
+#include "ir/lanes.h"
+
+namespace samebits::passes {
+namespace {
+
+constexpr int notesPerStep = 16;
+constexpr int wordBits = 32;
+
+/// Adding 1 to an exponent of all ones carries into its sign.
+Scalar holdsNonFinite(Scalar address, Scalar exists, const View& view) {
+  Emitter& emit = address.emitter();
+  const uint64_t everyElement = view.element.isF32() ? 0x0000000100000001 : 0x0001000100010001;
+  const uint64_t signs = everyElement << (8 * view.elementBytes() - 1);
+  const uint64_t ones = everyElement << (cast<mlir::FloatType>(view.element).getFPMantissaWidth() - 1);
+  const Scalar bytes = view.shape.back().i32() * view.elementBytes();
+  const Values carries =
+      emit.loop(0, bytes, sizeof(int64_t), emit.i64(0).value(), [&](Scalar offset, ValueRange soFar) {
+        const Scalar bits =
+            emit.emit<wave::ReadOp>(Type(emit.getI64Type()), address + offset.unsignedI64(), exists);
+        return Values{emit.wrap(soFar[0]) | ((bits & (signs - ones)) + ones)};
+      });
+  return ne(emit.wrap(carries[0]) & signs, 0);
+}
+
+} // namespace
+
+SecondPass::SecondPass(Scores& scores, Scalar workgroups) : scores(scores), emit(scores.plan.emit) {
+  if (scores.mask.exists() && workgroups.constant() != 0)
+    notes = scores.plan.allocate(emit.getI64Type(), workgroups);
+}
+
+Scalar SecondPass::findsNonFinite(Tiles& tiles, ValueRange sums) const {
+  if (!notes)
+    return emit.boolean(false);
+  Value total;
+  for (const Value sum : sums)
+    total = tiles.reduceWithinLanes(tile::Reduction::Sum, sum, scores.plan.target.lanesPerRow, total);
+  return tiles.any(tiles.map(total, [](ArrayRef<Scalar> x) { return !(absOf(x[0]) < INFINITY); }));
+}
+
+void SecondPass::note(Scalar workgroup, int waves, Scalar isNonFinite) const {
+  if (!notes)
+    return;
+  emit.when(eq(scores.plan.lane(), 0), [&] {
+    const Scalar wave = emit.emit<wave::ThreadOp>() / scores.plan.target.waveSize;
+    View::contiguous(emit.getIntegerType(64 / waves), notes->addressOf(workgroup), emit.i64(waves))
+        .write(wave, isNonFinite);
+  });
+}
+
+Scalar SecondPass::isWanted() const {
+  const int lanes = scores.plan.target.waveSize;
+  const Scalar count = notes->shape[0].i32();
+  const Values found =
+      emit.loop(0, count, lanes * notesPerStep, emit.i64(0).value(), [&](Scalar first, ValueRange soFar) {
+        Scalar bits = emit.wrap(soFar[0]);
+        for (int step = 0; step < notesPerStep; ++step)
+          bits = bits | notes->read(minOf(first + scores.plan.lane() + step * lanes, count - 1));
+        return Values{bits};
+      });
+  return ne(ballot(ne(emit.wrap(found[0]), 0)), 0);
+}
+
+void SecondPass::launch(StringRef label, SmallVector<RowResult> results, const Schedule& schedule,
+                        function_ref<void(const QueryBlock&)> redo) const {
+  const TableCheck tables(scores, std::move(results));
+  if (!notes)
+    return tables.launch();
+  const QueryBlocks blocks(scores, schedule.rows, scores.spread());
+  const Scalar items = blocks.count();
+  const Scalar workgroups =
+      minOf(maxOf(items, ceilDiv(tables.waveCount(), schedule.waves)), mostIdleWorkgroups);
+  scores.plan.dispatch(label, workgroups, schedule.waves, [&](Scalar workgroup) {
+    const Scalar areSound =
+        tables.run(workgroup * schedule.waves + scores.plan.wave(), workgroups.i32() * schedule.waves);
+    emit.forEach(
+        workgroup, choose(isWanted() && areSound, items.i32(), 0), workgroups.i32(), [&](Scalar item) {
+          const QueryBlock own = blocks.at(item);
+          emit.when(own.hasRows() && tables.hasSoundPages(own.block.sequence.batch), [&] { redo(own); });
+        });
+  });
+}
+
+NonFiniteKeys::NonFiniteKeys(const Scores& scores, const View& view, Scalar keyHead,
+                             const TileClasses& classes) {
+  Emitter& emit = scores.plan.emit;
+  const int tile = std::abs(classes.stride);
+  const int lanes = std::min(scores.plan.target.waveSize, tile);
+  const Scalar lane = scores.plan.lane();
+  words = emit.wrap(
+      forEachLane(classes.visited, Values(tile / wordBits, emit.i32(0)), [&](Scalar bit, ValueRange soFar) {
+        Values next;
+        for (int first = 0; first < tile; first += lanes) {
+          const RowPlace row = scores.keys.rowOf(view, classes.segment.corner.keys, keyHead,
+                                                 classes.firstOf(bit) + first + lane);
+          const Scalar found = ballot(holdsNonFinite(row.address, row.exists, view));
+          for (int shift = 0; shift < lanes; shift += wordBits)
+            next.push_back(choose(eq(lane, bit), (found >> shift).i32(), emit.wrap(soFar[next.size()])));
+        }
+        return next;
+      }));
+}
+
+NonFiniteKeys::InTile NonFiniteKeys::inTile(Scalar bit) const {
+  return {llvm::map_to_vector(
+      words, [&](Scalar word) { return bit.emitter().emit<wave::UniformOp>(fromLane(word, bit)); })};
+}
+
+Scalar NonFiniteKeys::InTile::any() const {
+  Scalar all = words.front();
+  for (const Scalar word : llvm::drop_begin(words))
+    all = all | word;
+  return ne(all, 0);
+}
+
+Scalar NonFiniteKeys::InTile::has(Scalar row) const {
+  Scalar word = words.front();
+  for (size_t index = 1; index < words.size(); ++index)
+    word = choose(row >= index * wordBits, words[index], word);
+  return ne((word >> (row & (wordBits - 1))) & 1, 0);
+}
+
+} // namespace samebits::passes

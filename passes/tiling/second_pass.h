@@ -1,0 +1,53 @@
+#pragma once
+
+#include "passes/tiling/query_block.h"
+#include "passes/tiling/table_check.h"
+
+// A masked key has the weight zero, and a matrix unit turns zero times a NaN or an infinity into NaN. So
+// kernels note whether a sum came out non-finite. If one did, a second pass repeats all their work with such
+// keys' rows taken out of the products. Its other arithmetic is the same, so a result has the bits that
+// finite values there would give.
+namespace samebits::passes {
+
+/// The launch that follows an attention's own. It also checks the tables of sequences.
+class SecondPass {
+public:
+  /// `workgroups` is how many will `note`.
+  SecondPass(Scores& scores, Scalar workgroups);
+
+  /// In a kernel: whether this wave holds a NaN or an infinity of these tiles.
+  Scalar findsNonFinite(Tiles& tiles, ValueRange sums) const;
+  /// Every wave of every workgroup does this once.
+  void note(Scalar workgroup, int waves, Scalar isNonFinite) const;
+
+  /// `redo` builds the work of one block, for `schedule`.
+  void launch(StringRef label, SmallVector<RowResult> results, const Schedule& schedule,
+              function_ref<void(const QueryBlock&)> redo) const;
+
+private:
+  Scalar isWanted() const;
+
+  Scores& scores;
+  Emitter& emit;
+  std::optional<View> notes; ///< 64 bits for each workgroup. Without a mask there are none.
+};
+
+/// The keys of one segment whose rows in `view` are not all finite.
+class NonFiniteKeys {
+public:
+  /// Ahead of the sweep. Each lane keeps the bits of one tile.
+  NonFiniteKeys(const Scores& scores, const View& view, Scalar keyHead, const TileClasses& classes);
+
+  struct InTile {
+    Scalars words;
+
+    Scalar any() const;
+    Scalar has(Scalar row) const;
+  };
+  InTile inTile(Scalar bit) const;
+
+private:
+  Scalars words;
+};
+
+} // namespace samebits::passes

@@ -1,0 +1,198 @@
+#include "passes/tiling/tile_iterator.h"
+
+#include "ir/lanes.h"
+
+namespace samebits::passes {
+
+using attn::Side;
+
+Span OwnRows::spanOf(Scalar first, int rows) const {
+  const int64_t heads = spread.constant().value_or(1);
+  const int positions = static_cast<int>(llvm::divideCeil(rows, heads));
+  const bool isAligned = spread.constant() && llvm::isPowerOf2_64(heads);
+  return {minOf(first, end() - 1) / spread, (minOf(first + rows, end()) - 1) / spread,
+          positions + (isAligned ? 0 : granule)};
+}
+
+/// The segments of one origin, laid end to end along a line: first those before the origin, if they count.
+class TileIterator::Pass {
+public:
+  /// `origin` may be unset.
+  Pass(const TileIterator& tiles, Scalar origin, Scalar isMixed)
+      : corner(tiles.own.corner), isMixed(isMixed) {
+    Sequence& columns = corner.sequenceOf(corner.columns);
+    extent = columns.length;
+    if (!origin.isSet())
+      return;
+    const Origins& origins = tiles.scores.mask.origins;
+    const int length = tiles.schedule.sweepLength();
+    const bool walksKeys = corner.columns == Side::Key;
+    columns.origin = first = origin;
+    columns.startsEarly = walksKeys && origins.mayBeNegative();
+    if (columns.startsEarly)
+      first = -(-origin % length);
+    const bool hasLead = !walksKeys || !(origins.encloseKeys() || columns.startsEarly);
+    lead = hasLead ? roundUp(origin, length) : tiles.emit.i32(0);
+    extent = choose(columns.length > 0, lead + columns.length - first, 0);
+  }
+
+  Segment at(Scalar distance) const {
+    Segment segment{corner, distance, isMixed};
+    if (!first.isSet())
+      return segment;
+    const Scalar isLead = lead.constant() == 0 ? distance.emitter().boolean(false) : distance < lead;
+    Sequence& columns = segment.corner.sequenceOf(corner.columns);
+    columns.end = choose(isLead, columns.origin, columns.length);
+    segment.start = choose(isLead, distance, distance - lead + first);
+    return segment;
+  }
+
+  ScorePlace corner;
+  Scalar extent; ///< Of the line.
+
+private:
+  Scalar isMixed;
+  Scalar lead;  ///< The part of the line that is before the origin.
+  Scalar first; ///< The position that the rest of it starts at.
+};
+
+TileIterator::TileIterator(const Scores& scores, const OwnRows& own, const Schedule& schedule)
+    : scores(scores), emit(scores.plan.emit), own(own), schedule(schedule) {}
+
+Scalar TileIterator::segmentsIn(const Scores& scores, Scalar keyCount) {
+  return ceilDiv(keyCount, scores.numerics.keySegment) + (scores.mask.origins.exist() ? 1 : 0);
+}
+
+Scalar TileIterator::originAt(Scalar position) const {
+  return scores.mask.origins.of(own.corner.movedTo(otherThan(own.corner.columns), position));
+}
+
+Scalars TileIterator::originsOfRows(int behind) const {
+  const Span span = own.spanOf(own.block.first, own.count);
+  Scalars origins;
+  for (int offset = 0; offset < std::min(own.count, span.maxCount); offset += scores.plan.target.waveSize)
+    origins.push_back(
+        originAt(minOf(span.first + maxOf(scores.plan.lane() + (offset - behind), 0), span.last)));
+  return origins;
+}
+
+Scalar TileIterator::takesPart(const Segment& segment, const ScorePlace& place) const {
+  if (!scores.mask.origins.varyByRow())
+    return emit.boolean(true);
+  const Side side = otherThan(place.columns);
+  return eq(originAt(minOf(place.positionOf(side), place.sequenceOf(side).length - 1)),
+            segment.corner.sequenceOf(place.columns).origin);
+}
+
+Values TileIterator::visitSegment(Scalar number, ValueRange otherwise, Visit visit) const {
+  const Pass pass(*this,
+                  scores.mask.origins.exist() ? emit.emit<wave::UniformOp>(originAt(emit.i32(0))) : Scalar(),
+                  emit.boolean(false));
+  const Scalar distance = number * schedule.sweepLength();
+  return emit.when(distance < pass.extent, otherwise, [&] { return visit(pass.at(distance), otherwise); });
+}
+
+Values TileIterator::forEachSegment(Scalar headCount, ValueRange inits, Visit visit) const {
+  const Origins& origins = scores.mask.origins;
+  if (!origins.varyByRow()) {
+    const Scalar origin = origins.exist() ? emit.emit<wave::UniformOp>(originAt(emit.i32(0))) : Scalar();
+    return forEachSegmentOf(Pass(*this, origin, emit.boolean(false)), headCount, inits, visit);
+  }
+  // There are no more origins than runs of equal ones. Each pass takes the least that is still to come.
+  Scalar runs = emit.i32(1);
+  for (auto [origin, previous] : llvm::zip_equal(originsOfRows(0), originsOfRows(1)))
+    runs = runs + countLanes(ballot(ne(origin, previous)));
+  Values carried(inits);
+  carried.push_back(emit.i32(INT32_MIN));
+  carried = emit.loop(0, runs, 1, carried, [&](Scalar, ValueRange soFar) {
+    Scalar least = emit.i32(INT32_MAX);
+    for (const Scalar origin : originsOfRows(0))
+      least = minOf(least, choose(origin > emit.wrap(soFar.back()), origin, INT32_MAX));
+    least = leastOfLanes(least, scores.plan.target.waveSize);
+    Pass pass(*this, least, runs > 1);
+    pass.extent = choose(eq(least, INT32_MAX), 0, pass.extent);
+    Values next = forEachSegmentOf(pass, headCount, soFar.drop_back(), visit);
+    next.push_back(least);
+    return next;
+  });
+  carried.pop_back();
+  return carried;
+}
+
+/// Classifying a segment waits for memory if the mask has tables. Each lane then first tests a whole run of
+/// segments, so that those which keep nothing cost no such wait.
+Values TileIterator::forEachSegmentOf(const Pass& pass, Scalar headCount, ValueRange inits,
+                                      Visit visit) const {
+  const int length = schedule.sweepLength();
+  if (!scores.mask.hasTables())
+    return emit.loop(0, pass.extent, length, inits,
+                     [&](Scalar distance, ValueRange carried) { return visit(pass.at(distance), carried); });
+  const int lanes = scores.plan.target.waveSize;
+  const Scalar runBits =
+      maxOf(32 - emit.emit<math::CountLeadingZerosOp>(maxOf(pass.extent - 1, 1)) - llvm::Log2_32(lanes),
+            llvm::Log2_32(length));
+  const Scalar isLong = pass.extent > (scores.mask.hasBlockMap() ? 2 : 1) * length;
+  const Scalar occupied = emit.wrap(emit.when(isLong, emit.i64(-1).value(), [&] {
+    const Scalar lane = minOf(scores.plan.lane(), (pass.extent - 1) >> runBits);
+    const Segment last = pass.at(minOf((lane + 1) << runBits, pass.extent) - 1);
+    const Scalar first = maxOf(pass.at(lane << runBits).start, 0);
+    const Span columns{first, minOf(last.start, last.corner.sequenceOf(last.corner.columns).end - 1)};
+    Span rows = own.spanOf(own.block.first, own.count);
+    rows.maxCount = 0;
+    return Values{ballot(testInHeads(pass.corner, headCount, Box::of(pass.corner, rows, columns)).mayKeep)};
+  })[0]);
+  return emit.loop(0, pass.extent, length, inits, [&](Scalar distance, ValueRange carried) {
+    return emit.when(ne((occupied >> (distance >> runBits)) & 1, 0), carried,
+                     [&] { return visit(pass.at(distance), carried); });
+  });
+}
+
+Mask::Verdict TileIterator::testInHeads(const ScorePlace& place, Scalar headCount, const Box& box) const {
+  if (!scores.mask.variesByHead() || headCount.constant() == 1)
+    return scores.mask.test(place, box);
+  const Values none = valuesOf({emit.boolean(false), emit.boolean(true)});
+  const Scalars found = emit.wrap(emit.loop(0, headCount, 1, none, [&](Scalar member, ValueRange soFar) {
+    ScorePlace inHead = place;
+    inHead.head = place.head + member;
+    const Mask::Verdict verdict = scores.mask.test(inHead, box);
+    return valuesOf({emit.wrap(soFar[0]) || verdict.mayKeep, emit.wrap(soFar[1]) && verdict.keepsAll});
+  }));
+  return {found[0], found[1]};
+}
+
+TileClasses TileIterator::classify(const Segment& segment, TileOrder order) const {
+  const Target& target = scores.plan.target;
+  const ScorePlace& place = segment.corner;
+  const Sequence& columns = place.sequenceOf(place.columns);
+  TileClasses classes{.segment = segment, .start = segment.start, .stride = schedule.tile};
+  if (order == TileOrder::Descending) {
+    classes.start = segment.start + (schedule.sweepLength() - schedule.tile);
+    classes.stride = -schedule.tile;
+  }
+  const Scalar lane = scores.plan.lane();
+  Scalar exists = lane < schedule.sweepTiles && classes.firstOf(lane) < columns.end;
+  if (columns.startsEarly)
+    exists = exists && classes.firstOf(lane) > -schedule.tile;
+  auto inside = [&](Scalar position) { return columns.startsEarly ? maxOf(position, 0) : position; };
+  // A lane without a tile tests the first positions, so that all its reads are in range.
+  const Scalar first = choose(exists, classes.firstOf(lane), inside(segment.start));
+  const Span span{inside(first), minOf(first + schedule.tile, columns.end) - 1,
+                  schedule.tile + (columns.origin.isSet() ? granule : 0)};
+  auto test = [&](Scalar firstRow, int rows) {
+    return testInHeads(place, own.spread, Box::of(place, own.spanOf(firstRow, rows), span));
+  };
+
+  Mask::Verdict verdict = test(own.block.first, own.count);
+  // Waves visit tiles together, but one that multiplies alone may find a tile full for its own rows.
+  if (const int rows = target.rowsPerWave;
+      target.wavesPerProduct == 1 && own.count > rows * own.spread.constant().value_or(1))
+    verdict.keepsAll = test(own.block.first + scores.plan.wave() * rows, rows).keepsAll;
+  classes.visited = ballot(exists && verdict.mayKeep);
+  Scalar isWhole = first + schedule.tile <= columns.end && !segment.isMixed;
+  if (columns.startsEarly)
+    isWhole = isWhole && first >= 0;
+  classes.full = ballot(verdict.keepsAll && isWhole);
+  return classes;
+}
+
+} // namespace samebits::passes

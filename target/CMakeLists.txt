@@ -1,0 +1,1 @@
+samebits_library(target SOURCES target.cpp)
