@@ -114,3 +114,14 @@ install_python_packages() {
   quietly "$venv/bin/python" -m pip install --no-compile -r "$requirements"
   cp "$requirements" "$venv/requirements.txt"
 }
+
+# For the tests, which hold our declarations to the headers of both ROCm 6 and 7.
+provide_rocm7() {
+  local tree
+  [[ -d $build/rocm7 ]] && return
+  if tree=$("$root/scripts/samebits-get-hiprtc" 7); then
+    ln -sfn "$tree" "$build/rocm7"
+  else
+    say "going on without ROCm 7's headers"
+  fi
+}
