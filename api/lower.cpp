@@ -7,6 +7,7 @@
 #include "passes/passes.h"
 #include "passes/pipeline.h"
 #include "runtime/device/device.h"
+#include "support/interrupt.h"
 #include "support/system.h"
 
 #include <mlir/IR/Verifier.h>
@@ -45,7 +46,14 @@ public:
     mlir::PassManager manager(&context);
     manager.enableVerifier(environmentValue("SAMEBITS_VERIFY_PASSES").has_value());
     passes::buildPipeline(manager, options.backward, lastStage);
-    if (failed(manager.run(*owned)) || failed(mlir::verify(*owned)))
+    // No exception may pass through MLIR, so an interruption skips the remaining passes and rewrites.
+    context.registerActionHandler([](llvm::function_ref<void()> run, const mlir::tracing::Action&) {
+      if (!isInterrupted())
+        run();
+    });
+    const bool passed = succeeded(manager.run(*owned));
+    checkInterrupt();
+    if (!passed || failed(mlir::verify(*owned)))
       throw Error(firstError.value_or(Error(ErrorKind::Internal, "a pass failed without saying why")));
   }
 
@@ -97,6 +105,7 @@ LoweredProgram lower(const Graph& graph, const LowerOptions& options) {
   LoweredProgram lowered;
   Program& program = lowered.program = {options.target, options.deterministic, options.backward};
   for (ArrayRef<tile::KernelOp> rest = kernels; !rest.empty();) {
+    checkInterrupt();
     size_t count = 0;
     for (int64_t ops = 0; count < rest.size() && (options.asOneSource || ops < opsPerSource); ++count) {
       tile::KernelOp kernel = rest[count];

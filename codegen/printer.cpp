@@ -53,6 +53,13 @@ const llvm::StringMap<const char*>& patterns() {
 }
 
 /// By the names of the predicates of `cmpi` and `cmpf`.
+/// fmt's `{:a}` would take its point from the locale.
+std::string hexadecimal(double value) {
+  std::array<char, 64> digits{};
+  llvm::APFloat(value).convertToHexString(digits.data(), 0, false, llvm::APFloat::rmNearestTiesToEven);
+  return digits.data();
+}
+
 std::string comparisonPattern(StringRef predicate, bool onFloats) {
   static const llvm::StringMap<std::pair<const char*, const char*>> symbolsAndOpposites{
       {"eq", {"==", "!="}}, {"ne", {"!=", "=="}}, {"lt", {"<", ">="}},
@@ -84,7 +91,7 @@ std::string literalOf(arith::ConstantOp op) {
   if (auto real = dyn_cast<mlir::FloatAttr>(op.getValue())) {
     const bool isWide = op.getType().isF64();
     if (real.getValue().isFinite())
-      return fmt::format("({:a}{})", real.getValueAsDouble(), isWide ? "" : "f");
+      return fmt::format("({}{})", hexadecimal(real.getValueAsDouble()), isWide ? "" : "f");
     return fmt::format("SB_BITS({}, {:#x}{})", nameOf(op.getType()),
                        real.getValue().bitcastToAPInt().getZExtValue(), isWide ? "ull" : "u");
   }

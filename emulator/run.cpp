@@ -1,6 +1,7 @@
 // The order in which a launch's workgroups run, and the host threads that run them.
 #include "emulator/emulator.h"
 #include "emulator/execute/workgroup.h"
+#include "support/interrupt.h"
 
 #include <algorithm>
 #include <thread>
@@ -115,6 +116,7 @@ public:
 
 private:
   void work(bool isLauncher) {
+    const Watching watching(stop);
     uint64_t place = 0;
     try {
       Workgroup workgroup(dispatch);
@@ -149,6 +151,7 @@ private:
   }
 
   Dispatch& dispatch;
+  const StopFlag* stop = StopFlag::watched();
   std::mutex mutex;
   Residents residents;
   uint64_t taken = 0;

@@ -32,7 +32,9 @@ double machineMemory() {
     const double physical =
         static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE));
     double limit = 0;
-    return std::ifstream("/sys/fs/cgroup/memory.max") >> limit ? std::min(physical, limit) : physical;
+    std::ifstream file("/sys/fs/cgroup/memory.max");
+    file.imbue(std::locale::classic());
+    return file >> limit ? std::min(physical, limit) : physical;
   }();
   return memory;
 }

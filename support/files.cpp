@@ -1,12 +1,16 @@
 #include "support/files.h"
 
+#include "support/descriptor.h"
 #include "support/error.h"
 
 #include <array>
 #include <cerrno>
 #include <cstdio>
+#include <fcntl.h>
 #include <memory>
 #include <random>
+#include <sys/resource.h>
+#include <sys/stat.h>
 #include <system_error>
 #include <unistd.h>
 
@@ -19,16 +23,55 @@ struct CloseFile {
 using File = std::unique_ptr<std::FILE, CloseFile>;
 
 [[noreturn]] void failOnFile(std::string_view action, const std::filesystem::path& path, int code) {
-  const bool outOfSpace = code == ENOSPC || code == EDQUOT;
+  const bool outOfSpace = code == ENOSPC || code == EDQUOT || code == EFBIG;
   fail(outOfSpace ? ErrorKind::Unavailable : ErrorKind::BadInput, "{}: cannot {}: {}", path.string(), action,
        std::generic_category().message(code));
 }
 
-bool writePieces(std::FILE* file, std::span<const std::string_view> pieces) {
+bool writePieces(const Descriptor& file, std::span<const std::string_view> pieces) {
+  for (std::string_view piece : pieces) {
+    while (!piece.empty()) {
+      const ssize_t count = write(file.number(), piece.data(), piece.size());
+      if (count < 0 && errno != EINTR)
+        return false;
+      piece.remove_prefix(std::max<ssize_t>(count, 0));
+    }
+  }
+  return true;
+}
+
+/// A write past the limit would raise SIGXFSZ, which ends the host.
+void requireWithinSizeLimit(const std::filesystem::path& path, std::span<const std::string_view> pieces) {
+  uint64_t bytes = 0;
   for (const std::string_view piece : pieces)
-    if (!piece.empty() && std::fwrite(piece.data(), 1, piece.size(), file) != piece.size())
-      return false;
-  return std::fflush(file) == 0;
+    bytes += piece.size();
+  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && bytes > limit.rlim_cur)
+    fail(ErrorKind::Unavailable, "{}: cannot write {} bytes: the file size limit (ulimit -f) is {}",
+         path.string(), bytes, limit.rlim_cur);
+}
+
+/// Writes a new file. Where the file system allows, it has no name until it is whole, so that a process that
+/// is killed meanwhile leaves nothing.
+bool writeDraft(const std::filesystem::path& draft, std::span<const std::string_view> pieces,
+                const std::filesystem::path& model) {
+  struct stat old{};
+  const bool hasModel = stat(model.c_str(), &old) == 0;
+  const mode_t mode = hasModel ? 0600 : 0666;
+  Descriptor file(open((draft.parent_path() / ".").c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, mode));
+  const std::string link = fmt::format("/proc/self/fd/{}", file.number());
+  const bool unnamed = namesFile(link, file.number());
+  if (!unnamed)
+    file = Descriptor(open(draft.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode));
+  if (!file || !writePieces(file, pieces))
+    return false;
+  // Only root may give a file away, and some file systems have no modes.
+  if (hasModel) {
+    std::ignore =
+        fchown(file.number(), old.st_uid, old.st_gid) == 0 || fchown(file.number(), -1, old.st_gid) == 0;
+    fchmod(file.number(), old.st_mode & 0777);
+  }
+  return fsync(file.number()) == 0 &&
+         (!unnamed || linkat(AT_FDCWD, link.c_str(), AT_FDCWD, draft.c_str(), AT_SYMLINK_FOLLOW) == 0);
 }
 
 } // namespace
@@ -49,23 +92,25 @@ std::string readFile(const std::filesystem::path& path, int64_t maxBytes) {
   return contents;
 }
 
-void writeFileWhole(const std::filesystem::path& path, std::span<const std::string_view> pieces) {
+void writeFileWhole(const std::filesystem::path& path, std::span<const std::string_view> pieces,
+                    const std::filesystem::path& model) {
   std::error_code ignored;
   const auto status = std::filesystem::status(path, ignored);
   // A rename would replace a device or a pipe, such as /dev/null, instead of writing to it.
   if (std::filesystem::is_other(status)) {
-    const File file(std::fopen(path.c_str(), "wbe"));
-    if (!file || !writePieces(file.get(), pieces))
+    const Descriptor file(open(path.c_str(), O_WRONLY | O_CLOEXEC));
+    if (!file || !writePieces(file, pieces))
       failOnFile("write", path, errno);
     return;
   }
-  const auto target = std::filesystem::exists(status) ? std::filesystem::canonical(path, ignored) : path;
+  requireWithinSizeLimit(path, pieces);
+  const bool replaces = std::filesystem::exists(status);
+  // Another process may be replacing the file, so only a link is looked up again.
+  const auto target =
+      replaces && is_symlink(path, ignored) ? std::filesystem::canonical(path, ignored) : path;
   const auto draft =
       target.parent_path() / fmt::format(".samebits-{}-{:x}.tmp", getpid(), std::random_device{}());
-  const File file(std::fopen(draft.c_str(), "wbxe"));
-  if (!file)
-    failOnFile("write", path, errno);
-  if (!writePieces(file.get(), pieces) || fsync(fileno(file.get())) != 0 ||
+  if (!writeDraft(draft, pieces, replaces ? target : model) ||
       std::rename(draft.c_str(), target.c_str()) != 0) {
     const int code = errno;
     std::filesystem::remove(draft, ignored);
@@ -73,8 +118,16 @@ void writeFileWhole(const std::filesystem::path& path, std::span<const std::stri
   }
 }
 
-void writeFileWhole(const std::filesystem::path& path, std::string_view contents) {
-  writeFileWhole(path, std::span(&contents, 1));
+void writeFileWhole(const std::filesystem::path& path, std::string_view contents,
+                    const std::filesystem::path& model) {
+  writeFileWhole(path, std::span(&contents, 1), model);
+}
+
+bool namesFile(const std::filesystem::path& path, int descriptor) {
+  struct stat named{};
+  struct stat opened{};
+  return stat(path.c_str(), &named) == 0 && fstat(descriptor, &opened) == 0 &&
+         named.st_dev == opened.st_dev && named.st_ino == opened.st_ino;
 }
 
 } // namespace samebits

@@ -22,18 +22,23 @@ std::optional<std::filesystem::path> userCacheFolder();
 /// The folder of the program or shared library that this code is linked into.
 const std::filesystem::path& ownFolder();
 
-/// Where the user's ROCm or CUDA keeps its libraries, the most specific first, then the system's folders.
+/// The first library that this process has loaded whose name is `stem`, then `.so` or a wheel's `-hash`.
+std::optional<std::filesystem::path> loadedLibrary(std::string_view stem);
+
+/// Where the user's ROCm or CUDA keeps its libraries, the most specific first, then the system's folders. The
+/// ROCm that the process has loaded, or that its PyTorch would load, comes before all others.
 std::vector<std::filesystem::path> rocmLibraryFolders();
 std::vector<std::filesystem::path> cudaLibraryFolders();
 
-/// The newest `STEM.so.N` in the folder, or else `STEM.so`.
+/// Each `STEM.so.N` in the folder, the newest first, and then `STEM.so`.
+std::vector<std::filesystem::path> findLibraries(const std::filesystem::path& folder, std::string_view stem);
+/// The first of those.
 std::optional<std::filesystem::path> findLibrary(const std::filesystem::path& folder, std::string_view stem);
 
 /// A library that stays loaded for good, as GPU runtimes cannot be unloaded safely.
 class SharedLibrary {
 public:
-  /// Takes the first that the process has loaded already, or else the first that loads. A failure is
-  /// Error(Unavailable), and lists each path tried.
+  /// Takes the first that loads. A failure is Error(Unavailable), and lists each path tried.
   SharedLibrary(std::string_view description, std::span<const std::string> candidates);
 
   const std::string& path() const { return loadedPath; }

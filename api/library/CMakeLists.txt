@@ -1,6 +1,6 @@
 find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
 
-add_library(samebits_c_api OBJECT boundary.cpp call.cpp program.cpp)
+add_library(samebits_c_api OBJECT boundary.cpp call.cpp host_launch.cpp overlap.cpp places.cpp program.cpp)
 target_link_libraries(samebits_c_api PUBLIC samebits_launch samebits_eager)
 target_include_directories(samebits_c_api PUBLIC ${PROJECT_SOURCE_DIR}/api/include)
 target_include_directories(samebits_c_api SYSTEM PUBLIC ${DLPACK_INCLUDE_DIR})

@@ -1,6 +1,7 @@
 #include "api/library/boundary.h"
 
 #include "runtime/program.h"
+#include "support/interrupt.h"
 
 #include <cstdio>
 
@@ -15,11 +16,21 @@ samebits_status record(samebits_status status, const char* message) {
   return status;
 }
 
-} // namespace
-
-samebits_status statusOfException() noexcept {
+[[noreturn]] void rethrowNaming(const Places* places) {
   try {
     throw;
+  } catch (const Error& error) {
+    throw places ? Error(error.kind(), namePlaces(error.what(), *places)) : error;
+  }
+}
+
+} // namespace
+
+samebits_status statusOfException(const Places* places) noexcept {
+  try {
+    rethrowNaming(places);
+  } catch (const Interrupted& interruption) {
+    return record(SAMEBITS_INTERRUPTED, interruption.what());
   } catch (const Error& error) {
     switch (error.kind()) {
     case ErrorKind::BadInput: return record(SAMEBITS_BAD_INPUT, error.what());

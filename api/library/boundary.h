@@ -1,7 +1,9 @@
 // What every function of the C API does at the boundary.
 #pragma once
 
+#include "api/library/places.h"
 #include "samebits/samebits.h"
+#include "support/classic_locale.h"
 #include "support/error.h"
 
 #include <algorithm>
@@ -11,14 +13,15 @@
 namespace samebits {
 
 /// Call it in a catch block: records the exception for samebits_last_error.
-samebits_status statusOfException() noexcept;
+samebits_status statusOfException(const Places* places) noexcept;
 
-template <typename Body> samebits_status guarded(const Body& body) noexcept {
+template <typename Body> samebits_status guarded(const Body& body, const Places* places = nullptr) noexcept {
+  const ClassicLocale locale;
   try {
     body();
     return SAMEBITS_OK;
   } catch (...) {
-    return statusOfException();
+    return statusOfException(places);
   }
 }
 
@@ -29,11 +32,19 @@ template <typename Value> Value* notNull(Value* pointer, const char* name) {
 }
 
 /// Sets `*result` to what `make` gives, or to null.
-template <typename Handle, typename Make> samebits_status create(Handle** result, const Make& make) noexcept {
-  return guarded([&] {
-    *notNull(result, "result") = nullptr;
-    *result = std::make_unique<Handle>(make()).release();
-  });
+template <typename Handle, typename Make>
+samebits_status create(Handle** result, const Make& make, const Places* places = nullptr) noexcept {
+  return guarded(
+      [&] {
+        *notNull(result, "result") = nullptr;
+        *result = std::make_unique<Handle>(make()).release();
+      },
+      places);
+}
+
+/// Of a graph or a program, which may be null.
+template <typename Handle> const Places* placesOf(const Handle* handle) {
+  return handle ? &handle->places : nullptr;
 }
 
 /// Reads a structure that starts with `struct_size`. Fields that the caller's header lacked are zero.

@@ -3,6 +3,7 @@
 #include "api/library/boundary.h"
 #include "api/library/graph.h"
 #include "frontend/parse.h"
+#include "support/spelling.h"
 
 #include <nlohmann/json.hpp>
 
@@ -23,6 +24,7 @@ namespace {
 std::vector<std::string> split(const char* text, char separator) {
   std::vector<std::string> parts;
   std::istringstream stream(text);
+  stream.imbue(std::locale::classic());
   for (std::string part; std::getline(stream >> std::ws, part, separator);)
     parts.push_back(part.erase(part.find_last_not_of(" \t\r\n") + 1));
   return parts;
@@ -50,6 +52,45 @@ Json nodeOf(std::initializer_list<std::pair<const char*, const char*>> fields) {
     if (value)
       node[key] = value;
   return node;
+}
+
+/// A place for each line that `value` takes when it is printed with indentation.
+void addPlaces(Places& places, const Json& value, const std::string& place) {
+  places.push_back(place);
+  if (!value.is_structured() || value.empty())
+    return;
+  for (const auto& [key, part] : value.items()) {
+    const bool isExpression = key == "expr" || key.ends_with("_mod");
+    if (isExpression && part.is_array() && !part.empty()) {
+      places.push_back(fmt::format("{}, {}", place, key));
+      for (const Json& line : part)
+        places.push_back(fmt::format("{}, {}, in {}", place, key, quote(line.get<std::string>())));
+      places.push_back(fmt::format("{}, {}", place, key));
+    } else {
+      addPlaces(places, part, value.is_object() ? fmt::format("{}, {}", place, key) : place);
+    }
+  }
+  places.push_back(place);
+}
+
+Places placesIn(const Json& file) {
+  const std::string whole(builtGraphName);
+  Places places{whole};
+  for (const auto& [section, list] : file.items()) {
+    places.push_back(whole);
+    if (!list.is_structured() || list.empty())
+      continue;
+    int number = 0;
+    for (const auto& [name, part] : list.items())
+      addPlaces(places, part,
+                section == "inputs"  ? "the input " + quote(name)
+                : section == "nodes" ? fmt::format("node {} ({} {})", ++number, part.value("op", ""),
+                                                   quote(part.value("out", "")))
+                                     : "the outputs");
+    places.push_back(whole);
+  }
+  places.push_back(whole);
+  return places;
 }
 
 Json& partOf(samebits_builder* builder, const char* key) {
@@ -124,11 +165,16 @@ samebits_status samebits_builder_output(samebits_builder* builder, const char* n
 }
 
 samebits_status samebits_builder_finish(const samebits_builder* builder, samebits_graph** graph) {
-  return create(graph, [&] {
-    const std::string text =
-        notNull(builder, "builder")->file.dump(2, ' ', false, Json::error_handler_t::replace);
-    return samebits_graph{text, parseGraph(text, "the built graph")};
-  });
+  Places places;
+  return create(
+      graph,
+      [&] {
+        const Json& file = notNull(builder, "builder")->file;
+        const std::string text = file.dump(2, ' ', false, Json::error_handler_t::replace);
+        places = placesIn(file);
+        return samebits_graph{text, parseGraph(text, std::string(builtGraphName)), places};
+      },
+      &places);
 }
 
 void samebits_builder_free(samebits_builder* builder) {

@@ -1,6 +1,7 @@
 #include "api/library/call.h"
 
 #include "api/library/boundary.h"
+#include "api/library/overlap.h"
 #include "support/spelling.h"
 
 namespace samebits {
@@ -10,11 +11,25 @@ constexpr std::string_view gradientPrefix = "grad_";
 /// kDLBool, which DLPack has had since 0.8.
 constexpr uint8_t boolCode = 6;
 
+/// Memory that a launch touches.
+struct Region {
+  std::span<std::byte> footprint;
+  const TensorView* view;
+  const char* name;
+  bool isWritten;
+  bool isScratch = false;
+
+  std::string describe() const { return isScratch ? name : quote(name); }
+};
+
 struct Views {
   std::vector<TensorView> byBinding;
   std::vector<PlanTensor> roles;
   std::vector<const TensorView*> tensors;
   std::vector<const TensorView*> gradients;
+  std::vector<Region> regions;
+  TensorView workspace;
+  TensorView saved;
 };
 
 Views& threadViews() {
@@ -64,6 +79,42 @@ bool isOnDevice(const samebits_program& program, DLDevice device) {
   // Frameworks that were ported from CUDA may call an AMD GPU by that name.
   const bool isGpu = device.device_type == kDLROCM || device.device_type == kDLCUDA;
   return device.device_type == kDLCUDAManaged || (isGpu && device.device_id == program.gpuIndex);
+}
+
+void addScratch(std::vector<Region>& regions, const char* name, std::span<std::byte> block, TensorView& view,
+                bool isWritten) {
+  if (block.empty())
+    return;
+  view.data = block.data();
+  view.dtype = DType::Bool;
+  view.shape.assign(1, std::ssize(block));
+  view.strides.assign(1, 1);
+  regions.push_back({footprintOf(view, name), &view, name, isWritten, true});
+}
+
+void requireApart(const Region& written, const Region& other) {
+  const bool isSelf = &written == &other;
+  const Overlap overlap = isSelf ? overlapWithin(*written.view) : overlapOf(*written.view, *other.view);
+  if (overlap != Overlap::No)
+    fail(ErrorKind::BadInput, "{} is written, and {} {}", written.describe(),
+         overlap == Overlap::Yes ? "overlaps"
+                                 : "its strides are too tangled to show that it does not overlap",
+         isSelf ? fmt::format("itself: its shape is {} and its strides are {}",
+                              describeShape(written.view->shape), describeShape(written.view->strides))
+                : other.describe());
+}
+
+/// Only regions whose footprints meet need a closer look.
+void requireApart(std::vector<Region>& regions) {
+  std::ranges::sort(regions, {}, [](const Region& region) { return region.footprint.data(); });
+  for (auto first = regions.begin(); first != regions.end(); ++first) {
+    const std::byte* end = first->footprint.data() + first->footprint.size();
+    for (auto second = first; second != regions.end() && second->footprint.data() < end; ++second)
+      if (first->isWritten)
+        requireApart(*first, *second);
+      else if (second->isWritten)
+        requireApart(*second, *first);
+  }
 }
 
 } // namespace
@@ -128,8 +179,10 @@ ViewMap Call::viewsByName() const {
   return views;
 }
 
-void Call::requireUsable(Direction direction) const {
-  const Views& views = threadViews();
+void Call::requireUsable(Direction direction, const Scratch& scratch) const {
+  Views& views = threadViews();
+  const bool isForward = direction == Direction::Forward;
+  views.regions.clear();
   for (size_t i = 0; i < bindings.size(); ++i) {
     const TensorView& view = views.byBinding[i];
     const char* name = bindings[i].name;
@@ -139,18 +192,21 @@ void Call::requireUsable(Direction direction) const {
       if (!isOnHost(bindings[i].tensor->device))
         fail(ErrorKind::BadInput, "'{}' must be in host memory, as it has \"host\": true", name);
     } else if (!isOnDevice(program, bindings[i].tensor->device))
-      fail(ErrorKind::BadInput, "'{}' must be {}, as the backend is {}", name,
+      fail(ErrorKind::BadInput, "'{}' must be {}, as the backend is {}{}", name,
            program.backend == Backend::Gpu ? fmt::format("on GPU {}", program.gpuIndex) : "in host memory",
-           nameOf(program.backend));
+           nameOf(program.backend),
+           program.whyNoGpu.empty() ? "" : ", for want of a GPU:\n" + program.whyNoGpu);
     if (!view.data || reinterpret_cast<uintptr_t>(view.data) % bytesOf(view.dtype) != 0)
       fail(ErrorKind::BadInput, "the data of '{}' is null, or not aligned to its elements", name);
     const auto [id, isGradient] = views.roles[i];
     const bool isInput = program.graph.tensors[id].isInput;
-    const bool isWritten = direction == Direction::Forward ? !isInput && !isGradient : isInput && isGradient;
-    for (size_t axis = 0; isWritten && axis < view.shape.size(); ++axis)
-      if (view.shape[axis] > 1 && view.strides[axis] == 0)
-        fail(ErrorKind::BadInput, "'{}' is a result, so axis {} cannot have stride 0", name, axis);
+    if (!isForward || !isGradient)
+      views.regions.push_back(
+          {footprintOf(view, name), &view, name, isForward ? !isInput : isInput && isGradient});
   }
+  addScratch(views.regions, "the workspace", scratch.workspace, views.workspace, true);
+  addScratch(views.regions, "the saved block", scratch.saved, views.saved, isForward);
+  requireApart(views.regions);
 }
 
 } // namespace samebits

@@ -18,8 +18,8 @@ public:
   /// An unknown name is bad input.
   PlanTensor find(std::string_view name) const;
 
-  /// Checks where the tensors are, and that the direction's results can be written.
-  void requireUsable(Direction direction) const;
+  /// Checks where the tensors are, and that nothing that the direction writes overlaps anything.
+  void requireUsable(Direction direction, const Scratch& scratch) const;
 
 private:
   const samebits_program& program;

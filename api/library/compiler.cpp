@@ -12,18 +12,24 @@ namespace samebits {
 namespace {
 
 std::shared_ptr<const CompiledProgram> compileFor(const Graph& graph, const std::string& target,
-                                                  const samebits_options& options) {
-  return compile(graph, {.target = target, .backward = options.backward != 0, .fast = options.fast != 0})
+                                                  const samebits_options& options, bool runsHere) {
+  return compile(graph, {.target = target,
+                         .backward = options.backward != 0,
+                         .fast = options.fast != 0,
+                         .runsHere = runsHere})
       .compiled;
 }
 
-samebits_program compileProgram(const Graph& graph, const samebits_options& options) {
+samebits_program compileProgram(const samebits_graph& source, const samebits_options& options) {
   if (options.backward)
-    requireDifferentiable(graph);
-  const BackendChoice choice = chooseBackend(options, orEmpty(options.target));
-  return makeProgram(graph,
-                     choice.backend == Backend::Eager ? nullptr : compileFor(graph, choice.target, options),
-                     choice, options);
+    requireDifferentiable(source.graph);
+  const BackendChoice choice = chooseBackend(options, orEmpty(options.target), Backend::Eager);
+  std::shared_ptr<const CompiledProgram> compiled;
+  if (choice.backend != Backend::Eager)
+    Interrupter(options).run([&] { compiled = compileFor(source.graph, choice.target, options, true); });
+  samebits_program program = makeProgram(source.graph, compiled, choice, options);
+  program.places = source.places;
+  return program;
 }
 
 } // namespace
@@ -59,17 +65,23 @@ void samebits_graph_free(samebits_graph* graph) {
 
 samebits_status samebits_compile(const samebits_graph* graph, const samebits_options* options,
                                  samebits_program** program) {
-  return create(program,
-                [&] { return compileProgram(notNull(graph, "graph")->graph, readOptions(options)); });
+  return create(
+      program, [&] { return compileProgram(*notNull(graph, "graph"), readOptions(options)); },
+      placesOf(graph));
 }
 
 samebits_status samebits_write_bundle(const samebits_graph* graph, const samebits_options* options,
                                       const char* folder) {
-  return guarded([&] {
-    const samebits_options known = readOptions(options);
-    notNull(graph, "graph");
-    writeBundle(notNull(folder, "folder"),
-                {.graphText = graph->text,
-                 .compiled = compileFor(graph->graph, chooseTarget(orEmpty(known.target)), known)});
-  });
+  return guarded(
+      [&] {
+        const samebits_options known = readOptions(options);
+        notNull(graph, "graph");
+        notNull(folder, "folder");
+        const std::string target = chooseTarget(orEmpty(known.target));
+        Interrupter(known).run([&] {
+          writeBundle(folder,
+                      {.graphText = graph->text, .compiled = compileFor(graph->graph, target, known, false)});
+        });
+      },
+      placesOf(graph));
 }

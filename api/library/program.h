@@ -1,13 +1,35 @@
 #pragma once
 
+#include "api/library/places.h"
 #include "runtime/device/backend.h"
 #include "runtime/launch/executable.h"
 #include "samebits/samebits.h"
 
+namespace samebits {
+
+/// The caller's hook, from samebits_options.
+class Interrupter {
+public:
+  explicit Interrupter(const samebits_options& options)
+      : hook(options.interrupt), context(options.interrupt_context) {}
+
+  /// With a hook, `work` runs on another thread.
+  void run(const std::function<void()>& work) const;
+
+private:
+  int (*hook)(void*);
+  void* context;
+};
+
+} // namespace samebits
+
 // NOLINTNEXTLINE(readability-identifier-naming): the C API names it.
 struct samebits_program {
   samebits::Graph graph;
+  samebits::Places places;
+  samebits::Interrupter interrupter;
   samebits::Backend backend = samebits::Backend::Eager;
+  std::string whyNoGpu;
   int gpuIndex = 0;
   bool hasBackward = false;
   std::shared_ptr<const samebits::CompiledProgram> compiled; ///< Null for eager, as is the executable.
@@ -17,7 +39,7 @@ struct samebits_program {
 namespace samebits {
 
 samebits_options readOptions(const samebits_options* options);
-BackendChoice chooseBackend(const samebits_options& options, const std::string& target);
+BackendChoice chooseBackend(const samebits_options& options, const std::string& target, Backend withoutGpu);
 
 /// `compiled` is not needed for eager.
 samebits_program makeProgram(const Graph& graph, std::shared_ptr<const CompiledProgram> compiled,

@@ -1,6 +1,7 @@
 #include "api/pipeline/audited_objects.h"
 
 #include "codegen/audit/repair.h"
+#include "support/interrupt.h"
 #include "support/targets.h"
 
 #include <algorithm>
@@ -20,6 +21,7 @@ bool lacksWaitStates(const std::vector<Finding>& findings) {
 std::vector<Finding> findingsIn(const std::string& object, const Program& program) {
   if (!isAmdTarget(program.target))
     return {};
+  checkInterrupt();
   std::vector<Finding> findings = auditCodeObject(object);
   if (!program.deterministic)
     std::erase_if(findings, [](const Finding& finding) { return finding.kind == FindingKind::FloatAtomic; });

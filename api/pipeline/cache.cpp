@@ -9,6 +9,8 @@
 #include <algorithm>
 #include <charconv>
 #include <cstring>
+#include <sys/stat.h>
+#include <unistd.h>
 
 // An entry is a manifest and then the code objects, each after its length in 8 bytes. The key's checksum
 // stands in the manifest in place of the graph, so that an entry cannot pass for another.
@@ -37,6 +39,16 @@ std::string_view takePart(std::string_view& entry) {
   return part;
 }
 
+/// An entry is code that we would run. Where anybody may write, as in /tmp, only our own and root's count.
+bool isTrustedFile(const fs::path& path) {
+  struct stat file{};
+  struct stat folder{};
+  if (stat(path.c_str(), &file) != 0 || !S_ISREG(file.st_mode) ||
+      stat(path.parent_path().c_str(), &folder) != 0)
+    return false;
+  return file.st_uid == geteuid() || file.st_uid == 0 || (folder.st_mode & S_IWOTH) == 0;
+}
+
 } // namespace
 
 std::optional<DiskCache> DiskCache::fromEnvironment() {
@@ -62,7 +74,7 @@ fs::path DiskCache::pathOf(std::string_view key) const {
 std::shared_ptr<const CompiledProgram> DiskCache::find(std::string_view key) const {
   const fs::path path = pathOf(key);
   std::error_code ignored;
-  if (!fs::is_regular_file(path, ignored))
+  if (!isTrustedFile(path))
     return nullptr;
   try {
     const std::string entry = readFile(path, maxEntryBytes);

@@ -16,7 +16,7 @@ public:
   /// As SAMEBITS_CACHE_DIR and SAMEBITS_CACHE_MAX_MB say. None if the cap is 0, or there is no home.
   static std::optional<DiskCache> fromEnvironment();
 
-  /// Null if the entry is missing or damaged.
+  /// Null if the entry is missing or damaged, or is a stranger's in a folder that anybody may write to.
   std::shared_ptr<const CompiledProgram> find(std::string_view key) const;
   /// Then removes the least recently used entries beyond the cap. Throws if it cannot write.
   void store(std::string_view key, const std::shared_ptr<const CompiledProgram>& compiled) const;

@@ -4,6 +4,9 @@
 #include "api/pipeline/audited_objects.h"
 #include "api/pipeline/cache.h"
 #include "api/pipeline/cache_key.h"
+#include "codegen/toolchain/tried_toolchains.h"
+#include "support/classic_locale.h"
+#include "support/interrupt.h"
 #include "support/stopwatch.h"
 #include "support/system.h"
 #include "support/targets.h"
@@ -16,7 +19,14 @@ namespace {
 std::vector<Toolchain> toolchainsFor(const CompileOptions& options) {
   const std::string preset =
       isAmdTarget(options.target) ? environmentValue("SAMEBITS_TOOLCHAIN").value_or("") : "";
-  return findToolchains(options.target, options.toolchain.empty() ? preset : options.toolchain);
+  std::vector<Toolchain> found =
+      findToolchains(options.target, options.toolchain.empty() ? preset : options.toolchain);
+  if (options.runsHere && !found.empty()) {
+    if (!found.front().whyNotLoadable.empty())
+      throw Error(ErrorKind::Unavailable, found.front().whyNotLoadable);
+    std::erase_if(found, [](const Toolchain& each) { return !each.whyNotLoadable.empty(); });
+  }
+  return found;
 }
 
 void refuseIfAny(const std::vector<Finding>& findings, const std::string& toolchain) {
@@ -31,7 +41,9 @@ Compilation build(const Graph& graph, const LowerOptions& options, const std::ve
   RunningToolchain own;
   std::shared_ptr<KernelCompiler>& kept = (running ? *running : own).compiler;
   // The toolchain loads while the passes run.
-  auto starting = std::async(std::launch::async, [&] {
+  auto starting = std::async(std::launch::async, [&, stop = StopFlag::watched()] {
+    const Watching watching(stop);
+    const ClassicLocale locale;
     return kept ? kept : std::make_shared<KernelCompiler>(options.target, toolchains);
   });
   LoweredProgram lowered = lower(graph, options);
@@ -41,6 +53,8 @@ Compilation build(const Graph& graph, const LowerOptions& options, const std::ve
   if (mustPassAudit)
     refuseIfAny(audited.findings, compiler.description());
   audited.notes.insert(audited.notes.begin(), compiler.rejections().begin(), compiler.rejections().end());
+  if (compiler.howItWasTried().empty())
+    audited.notes.push_back(fmt::format("{}: {}", compiler.description(), untriedAdvice(options.target)));
   return {.compiled = std::make_shared<CompiledProgram>(CompiledProgram{.program = std::move(lowered.program),
                                                                         .objects = std::move(audited.objects),
                                                                         .toolchain = compiler.description()}),

@@ -20,6 +20,7 @@ struct CompileOptions {
   bool fast = false;     ///< Overrides Graph::deterministic to false.
   std::string toolchain; ///< Empty for SAMEBITS_TOOLCHAIN, or else the first that works.
   bool useCache = true;
+  bool runsHere = false;               ///< Keeps to toolchains whose code this machine's driver can load.
   RunningToolchain* running = nullptr; ///< Without it, the toolchain stops after this compilation.
 };
 

@@ -13,6 +13,7 @@ const Compilation& Engine::compile(const Graph& graph, bool grad) {
                                         .fast = settings.fast,
                                         .toolchain = settings.toolchain,
                                         .useCache = settings.useCache,
+                                        .runsHere = true,
                                         .running = settings.running.get()});
   return program;
 }

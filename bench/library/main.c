@@ -53,14 +53,20 @@ static samebits_program* compileFromText(void) {
 }
 
 static double timeLaunch(const samebits_program* program, samebits_direction direction) {
-  static _Alignas(SAMEBITS_SCRATCH_ALIGNMENT) char neverTouched[1];
+  /* Nothing is read or written, so the tensors need only lie apart. */
+  static const char* const names[] = {"q", "k", "v", "o", "grad_q", "grad_k", "grad_v", "grad_o"};
+  static _Alignas(SAMEBITS_SCRATCH_ALIGNMENT) char base[1];
+  const uint64_t apart = (uint64_t)1 << 32;
   int64_t shape[] = {2, 8, 4096, 128};
-  const DLTensor tensor = {neverTouched, {kDLROCM, 0}, 4, {kDLBfloat, 16, 1}, shape, NULL, 0};
-  const samebits_binding bindings[] = {{"q", &tensor},      {"k", &tensor},      {"v", &tensor},
-                                       {"o", &tensor},      {"grad_q", &tensor}, {"grad_k", &tensor},
-                                       {"grad_v", &tensor}, {"grad_o", &tensor}};
+  DLTensor tensors[8];
+  samebits_binding bindings[8];
   const size_t count = direction == SAMEBITS_FORWARD ? 4 : 8;
-  samebits_scratch scratch = {neverTouched, 0, neverTouched, 0};
+  for (size_t i = 0; i < count; ++i) {
+    tensors[i] = (DLTensor){base, {kDLROCM, 0}, 4, {kDLBfloat, 16, 1}, shape, NULL, (i + 2) * apart};
+    bindings[i] = (samebits_binding){names[i], &tensors[i]};
+  }
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): no object lies there.
+  samebits_scratch scratch = {base, 0, (void*)((uintptr_t)base + apart), 0};
   check(samebits_scratch_sizes(program, direction, bindings, count, &scratch));
   double samples[Samples];
   for (int sample = 0; sample < Samples; ++sample) {
@@ -73,7 +79,7 @@ static double timeLaunch(const samebits_program* program, samebits_direction dir
 }
 
 int main(void) {
-  standInSkipWork();
+  standInSkipWork(1);
   samebits_program* program = compileFromText();
   double samples[Samples];
   for (int sample = 0; sample < Samples; ++sample) {

@@ -38,7 +38,7 @@ inline size_t receiveBytes(int socket, void* data, size_t bytes) {
   return done;
 }
 
-inline bool sendMessage(int socket, const Message& message) {
+inline std::string encode(const Message& message) {
   std::string bytes;
   const auto appendCount = [&](uint32_t count) {
     bytes.append(reinterpret_cast<const char*>(&count), sizeof count);
@@ -48,18 +48,19 @@ inline bool sendMessage(int socket, const Message& message) {
     appendCount(part.size());
     bytes += part;
   }
-  return sendBytes(socket, bytes.data(), bytes.size());
+  return bytes;
 }
 
-inline std::optional<Message> receiveMessage(int socket) {
+/// `receive(data, bytes)` is like receiveBytes.
+template <typename Receive> std::optional<Message> receiveMessage(const Receive& receive) {
   uint32_t count = 0;
-  if (receiveBytes(socket, &count, sizeof count) != sizeof count)
+  if (receive(&count, sizeof count) != sizeof count)
     return std::nullopt;
   Message message;
   while (message.size() < count) {
     uint32_t bytes = 0;
-    if (receiveBytes(socket, &bytes, sizeof bytes) != sizeof bytes ||
-        receiveBytes(socket, message.emplace_back(bytes, '\0').data(), bytes) != bytes)
+    if (receive(&bytes, sizeof bytes) != sizeof bytes ||
+        receive(message.emplace_back(bytes, '\0').data(), bytes) != bytes)
       return std::nullopt;
   }
   return message;

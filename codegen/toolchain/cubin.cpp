@@ -5,8 +5,6 @@
 #include "support/files.h"
 #include "support/system.h"
 
-#include <random>
-
 namespace samebits {
 namespace {
 
@@ -28,12 +26,13 @@ fs::path findDisassembler() {
 std::string disassembleCubin(const std::string& cubin) {
   const fs::path program = findDisassembler();
   // nvdisasm seeks in its input, so it cannot read a pipe.
-  const fs::path file =
-      fs::temp_directory_path() / fmt::format("samebits-{:x}.cubin", std::random_device{}());
+  const ScratchFolder folder;
+  if (folder.path().empty())
+    throw Error(ErrorKind::Unavailable, describeHostProblem());
+  const fs::path file = folder.path() / "kernels.cubin";
   writeFileWhole(file, cubin);
   Process disassembler({program, "--print-code", file}, {});
   std::string text = disassembler.communicate("");
-  fs::remove(file);
   if (const std::string ending = disassembler.finish(); !ending.empty())
     fail(ErrorKind::Unavailable, "{} failed: {}", program.string(), ending);
   return text;

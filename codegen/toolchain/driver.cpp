@@ -5,24 +5,15 @@
 #include "support/error.h"
 #include "support/system.h"
 
+#include <functional>
+
 namespace samebits {
 namespace {
-
-namespace fs = std::filesystem;
 
 /// Nothing that the cache's key leaves out may change the code, and comgr keeps no cache of its own.
 std::vector<std::string> compilerEnvironment() {
   return {"AMD_COMGR_CACHE=0", "AMD_COMGR_DRIVER_OPTIONS_APPEND=", "HIPRTC_COMPILE_OPTIONS_APPEND=",
           "HIPRTC_LINK_OPTIONS_APPEND=", "CCC_OVERRIDE_OPTIONS="};
-}
-
-fs::path workerProgram() {
-  std::error_code ignored;
-  for (const char* folder : {".", "../bin"})
-    if (const fs::path path = ownFolder() / folder / "samebits-worker"; fs::exists(path, ignored))
-      return path.lexically_normal();
-  fail(ErrorKind::Unavailable, "samebits-worker is neither in {} nor in ../bin from there",
-       ownFolder().string());
 }
 
 std::unique_ptr<Process> startWorker(const Toolchain& toolchain) {
@@ -51,15 +42,17 @@ std::string ToolchainDriver::compile(const std::string& source, const std::vecto
 
 std::string ToolchainDriver::compileInWorker(const std::string& source,
                                              const std::vector<std::string>& options) {
-  if (!worker)
-    worker = startWorker(toolchain);
+  // Whatever goes wrong, a worker that is in the middle of a request is not kept.
+  std::unique_ptr<Process> busy = worker ? std::move(worker) : startWorker(toolchain);
   Message request{source};
   request.insert(request.end(), options.begin(), options.end());
-  auto reply = sendMessage(worker->socket(), request) ? receiveMessage(worker->socket()) : std::nullopt;
+  busy->send(encode(request));
+  auto reply = receiveMessage(std::bind_front(&Process::receive, busy.get()));
   if (!reply) {
-    const std::string ending = std::unique_ptr(std::move(worker))->finish();
+    const std::string ending = busy->finish();
     throw Error(ErrorKind::Unavailable, ending.empty() ? "it exited without a result" : ending);
   }
+  worker = std::move(busy);
   if (reply->at(1).empty())
     fail(ErrorKind::Unavailable, "it rejected the source: {:.4000}", reply->at(0).c_str());
   return std::move(reply->at(1));

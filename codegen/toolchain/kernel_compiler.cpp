@@ -1,11 +1,16 @@
 #include "codegen/toolchain/kernel_compiler.h"
 
+#include "codegen/toolchain/process.h"
+#include "codegen/toolchain/tried_toolchains.h"
 #include "codegen/toolchain/workarounds.h"
+#include "support/classic_locale.h"
+#include "support/interrupt.h"
 #include "support/targets.h"
 
 #include <atomic>
-#include <future>
+#include <mutex>
 #include <sched.h>
+#include <thread>
 
 namespace samebits {
 namespace {
@@ -34,14 +39,6 @@ std::string versionIn(std::string_view object) {
   return version;
 }
 
-/// As in " 6.4.43484", from the file's name: hiprtcVersion gives a number that is unrelated to the release.
-std::string releaseOf(const std::filesystem::path& library) {
-  std::error_code ignored;
-  const std::string name = std::filesystem::canonical(library, ignored).filename();
-  const size_t suffix = name.find(".so.");
-  return suffix == std::string::npos ? "" : " " + name.substr(suffix + 4);
-}
-
 /// The sets of options to try, the fastest first. None lets the compiler fuse a multiply and an add.
 std::vector<Options> optionSets(const Toolchain& toolchain, const std::string& target) {
   if (toolchain.name == "nvrtc")
@@ -67,6 +64,8 @@ size_t usableCores() {
 
 KernelCompiler::KernelCompiler(std::string_view target, const std::vector<Toolchain>& candidates)
     : target(target) {
+  // Without it no toolchain can run, and none is to blame.
+  workerProgram();
   for (const Toolchain& candidate : candidates) {
     try {
       probe(candidate);
@@ -76,7 +75,10 @@ KernelCompiler::KernelCompiler(std::string_view target, const std::vector<Toolch
           fmt::format("{} cannot compile for {}: {}", candidate.path.string(), target, error.what()));
     }
   }
-  std::string message = fmt::format("no toolchain for {}: {}", target, installAdvice(target));
+  const std::string problem = candidates.empty() ? "" : describeHostProblem();
+  std::string message = problem.empty()
+                            ? fmt::format("no toolchain for {}: {}", target, installAdvice(target))
+                            : fmt::format("cannot compile for {}: {}", target, problem);
   for (const std::string& rejection : passedOver)
     message += "\n  " + rejection;
   throw Error(ErrorKind::Unavailable, message);
@@ -98,8 +100,13 @@ void KernelCompiler::probe(const Toolchain& candidate) {
   }
   toolchain = candidate;
   majorVersion = static_cast<int>(std::strtol(version.c_str(), nullptr, 10));
-  summary = toolchain.name == "hiprtc" ? fmt::format("hiprtc{} (LLVM {})", releaseOf(toolchain.path), version)
-                                       : fmt::format("{} {}", toolchain.name, version);
+  const std::string release = releaseOf(toolchain.path);
+  summary = toolchain.name == "hiprtc"
+                ? fmt::format("hiprtc{}{} (LLVM {})", release.empty() ? "" : " ", release, version)
+                : fmt::format("{} {}", toolchain.name, version);
+  tried = howTried(summary);
+  if (tried.empty())
+    summary += ", untried";
   for (const Workaround& workaround : workaroundsFor(target, majorVersion))
     options.insert(options.end(), workaround.options.begin(), workaround.options.end());
   drivers.push_back(std::move(driver));
@@ -119,18 +126,33 @@ std::vector<std::string> KernelCompiler::compile(const std::vector<std::string>&
   std::vector<std::string> objects(sources.size());
   // Each driver starts on the source of its own number, so the one that is warm gets the costliest.
   std::atomic<size_t> next = width;
+  // The first failure stops the others, so that it is reported at once.
+  StopFlag stop;
+  std::once_flag failed;
+  std::exception_ptr failure;
   const auto work = [&](size_t driver) {
-    for (size_t i = driver; i < sources.size(); i = next++)
-      objects[i] = drivers[driver]->compile(sources[i], options);
+    const Watching watching(&stop);
+    const ClassicLocale locale;
+    try {
+      for (size_t i = driver; i < sources.size(); i = next++)
+        objects[i] = drivers[driver]->compile(sources[i], options);
+    } catch (...) {
+      std::call_once(failed, [&] { failure = std::current_exception(); });
+      stop.raise();
+    }
   };
-  try {
-    std::vector<std::future<void>> jobs(width);
+  {
+    std::vector<std::jthread> threads(width);
     for (size_t driver = 0; driver < width; ++driver)
-      jobs[driver] = std::async(std::launch::async, work, driver);
-    for (std::future<void>& job : jobs)
-      job.get();
+      threads[driver] = std::jthread(work, driver);
+  }
+  try {
+    if (failure)
+      std::rethrow_exception(failure);
   } catch (const Error& error) {
-    fail(error.kind(), "{} failed to compile for {}: {}", summary, target, error.what());
+    const std::string problem = describeHostProblem();
+    fail(error.kind(), "{} failed to compile for {}: {}{}", summary, target,
+         problem.empty() ? "" : problem + "\n  ", error.what());
   }
   return objects;
 }

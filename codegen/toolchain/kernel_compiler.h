@@ -19,8 +19,9 @@ public:
   /// For AMD targets: with an s_nop before every instruction, so that any wait can be lengthened afterwards.
   std::string compilePadded(const std::string& source) const;
 
-  /// As in "hiprtc 6.4 (LLVM 21.1.8)".
+  /// As in "hiprtc 6.4 (LLVM 21.1.8)". It ends in ", untried" if `howItWasTried` is empty.
   const std::string& description() const { return summary; }
+  std::string_view howItWasTried() const { return tried; }
   /// The major version of its LLVM, or of NVRTC.
   int compilerVersion() const { return majorVersion; }
   /// Why each candidate before the chosen one was passed over.
@@ -33,6 +34,7 @@ private:
   Toolchain toolchain;
   std::vector<std::string> options;
   std::string summary;
+  std::string_view tried;
   int majorVersion = 0;
   std::vector<std::string> passedOver;
   std::vector<std::unique_ptr<ToolchainDriver>> drivers;

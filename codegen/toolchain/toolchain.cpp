@@ -3,6 +3,8 @@
 #include "support/system.h"
 #include "support/targets.h"
 
+#include <charconv>
+#include <dlfcn.h>
 #include <sys/stat.h>
 
 namespace samebits {
@@ -22,8 +24,33 @@ void add(std::vector<Toolchain>& found, Toolchain toolchain) {
 void addLibraries(std::vector<Toolchain>& found, const std::string& name,
                   const std::vector<fs::path>& folders) {
   for (const fs::path& folder : folders)
-    if (const auto library = findLibrary(folder, "lib" + name))
-      add(found, {.name = name, .path = *library});
+    for (const fs::path& library : findLibraries(folder, "lib" + name))
+      add(found, {.name = name, .path = library});
+}
+
+/// The major version of CUDA that the driver supports, or 0 without a driver. This does not initialise it.
+int driverMajorVersion() {
+  void* driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL);
+  auto* getVersion = reinterpret_cast<int (*)(int*)>(driver ? dlsym(driver, "cuDriverGetVersion") : nullptr);
+  int version = 0;
+  return getVersion && getVersion(&version) == 0 ? version / 1000 : 0;
+}
+
+/// A driver loads the cubins of its own major version of CUDA, and of older ones. Those NVRTCs go first.
+void addNvrtcs(std::vector<Toolchain>& found) {
+  addLibraries(found, "nvrtc", cudaLibraryFolders());
+  const int driver = driverMajorVersion();
+  for (Toolchain& nvrtc : found) {
+    const std::string release = releaseOf(nvrtc.path);
+    int major = 0;
+    std::from_chars(release.data(), release.data() + release.size(), major);
+    if (driver > 0 && major > driver)
+      nvrtc.whyNotLoadable = fmt::format(
+          "{} is of CUDA {}, and the driver loads code of CUDA {} at most: "
+          "pip install nvidia-cuda-nvrtc{}, or set CUDA_HOME to such a toolkit",
+          nvrtc.path.string(), major, driver, driver < 13 ? "-cu12" : fmt::format("=={}.*", driver));
+  }
+  std::ranges::stable_partition(found, [](const Toolchain& each) { return each.whyNotLoadable.empty(); });
 }
 
 /// A tree that samebits-get-hiprtc made, from Debian's packages or from conda's.
@@ -66,10 +93,17 @@ std::vector<Toolchain> findToolchains(std::string_view target, std::string_view 
       addPrivateHiprtc(found, *cache / "hiprtc");
     addClang(found);
   } else {
-    addLibraries(found, "nvrtc", cudaLibraryFolders());
+    addNvrtcs(found);
   }
   std::erase_if(found, [&](const Toolchain& each) { return !name.empty() && each.name != name; });
   return found;
+}
+
+std::string releaseOf(const fs::path& library) {
+  std::error_code ignored;
+  const std::string name = fs::canonical(library, ignored).filename();
+  const size_t suffix = name.find(".so.");
+  return suffix == std::string::npos ? "" : name.substr(suffix + 4);
 }
 
 std::string fingerprintOf(const Toolchain& toolchain) {
@@ -85,7 +119,7 @@ std::string_view installAdvice(std::string_view target) {
   if (isAmdTarget(target))
     return "install ROCm 6.4 or later and set ROCM_PATH, or run samebits-get-hiprtc, which unpacks hiprtc "
            "into your cache folder";
-  return "install the CUDA toolkit, 12 or later, and set CUDA_HOME";
+  return "install the CUDA toolkit, 12 or later, and set CUDA_HOME, or pip install nvidia-cuda-nvrtc-cu12";
 }
 
 } // namespace samebits

@@ -13,11 +13,15 @@ struct Toolchain {
   std::filesystem::path path; ///< The library, or clang's program.
   /// A privately unpacked tree brings its own C library, and so must be started through its own loader.
   std::filesystem::path loader;
+  std::string whyNotLoadable; ///< Set if its code is too new for this machine's driver.
 };
 
 /// The toolchains on this machine that may serve `target`, the preferred first: the user's ROCm, a
 /// privately unpacked hiprtc, then clang. A `name` keeps only those of that name. Starts no process.
 std::vector<Toolchain> findToolchains(std::string_view target, std::string_view name = "");
+
+/// As in "6.4.43484", from the file's name, or empty. hiprtcVersion gives a number unrelated to the release.
+std::string releaseOf(const std::filesystem::path& library);
 
 /// Changes when the toolchain's files do.
 std::string fingerprintOf(const Toolchain& toolchain);

@@ -3,6 +3,7 @@
 
 #include "codegen/toolchain/channel.h"
 #include "codegen/toolchain/rtc_api.h"
+#include "codegen/toolchain/supervisor.h"
 
 #include <cstdio>
 #include <dlfcn.h>
@@ -65,6 +66,8 @@ Message compile(const RtcApi& api, const Message& request) {
 } // namespace samebits
 
 int main(int argc, char** argv) {
+  if (argc > 4 && std::string_view(argv[1]) == "supervise")
+    return samebits::supervise(argv + 2);
   if (argc != 3) {
     std::fputs("samebits starts this program itself, to compile kernels\n", stderr);
     return 2;
@@ -76,9 +79,12 @@ int main(int argc, char** argv) {
   dup2(STDERR_FILENO, STDOUT_FILENO);
   const samebits::RtcApi api = samebits::loadApi(argv[1], argv[2]);
   for (;;) {
-    const auto request = samebits::receiveMessage(STDIN_FILENO);
-    if (!request || request->empty() ||
-        !samebits::sendMessage(STDIN_FILENO, samebits::compile(api, *request)))
+    const auto request = samebits::receiveMessage(
+        [](void* data, size_t bytes) { return samebits::receiveBytes(STDIN_FILENO, data, bytes); });
+    if (!request || request->empty())
+      _exit(0);
+    const std::string reply = samebits::encode(samebits::compile(api, *request));
+    if (!samebits::sendBytes(STDIN_FILENO, reply.data(), reply.size()))
       _exit(0);
   }
 }

@@ -1,6 +1,7 @@
 #include "emulator/execute/workgroup.h"
 
 #include "emulator/execute/wave_checks.h"
+#include "support/interrupt.h"
 
 #include <algorithm>
 #include <cfenv>
@@ -93,6 +94,7 @@ bool Workgroup::run() {
   const uint64_t longestTurn = std::max(1U, dispatch.options.longestTurn);
   while (true) {
     while (Wave* wave = chooseWave()) {
+      checkInterrupt();
       execute(*wave, dispatch.options.scheduleSeed ? 1 + random.below(longestTurn) : longestTurn);
       if (wave->status == Wave::Status::Yielded) {
         wave->status = Wave::Status::Running;

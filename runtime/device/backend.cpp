@@ -30,7 +30,10 @@ Backend parseBackend(std::string_view name) {
 
 /// A GPU of `target`, or of any known target if that is empty. Otherwise null, with the reasons.
 std::shared_ptr<Gpu> findGpu(const std::string& target, int index, std::string& reasons) {
-  for (const Vendor vendor : {Vendor::Amd, Vendor::Nvidia}) {
+  // A process that already uses CUDA, and not HIP, has its tensors there.
+  const bool usesCuda = loadedLibrary("libcudart") && !loadedLibrary("libamdhip64");
+  for (const Vendor vendor :
+       usesCuda ? std::array{Vendor::Nvidia, Vendor::Amd} : std::array{Vendor::Amd, Vendor::Nvidia}) {
     if (!target.empty() && vendor != vendorOf(target))
       continue;
     try {
@@ -70,7 +73,10 @@ BackendChoice chooseBackend(const BackendRequest& request) {
       return choice;
     }
     const bool beyondEmulator = request.withoutGpu == Backend::Emulator && choice.target == "sm_90";
-    if (choice.named || beyondEmulator || request.withoutGpu == Backend::Gpu)
+    // Eager stands in for a machine that has no GPU, not for a wrong target or index.
+    std::string ignored;
+    if (choice.named || beyondEmulator || request.withoutGpu == Backend::Gpu ||
+        (request.withoutGpu == Backend::Eager && findGpu("", 0, ignored)))
       fail(ErrorKind::Unavailable, "no usable GPU{}:{}",
            beyondEmulator ? ", and the emulator does not run sm_90" : "", reasons);
     choice.backend = request.withoutGpu;

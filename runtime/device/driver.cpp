@@ -16,6 +16,20 @@ template <size_t Size> std::string textOf(const std::array<char, Size>& field, c
   return std::string(text.substr(0, std::min(text.find('\0'), text.find(end))));
 }
 
+/// A second HIP runtime would know neither the host's memory nor its streams, so one that is loaded is the
+/// only choice.
+std::vector<std::string> hipCandidates() {
+  if (const auto loaded = loadedLibrary("libamdhip64"))
+    return {*loaded};
+  std::vector<std::string> candidates;
+  for (const auto& folder : rocmLibraryFolders())
+    if (const auto path = findLibrary(folder, "libamdhip64"))
+      candidates.push_back(*path);
+  // By name too, for the folders that only ldconfig knows.
+  candidates.insert(candidates.end(), {"libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so"});
+  return candidates;
+}
+
 #define RESOLVE_HIP(member, hip, cuda, parameters) shared.resolve(api.member, #hip);
 #define RESOLVE_CUDA(member, hip, cuda, parameters) shared.resolve(api.member, #cuda);
 #define RESOLVE_OWN(member, symbol, parameters) shared.resolve(own.member, #symbol);
@@ -23,13 +37,7 @@ template <size_t Size> std::string textOf(const std::array<char, Size>& field, c
 class HipDriver final : public Driver {
 public:
   HipDriver() {
-    std::vector<std::string> candidates;
-    for (const auto& folder : rocmLibraryFolders())
-      if (const auto path = findLibrary(folder, "libamdhip64"))
-        candidates.push_back(*path);
-    // By name too, for the copy that a framework such as PyTorch has loaded.
-    candidates.insert(candidates.end(), {"libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so"});
-    const SharedLibrary shared("the HIP runtime", candidates);
+    const SharedLibrary shared("the HIP runtime", hipCandidates());
     library = shared.path();
     SAMEBITS_DRIVER_FUNCTIONS(RESOLVE_HIP)
     SAMEBITS_HIP_FUNCTIONS(RESOLVE_OWN)

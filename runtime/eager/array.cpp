@@ -1,5 +1,7 @@
 #include "runtime/eager/array.h"
 
+#include "support/interrupt.h"
+
 #include <algorithm>
 #include <array>
 #include <type_traits>
@@ -116,6 +118,7 @@ void copy(const Array& from, const Array& to) {
   const auto copyAs = [&](auto buffer) {
     for (int64_t row = 0, rows = from.rowCount(); row < rows; ++row)
       for (int64_t first = 0; first < from.rowLength(); first += std::ssize(buffer)) {
+        checkInterrupt();
         const int64_t count = std::min<int64_t>(std::ssize(buffer), from.rowLength() - first);
         from.read(from.row(row, first, count), buffer.data());
         to.write(to.row(row, first, count), buffer.data());

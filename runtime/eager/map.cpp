@@ -1,5 +1,6 @@
 #include "runtime/eager/evaluator.h"
 #include "runtime/eager/nodes.h"
+#include "support/interrupt.h"
 
 namespace samebits::eager {
 namespace {
@@ -17,6 +18,7 @@ public:
   /// Evaluates each piece of the task, and calls `use` with its place in `tensor` and its values.
   template <typename Use> void evaluate(int64_t task, Evaluator& evaluator, Use use) const {
     for (int64_t piece = task * perTask; piece < std::min(total, (task + 1) * perTask); ++piece) {
+      checkInterrupt();
       const int64_t first = piece % perRow * laneCount;
       const int count = static_cast<int>(std::min<int64_t>(laneCount, tensor.rowLength() - first));
       evaluator.set(laneAxis(), first);

@@ -1,6 +1,7 @@
 #include "runtime/eager/score_tile.h"
 
 #include "runtime/eager/softmax_rows.h"
+#include "support/interrupt.h"
 
 #include <algorithm>
 
@@ -54,6 +55,7 @@ ScoreTile<Real>::ScoreTile(const AttentionNode& node, const Frame& frame, const 
 }
 
 template <typename Real> bool ScoreTile<Real>::select(const Block& queries, const Block& keys) {
+  checkInterrupt();
   firstQuery = queries.first;
   keyCount = keys.count;
   for (auto* mod : {&maskMod, &scoreMod})

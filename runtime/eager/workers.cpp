@@ -1,5 +1,7 @@
 #include "runtime/eager/workers.h"
 
+#include "support/interrupt.h"
+
 #include <algorithm>
 #include <atomic>
 #include <map>
@@ -26,9 +28,11 @@ void Workers::run(int64_t count, const std::function<void(int64_t)>& task) const
   std::atomic<int64_t> done = 0;
   std::once_flag failed;
   std::exception_ptr failure;
-  const auto work = [&](bool reports) {
+  const auto work = [&, stop = StopFlag::watched()](bool reports) {
+    const Watching watching(stop);
     try {
       for (int64_t index = next++; index < count; index = next++) {
+        checkInterrupt();
         task(index);
         const int64_t finished = ++done;
         if (reports && progress)

@@ -28,7 +28,8 @@ std::string printManifest(const Bundle& bundle);
 Bundle parseManifest(std::string_view text, std::string_view fileName,
                      const std::function<std::string(size_t, const std::string&)>& readObject);
 
-/// Replaces a bundle that is already there, which stays usable if this fails. Leaves other files alone.
+/// Replaces a bundle that is already there, or if it fails changes nothing. Leaves other files alone.
+/// Any number of threads and processes may write and read one folder at once.
 void writeBundle(const std::filesystem::path& folder, const Bundle& bundle);
 Bundle readBundle(const std::filesystem::path& folder);
 

@@ -54,6 +54,8 @@ int64_t arithmetic(Op op, int64_t a, int64_t b) {
   return result;
 }
 
+} // namespace
+
 void requireScratch(std::string_view name, std::span<std::byte> block, int64_t bytes) {
   if (std::ssize(block) < bytes || (bytes > 0 && !block.data()))
     fail(ErrorKind::BadInput, "the {} has {} bytes, and these tensors need {}", name,
@@ -61,8 +63,6 @@ void requireScratch(std::string_view name, std::span<std::byte> block, int64_t b
   if (bytes > 0 && addressOf(block.data()) % scratchAlignment != 0)
     fail(ErrorKind::BadInput, "the {} must be aligned to {} bytes", name, scratchAlignment);
 }
-
-} // namespace
 
 /// The values of one plan for one call. They live on the stack, unless the plan is enormous.
 class Executable::Evaluation {

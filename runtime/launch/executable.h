@@ -29,6 +29,9 @@ struct Scratch {
   std::span<std::byte> saved;
 };
 
+/// Bad input unless the block is large enough and aligned.
+void requireScratch(std::string_view name, std::span<std::byte> block, int64_t bytes);
+
 /// A compiled graph, loaded on a device. Its methods are thread-safe; on a GPU they neither allocate nor
 /// wait.
 class Executable {

@@ -99,8 +99,9 @@ std::span<std::byte> StagedRun::placeScratch(std::string_view name, int64_t byte
   return {scratchBuffers.emplace_back(executable.device().allocate(name, size, staging.poison)).get(), size};
 }
 
-void StagedRun::launch(Direction direction) const {
-  executable.launch(direction, {tensors, gradients}, direction == Direction::Forward ? forward : backward);
+void StagedRun::launch(Direction direction, void* stream) const {
+  executable.launch(direction, {tensors, gradients}, direction == Direction::Forward ? forward : backward,
+                    stream);
 }
 
 TensorMap StagedRun::results() const {

@@ -25,7 +25,7 @@ public:
   /// With `grad`, `inputs` may hold `grad_X` for the outputs.
   StagedRun(const Executable& executable, const TensorMap& inputs, bool grad, const Staging& staging = {});
 
-  void launch(Direction direction) const;
+  void launch(Direction direction, void* stream = nullptr) const;
   /// The outputs and, with `grad`, the gradients.
   TensorMap results() const;
 

@@ -102,8 +102,10 @@ def test_a_cache_hit_needs_no_worker_and_survives_new_sizes(samebits, tmp_path):
     alone.chmod(0o755)
     (tmp_path / "lib").symlink_to(ROOT / "build/lib")
     assert samebits("run", *TINY, "--size", "S=33", "--json", env=env, program=[alone])["cached"]
-    notices = samebits("run", *TINY, "--no-cache", env=env, program=[alone]).stderr
-    assert "samebits-worker is neither" in notices and "compiled by clang" in notices
+    assert (
+        "samebits-worker is neither"
+        in samebits("run", *TINY, "--no-cache", env=env, program=[alone], code=3).stderr
+    )
 
 
 def test_eight_processes_share_a_cold_cache(samebits, tmp_path):

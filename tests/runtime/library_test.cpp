@@ -1,16 +1,8 @@
 // The public library, as a host would use it on a GPU: here the stand-in HIP runtime.
 
-#include "samebits/samebits.hpp"
-#include "tests/runtime/stand_in_hip.h"
+#include "tests/runtime/library_rig.h"
 
-#include <gtest/gtest.h>
-#include <hip/hip_runtime_api.h>
-
-#include <cmath>
-#include <filesystem>
-#include <map>
 #include <thread>
-#include <unistd.h>
 
 namespace {
 thread_local long hostAllocations = 0;
@@ -29,112 +21,6 @@ void operator delete(void* memory, size_t) noexcept {
 
 namespace samebits {
 namespace {
-
-constexpr int64_t length = 70;
-constexpr int64_t headSize = 16;
-constexpr size_t elementCount = 2 * length * headSize;
-
-Graph causalGraph() {
-  Builder builder;
-  for (const char* name : {"q", "k", "v"})
-    builder.input(name, "f32", "B, 2, S, 16", true);
-  Attention node;
-  node.query = "q", node.key = "k", node.value = "v", node.out = "o";
-  node.mask_mod = "distance = q_idx - kv_idx\n distance >= 0";
-  return builder.attention(node).output("o").finish();
-}
-
-Options optionsFor(const char* backend, int device = 0) {
-  Options options;
-  options.backend = backend;
-  options.target = "gfx950";
-  options.device = device;
-  options.backward = 1;
-  return options;
-}
-
-/// Tensors that are views of [B, S, H, D], with scratch, on a device of the stand-in, which the host can
-/// read.
-class Step {
-public:
-  Step(const Program& program, DLDevice device) : program(program), device(device) {
-    for (const char* name : {"q", "k", "v", "o", "grad_q", "grad_k", "grad_v", "grad_o"}) {
-      auto* data = static_cast<float*>(allocate(elementCount * sizeof(float)));
-      for (size_t i = 0; i < elementCount; ++i)
-        data[i] = std::sin(static_cast<float>(i * (bindings.size() + 1)));
-      tensors[name] = {data, device, 4, {kDLFloat, 32, 1}, shape.data(), strides.data(), 0};
-      bindings.push_back({name, &tensors[name]});
-    }
-    scratch = program.scratchSizes(SAMEBITS_FORWARD, bindings);
-    scratch.workspace_bytes =
-        std::max(scratch.workspace_bytes, program.scratchSizes(SAMEBITS_BACKWARD, bindings).workspace_bytes);
-    scratch.workspace = allocate(scratch.workspace_bytes + 1);
-    scratch.saved = allocate(scratch.saved_bytes + 1);
-  }
-
-  ~Step() {
-    std::ignore = hipSetDevice(device.device_id);
-    for (void* block : blocks)
-      EXPECT_EQ(hipFree(block), hipSuccess);
-    std::ignore = hipSetDevice(0);
-  }
-
-  std::vector<float> run(void* stream = nullptr) {
-    program.launch(SAMEBITS_FORWARD, bindings, scratch, stream);
-    program.launch(SAMEBITS_BACKWARD, bindings, scratch, stream);
-    return results();
-  }
-
-  std::vector<float> results() {
-    std::vector<float> results;
-    for (const char* name : {"o", "grad_q", "grad_k", "grad_v"})
-      std::copy_n(static_cast<float*>(tensors[name].data), elementCount, std::back_inserter(results));
-    return results;
-  }
-
-  std::array<int64_t, 4> shape{1, 2, length, headSize};
-  std::array<int64_t, 4> strides{elementCount, headSize, 2 * headSize, 1};
-  std::map<std::string, DLTensor> tensors;
-  Bindings bindings;
-  samebits_scratch scratch{};
-
-private:
-  void* allocate(size_t bytes) {
-    std::ignore = hipSetDevice(device.device_id);
-    EXPECT_EQ(hipMalloc(&blocks.emplace_back(), bytes), hipSuccess);
-    EXPECT_EQ(hipMemsetD8(blocks.back(), 0xff, bytes), hipSuccess);
-    std::ignore = hipSetDevice(0);
-    return blocks.back();
-  }
-
-  Program program;
-  DLDevice device;
-  std::vector<void*> blocks;
-};
-
-template <typename Action> std::string failureOf(samebits_status status, Action action) {
-  try {
-    action();
-  } catch (const Failure& failure) {
-    EXPECT_EQ(failure.status(), status) << failure.what();
-    return failure.what();
-  }
-  return "no failure";
-}
-
-#define EXPECT_BAD_INPUT(statement, text)                                                                    \
-  EXPECT_PRED_FORMAT2(testing::IsSubstring, text, failureOf(SAMEBITS_BAD_INPUT, [&] { statement; }))
-
-class Library : public testing::Test {
-protected:
-  static std::filesystem::path folder() {
-    return std::filesystem::temp_directory_path() / ("samebits-library-" + std::to_string(getpid()));
-  }
-  static void SetUpTestSuite() { setenv("SAMEBITS_CACHE_DIR", folder().c_str(), 1); }
-  static void TearDownTestSuite() { std::filesystem::remove_all(folder()); }
-
-  Program gpu = causalGraph().compile(optionsFor("gpu"));
-};
 
 TEST_F(Library, EveryBackendAndABundleAgree) {
   const std::vector<float> results = Step(gpu, {kDLROCM, 0}).run();
@@ -165,6 +51,36 @@ TEST_F(Library, ALaunchUsesTheCallersStreamAndLeavesItsDevice) {
   EXPECT_TRUE(step.results() == Step(gpu, {kDLROCM, 0}).run()) << "a partition gives other bits";
   int device = -1;
   EXPECT_TRUE(hipGetDevice(&device) == hipSuccess && device == 0);
+}
+
+TEST_F(Library, AProgramMayBeMadeAndFreedDuringACaptureThatOutlivesIt) {
+  Step step(gpu, {kDLROCM, 0});
+  hipStream_t stream = nullptr;
+  ASSERT_EQ(hipStreamCreateWithFlags(&stream, 0), hipSuccess);
+  ASSERT_EQ(hipStreamBeginCapture(stream, hipStreamCaptureModeGlobal), hipSuccess);
+  const long loads = standInCalls("hipModuleLoadData");
+  const auto captureNewProgram = [&](const char* expr, const char* out) {
+    const Program program = Builder()
+                                .input("x", "f32", "1, 2, S, 16")
+                                .map("y", "f32", "1, 2, S, 16", expr)
+                                .output("y")
+                                .finish()
+                                .compile();
+    program.launch(SAMEBITS_FORWARD, {{"x", &step.tensors["q"]}, {"y", &step.tensors[out]}}, {}, stream);
+  };
+  captureNewProgram("3.0", "o");
+  std::thread(captureNewProgram, "3.0", "grad_v").join();
+  EXPECT_EQ(standInCalls("hipModuleLoadData"), loads + 1);
+  hipGraph_t graph = nullptr;
+  hipGraphExec_t replay = nullptr;
+  ASSERT_EQ(hipStreamEndCapture(stream, &graph), hipSuccess);
+  ASSERT_EQ(hipGraphInstantiateWithFlags(&replay, graph, 0), hipSuccess);
+  EXPECT_EQ(hipGraphLaunch(replay, stream), hipSuccess);
+  EXPECT_NE(step.results().back(), 3);
+  gpu.wait(stream);
+  EXPECT_TRUE(step.results().front() == 3 && step.results().back() == 3);
+  EXPECT_TRUE(hipGraphExecDestroy(replay) == hipSuccess && hipGraphDestroy(graph) == hipSuccess &&
+              hipStreamDestroy(stream) == hipSuccess);
 }
 
 TEST_F(Library, ThreadsShareAProgramAndCompileAtOnce) {
@@ -204,7 +120,12 @@ TEST_F(Library, BadCallsAreErrorsAndLaunchNothing) {
       {[](Step& step) { step.tensors["v"].ndim = 3; }, "'v'"},
       {[](Step& step) { step.tensors["v"].device.device_type = kDLCPU; }, "'v' must be on GPU 0"},
       {[](Step& step) { step.tensors["v"].byte_offset = 1; }, "not aligned"},
-      {[](Step& step) { step.strides[1] = 0; }, "cannot have stride 0"},
+      {[](Step& step) { step.strides[1] = 0; }, "'o' is written, and overlaps itself"},
+      {[](Step& step) { step.tensors["o"].data = step.tensors["k"].data; },
+       "'o' is written, and overlaps 'k'"},
+      {[](Step& step) { step.scratch.workspace = step.tensors["q"].data; },
+       "the workspace is written, and overlaps"},
+      {[](Step& step) { step.scratch.saved = step.scratch.workspace; }, "is written, and overlaps the"},
       {[](Step& step) { step.scratch.saved_bytes = 1; }, "saved block has 1 bytes"}};
   for (const auto& [damage, message] : cases) {
     Step step(gpu, {kDLROCM, 0});
@@ -221,14 +142,15 @@ TEST_F(Library, BadCallsAreErrorsAndLaunchNothing) {
       std::string::npos);
 }
 
-// Last, as launches stay skipped.
 TEST_F(Library, ALaunchAllocatesNothingOnTheHost) {
   const Step step(gpu, {kDLROCM, 0});
-  standInSkipWork();
+  standInSkipWork(1);
+  gpu.launch(SAMEBITS_BACKWARD, step.bindings, step.scratch);
   const long before = hostAllocations;
   gpu.launch(SAMEBITS_FORWARD, step.bindings, step.scratch);
   gpu.launch(SAMEBITS_BACKWARD, step.bindings, step.scratch);
   EXPECT_EQ(hostAllocations, before);
+  standInSkipWork(0);
   causalGraph();
   EXPECT_GT(hostAllocations, before) << "the library's allocations are not being counted";
 }

@@ -6,6 +6,7 @@
 //
 //   STAND_IN_TARGET=gfx942   makes both devices that.
 //   STAND_IN_FAIL=hipMalloc  makes each call of that function fail.
+//   STAND_IN_FLIP=1          spoils the first byte of each copy to the host, each time differently.
 #pragma once
 
 #ifdef __cplusplus
@@ -14,8 +15,8 @@ extern "C" {
 
 /// How often a HIP function has been called.
 __attribute__((visibility("default"))) long standInCalls(const char* function);
-/// From now on loads and launches return at once, unchecked, so that the caller's own time can be measured.
-__attribute__((visibility("default"))) void standInSkipWork(void);
+/// While on, loads and launches return at once, unchecked, so that the caller's own time can be measured.
+__attribute__((visibility("default"))) void standInSkipWork(int on);
 
 #ifdef __cplusplus
 }

@@ -5,9 +5,10 @@
 #include "tests/expect_error.h"
 #include "tests/runtime/handmade.h"
 
-#include <csignal>
+#include <atomic>
 #include <set>
 #include <sys/resource.h>
+#include <thread>
 #include <unistd.h>
 
 namespace samebits {
@@ -27,6 +28,15 @@ protected:
 
   std::vector<fs::path> files() const { return {fs::directory_iterator(folder), fs::directory_iterator()}; }
   static std::string read(const fs::path& path) { return readFile(path, 1 << 20); }
+
+  /// With an object of each size.
+  Bundle variant(std::initializer_list<int> sizes) const {
+    auto compiled = std::make_shared<CompiledProgram>(*bundle.compiled);
+    compiled->objects.clear();
+    for (const int size : sizes)
+      compiled->objects.emplace_back(size, 'x');
+    return {bundle.graphText, compiled};
+  }
 
   fs::path folder = fs::temp_directory_path() / fmt::format("samebits-storage-{}", getpid());
   Bundle bundle{std::string(doublingText), std::make_shared<CompiledProgram>(doublingProgram())};
@@ -90,22 +100,64 @@ TEST_F(Storage, ADamagedOrMisplacedEntryIsAMiss) {
   }
 }
 
-TEST_F(Storage, AWriteThatStopsHalfwayLosesNothing) {
+TEST_F(Storage, ABundleIsWholeUnderWritersAndReaders) {
+  writeBundle(folder, bundle);
+  std::atomic<int> writing = 3;
+  {
+    std::vector<std::jthread> writers(writing);
+    for (int writer = 0; writer < std::ssize(writers); ++writer) {
+      writers[writer] = std::jthread([&, writer] {
+        // Contents recur, so that one writer's old objects are another's new ones.
+        for (int round = 0; round < 30; ++round)
+          EXPECT_NO_THROW(writeBundle(folder, variant({(writer + round) % 2, round % 3})));
+        --writing;
+      });
+    }
+    while (writing > 0)
+      EXPECT_NO_THROW(readBundle(folder));
+  }
+  EXPECT_EQ(readBundle(folder).compiled->objects.size(), 2U);
+  EXPECT_EQ(files().size(), 3U);
+}
+
+TEST_F(Storage, AFailedWriteLeavesNothingAndTheProcessLives) {
   const DiskCache cache(folder, 1 << 20);
   cache.store("key", bundle.compiled);
-  const auto storeWithoutRoom = [&](sighandler_t onLimit) {
-    const rlimit limit{1000, 1000};
-    const rlimit noCore{};
-    std::signal(SIGXFSZ, onLimit);
-    setrlimit(RLIMIT_CORE, &noCore);
-    setrlimit(RLIMIT_FSIZE, &limit);
-    _exit(failsWith(ErrorKind::BadInput, "cannot write", [&] { cache.store("key", bundle.compiled); }) ? 0
-                                                                                                       : 1);
-  };
-  EXPECT_EXIT(storeWithoutRoom(SIG_IGN), testing::ExitedWithCode(0), "");
-  EXPECT_EQ(files().size(), 1U);
-  EXPECT_EXIT(storeWithoutRoom(SIG_DFL), testing::KilledBySignal(SIGXFSZ), "");
-  EXPECT_TRUE(cache.find("key")->objects == bundle.compiled->objects);
+  writeBundle(folder, bundle);
+  rlimit limit{};
+  getrlimit(RLIMIT_FSIZE, &limit);
+  const rlimit low{1000, limit.rlim_max};
+  setrlimit(RLIMIT_FSIZE, &low);
+  const auto fails = [](const auto& write) { return failsWith(ErrorKind::Unavailable, "ulimit -f", write); };
+  // The first object fits, and the second does not.
+  const std::array failures{fails([&] { cache.store("key", bundle.compiled); }),
+                            fails([&] { writeBundle(folder, variant({1, 2000})); }),
+                            fails([&] { writeBundle(folder / "new/deeper", variant({1, 2000})); })};
+  setrlimit(RLIMIT_FSIZE, &limit);
+  for (const testing::AssertionResult& failure : failures)
+    EXPECT_TRUE(failure);
+  EXPECT_EQ(files().size(), 3U);
+  EXPECT_TRUE(cache.find("key")->objects == readBundle(folder).compiled->objects);
+}
+
+TEST_F(Storage, WhatIsReplacedKeepsItsMode) {
+  writeBundle(folder, bundle);
+  for (const auto mode : {fs::perms{0600}, fs::perms{0666}}) {
+    fs::permissions(folder / "manifest.json", mode);
+    writeBundle(folder, variant({static_cast<int>(mode)}));
+    for (const fs::path& file : files())
+      EXPECT_EQ(fs::status(file).permissions(), mode) << file;
+  }
+}
+
+TEST_F(Storage, AStrangersEntryInAnOpenFolderIsAMiss) {
+  const DiskCache cache(folder, 1 << 20);
+  cache.store("key", bundle.compiled);
+  if (chown(files().at(0).c_str(), geteuid() + 1, -1) != 0)
+    GTEST_SKIP() << "only root can give a file away";
+  EXPECT_TRUE(cache.find("key"));
+  fs::permissions(folder, fs::perms::all);
+  EXPECT_FALSE(cache.find("key"));
 }
 
 TEST_F(Storage, TheCapRemovesWhatWasUsedLongestAgo) {

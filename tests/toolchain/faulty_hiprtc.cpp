@@ -1,10 +1,12 @@
-// A hiprtc that refuses the options that skip its header, and crashes or exits when the source says so.
+// A hiprtc that refuses the options that skip its header, and crashes, exits or hangs when told to.
 // Its "code object" is a version mark followed by the options that it was given.
 
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <fstream>
 #include <string>
+#include <unistd.h>
 
 namespace {
 std::string source;
@@ -26,6 +28,16 @@ int hiprtcCompileProgram(void*, int count, const char** options) {
     std::raise(SIGSEGV);
   if (source == "exit")
     std::exit(7);
+  // Like a real one, it has a temporary file and a child by then. The file names both processes.
+  if (source == "hang") {
+    const std::string folder = std::getenv("TMPDIR");
+    if (const pid_t child = fork(); child > 0) {
+      std::ofstream(folder + "/draft") << getpid() << ' ' << child;
+      std::rename((folder + "/draft").c_str(), (folder + "/hung").c_str());
+    }
+    for (;;)
+      pause();
+  }
   code = "samebits_version_23_0_1";
   for (int i = 0; i < count; ++i)
     code += std::string(" ") + options[i];

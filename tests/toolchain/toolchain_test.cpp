@@ -60,7 +60,7 @@ TEST(Toolchain, TurnsACrashOrAnExitIntoAnErrorAndRecovers) {
 
 TEST(Toolchain, FallsBackToPlainOptionsAndKeepsTheWorkarounds) {
   KernelCompiler compiler("gfx950", {faulty});
-  EXPECT_EQ(compiler.description(), "hiprtc (LLVM 23.0.1)");
+  EXPECT_EQ(compiler.description(), "hiprtc (LLVM 23.0.1), untried");
   const std::string options = compiler.compile({"fine"})[0];
   EXPECT_TRUE(holds(options, "-ffp-contract=off") && holds(options, "-packed-fp32-ops"));
   EXPECT_FALSE(holds(options, "-nogpuinc"));

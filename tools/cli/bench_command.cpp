@@ -2,36 +2,10 @@
 #include "support/stopwatch.h"
 #include "tools/cli/emulated_bench.h"
 #include "tools/cli/job.h"
-
-#include <algorithm>
+#include "tools/cli/measure.h"
 
 namespace samebits::cli {
 namespace {
-
-std::vector<Direction> directionsOf(const Options& options) {
-  if (options.grad)
-    return {Direction::Forward, Direction::Backward};
-  return {Direction::Forward};
-}
-
-std::string_view nameOf(Direction direction) {
-  return direction == Direction::Forward ? "forward" : "backward";
-}
-
-/// `timeOf(n)` gives the seconds of n repetitions. Each sample repeats enough to outweigh its own cost.
-double medianSeconds(const std::function<double(int)>& timeOf) {
-  constexpr double sampleSeconds = 0.02;
-  constexpr double totalSeconds = 0.5;
-  const double first = timeOf(1);
-  const int repetitions =
-      static_cast<int>(std::clamp(sampleSeconds / std::max(timeOf(1), 1e-9), 1.0, 1000.0));
-  std::vector<double> samples(
-      static_cast<size_t>(std::clamp(totalSeconds / std::max(first, 1e-9), 3.0, 25.0)));
-  for (double& sample : samples)
-    sample = timeOf(repetitions) / repetitions;
-  std::ranges::sort(samples);
-  return samples[samples.size() / 2];
-}
 
 void reportTime(std::string_view name, double seconds, Report& report) {
   report.line("{}: {:.4g} ms, measured", name, seconds * 1e3);
@@ -59,15 +33,8 @@ void benchGpu(const Job& job, const Options& options, Report& report) {
   const std::shared_ptr<Gpu>& gpu = job.engine->options().backend.gpu;
   const Executable executable(job.graph(), job.engine->compile(job.graph(), options.grad).compiled, gpu);
   const StagedRun run(executable, job.inputs, options.grad);
-  for (const Direction direction : directionsOf(options)) {
-    const double seconds = medianSeconds([&](int repetitions) {
-      return gpu->time([&] {
-        for (int i = 0; i < repetitions; ++i)
-          run.launch(direction);
-      });
-    });
-    reportTime(nameOf(direction), seconds, report);
-  }
+  for (const Direction direction : directionsOf(options.grad))
+    reportTime(nameOf(direction), secondsOnGpu(*gpu, run, direction), report);
   reportScratch(run, report);
 }
 
@@ -81,7 +48,7 @@ void benchEmulator(const Job& job, const Options& options, Report& report) {
           engine.backend.target,
           EmulatorSettings{.options = engine.emulator, .progress = showProgress, .execute = count}));
   const StagedRun run(executable, job.inputs, options.grad);
-  for (const Direction direction : directionsOf(options)) {
+  for (const Direction direction : directionsOf(options.grad)) {
     report.line("{}, in the emulator:", nameOf(direction));
     run.launch(direction);
     bench.finish(nameOf(direction));

@@ -1,5 +1,6 @@
 #include "api/pipeline/cache.h"
 #include "codegen/toolchain/kernel_compiler.h"
+#include "codegen/toolchain/tried_toolchains.h"
 #include "codegen/toolchain/workarounds.h"
 #include "runtime/device/gpu.h"
 #include "support/targets.h"
@@ -25,12 +26,14 @@ void reportGpus(Report& report) {
     try {
       for (int index = 0; index < countGpus(vendor); ++index) {
         const DeviceInfo info = openGpu(vendor, index)->info();
-        report.line("  {} {}: {}, {}, {} compute units{}", maker, index, info.name, info.target,
-                    info.computeUnits, isKnownTarget(info.target) ? "" : " (not a target of samebits)");
+        report.line("  {} {}: {}, {}, {} compute units{}; {}", maker, index, info.name, info.target,
+                    info.computeUnits, isKnownTarget(info.target) ? "" : " (not a target of samebits)",
+                    info.runtime);
         gpus.push_back(Json::object({{"index", index},
                                      {"name", info.name},
                                      {"target", info.target},
-                                     {"compute_units", info.computeUnits}}));
+                                     {"compute_units", info.computeUnits},
+                                     {"runtime", info.runtime}}));
       }
     } catch (const Error& error) {
       report.line("  {}: none: {}", maker, indented(problems.emplace_back(error.what())));
@@ -49,17 +52,23 @@ bool reportToolchains(std::string_view target, Report& report, std::vector<Json>
   for (const Toolchain& toolchain : findToolchains(target)) {
     Json::Members entry{{"target", target}, {"name", toolchain.name}, {"path", toolchain.path.string()}};
     try {
+      if (!toolchain.whyNotLoadable.empty())
+        throw Error(ErrorKind::Unavailable, toolchain.whyNotLoadable);
       const KernelCompiler compiler(target, {toolchain});
       report.line("  {}: {}{}, {}", target, anyWorks ? "also " : "", compiler.description(),
                   toolchain.path.string());
+      const std::string_view how = compiler.howItWasTried();
+      report.line("    {}", how.empty() ? std::string(untriedAdvice(target)) : fmt::format("tried: {}", how));
       std::vector<std::string_view> names;
       for (const Workaround& workaround : workaroundsFor(target, compiler.compilerVersion())) {
         names.push_back(workaround.name);
         if (!anyWorks)
           report.line("    {}: {} ({})", workaround.name, workaround.remedy, workaround.source);
       }
-      entry.insert(entry.end(),
-                   {{"works", true}, {"version", compiler.description()}, {"workarounds", names}});
+      entry.insert(entry.end(), {{"works", true},
+                                 {"version", compiler.description()},
+                                 {"tried", !how.empty()},
+                                 {"workarounds", names}});
       anyWorks = true;
       libraryWorks |= toolchain.name != "clang";
     } catch (const Error& error) {

@@ -59,13 +59,25 @@ EngineOptions engineOptions(const Options& options, const JobPolicy& policy, con
           .progress = showProgress};
 }
 
+void reportOrigin(const CompiledProgram& compiled, Report& report) {
+  report.set("toolchain", compiled.toolchain);
+  report.set("numerics", compiled.numerics);
+  report.set("deterministic", compiled.program.deterministic);
+}
+
 /// Compiles, or takes the bundle's program. Returns how.
 std::string provideProgram(const Job& job, bool grad, Report& report) {
   if (!job.source.bundled)
     return reportCompilation(job.engine->compile(job.graph(), grad), report);
   job.engine->adopt(job.graph(), grad, job.source.bundled);
-  report.set("toolchain", job.source.bundled->toolchain);
-  return fmt::format("from a bundle by {}", job.source.bundled->toolchain);
+  const CompiledProgram& bundled = *job.source.bundled;
+  reportOrigin(bundled, report);
+  return fmt::format(
+      "from a {}bundle by {}, numerics version {}{}",
+      bundled.program.deterministic ? "" : "non-deterministic ", bundled.toolchain, bundled.numerics,
+      bundled.numerics == numericsVersion
+          ? ""
+          : fmt::format(" (this samebits compiles version {}, with other bits)", numericsVersion));
 }
 
 } // namespace
@@ -87,8 +99,7 @@ std::string reportCompilation(const Compilation& compilation, Report& report) {
   for (const std::string& note : compilation.notes)
     notify(fmt::format("warning: {}", note));
   const CompiledProgram& compiled = *compilation.compiled;
-  report.set("toolchain", compiled.toolchain);
-  report.set("deterministic", compiled.program.deterministic);
+  reportOrigin(compiled, report);
   report.set("cached", compilation.fromCache);
   report.set("compile_seconds", compilation.seconds);
   if (compilation.fromCache)
@@ -101,21 +112,10 @@ Job prepareJob(const Options& options, const JobPolicy& policy, Report& report) 
   if (options.grad)
     requireDifferentiable(job.graph());
   job.inputs = loadInputs(job.graph(), options, policy);
-  EngineOptions settings = engineOptions(options, policy, job.source.bundled.get());
-  BackendChoice& choice = settings.backend;
-  job.engine = std::make_unique<Engine>(settings);
-
-  std::string program;
-  try {
-    if (choice.backend != Backend::Eager)
-      program = provideProgram(job, options.grad, report);
-  } catch (const Error& error) {
-    if (error.kind() != ErrorKind::Unavailable || choice.named || policy.withoutGpu != Backend::Eager)
-      throw;
-    notify(fmt::format("warning: falling back to eager: {}", error.what()));
-    choice.backend = Backend::Eager;
-    job.engine = std::make_unique<Engine>(settings);
-  }
+  job.engine = std::make_unique<Engine>(engineOptions(options, policy, job.source.bundled.get()));
+  const BackendChoice& choice = job.engine->options().backend;
+  const std::string program =
+      choice.backend == Backend::Eager ? "" : provideProgram(job, options.grad, report);
 
   std::string summary = fmt::format("backend {}", nameOf(choice.backend));
   report.set("backend", nameOf(choice.backend));
@@ -129,6 +129,9 @@ Job prepareJob(const Options& options, const JobPolicy& policy, Report& report) 
     summary += fmt::format(", target {}, {}", choice.target, program);
     report.set("target", choice.target);
   }
+  if (choice.backend == Backend::Eager && job.source.bundled)
+    summary += fmt::format("; the bundle's {} kernels do not run, so the bits are not theirs",
+                           job.source.bundled->program.target);
   notify(summary);
   if (choice.backend != Backend::Emulator &&
       (options.scheduleSeed || options.computeUnits || options.cdna3Rounding))

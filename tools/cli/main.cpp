@@ -40,6 +40,7 @@ public:
         .add_option("FILE", options.files, "Code objects, or bundles")
         ->required();
     addFuzzer();
+    addQualifier();
     addTarget(add("doctor", "Say what is installed and what is missing", doctorCommand));
   }
 
@@ -146,6 +147,24 @@ private:
         ->check(CLI::Range(0, INT32_MAX));
     parser.add_option("-o,--out", options.out, "The folder for failing cases. Default: fuzz-failures");
     parser.add_option("--junit", options.fuzz.junit, "Write a JUnit report to this file");
+  }
+
+  void addQualifier() {
+    CLI::App& parser =
+        add("qualify", "Check parity, promises and speed on the GPU present, in one report", qualifyCommand);
+    addTarget(parser);
+    addToolchain(parser);
+    parser.add_option("--device", options.device, "Which GPU, from 0")->check(CLI::Range(0, 1023));
+    parser.add_option("--backend", options.backend)->check(CLI::IsMember({"gpu"}))->group("");
+    parser.add_flag("--no-cache", options.noCache, "Neither read nor write the kernel cache");
+    parser.add_option("-o,--out", options.out, "The report. Default: samebits-qualify.json")->check(notEmpty);
+    parser.add_option("--seconds", options.qualify.seconds, "Stop after this long. Default: 270")
+        ->check(CLI::Range(0.001, 1e9));
+    parser.add_option("--length", options.qualify.length, "Cut every sequence to this length")
+        ->check(CLI::Range(2, INT32_MAX));
+    parser.add_option("--only", options.qualify.only, "Run only the cases of these names")
+        ->take_all()
+        ->delimiter(',');
   }
 
   CLI::App app{"A compiler for attention graphs whose results are the same bits every time.", "samebits"};

@@ -14,6 +14,12 @@ struct FuzzOptions {
   std::string junit;
 };
 
+struct QualifyOptions {
+  double seconds = 270;
+  int64_t length = INT32_MAX;
+  std::vector<std::string> only;
+};
+
 /// The command line, parsed. Each command reads the part that it takes.
 struct Options {
   std::string graph;
@@ -36,6 +42,7 @@ struct Options {
   bool profile = false;
   bool json = false;
   FuzzOptions fuzz;
+  QualifyOptions qualify;
 };
 
 /// Each returns the exit code, or throws.
@@ -45,6 +52,7 @@ int checkCommand(const Options& options);
 int auditCommand(const Options& options);
 int fuzzCommand(const Options& options);
 int benchCommand(const Options& options);
+int qualifyCommand(const Options& options);
 int doctorCommand(const Options& options);
 
 } // namespace samebits::cli

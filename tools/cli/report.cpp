@@ -34,6 +34,10 @@ Json Json::object(const Members& members) {
   return result;
 }
 
+std::string Json::indented() const {
+  return nlohmann::ordered_json::parse(text).dump(2);
+}
+
 void Report::print(std::string_view text) {
   clearProgress();
   std::fwrite(text.data(), 1, text.size(), stdout);

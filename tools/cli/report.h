@@ -29,6 +29,7 @@ public:
   static Json object(const Members& members);
 
   const std::string& str() const { return text; }
+  std::string indented() const;
 
 private:
   std::string text;

@@ -16,7 +16,7 @@
 #endif
 
 /* Raised when functions or trailing fields are added. Nothing is changed or removed within one soname. */
-#define SAMEBITS_API_VERSION 1
+#define SAMEBITS_API_VERSION 2
 #define SAMEBITS_API __attribute__((visibility("default")))
 
 #ifdef __cplusplus
@@ -30,7 +30,8 @@ typedef enum samebits_status {
   SAMEBITS_CHECK_FAILED = 1, /* The verifier, the audit or the emulator found a fault in a kernel. */
   SAMEBITS_BAD_INPUT = 2,
   SAMEBITS_UNAVAILABLE = 3, /* The machine lacks something: a GPU, a toolchain, memory. */
-  SAMEBITS_INTERNAL = 4
+  SAMEBITS_INTERNAL = 4,
+  SAMEBITS_INTERRUPTED = 5 /* By samebits_options.interrupt. Results may be partly written. */
 } samebits_status;
 
 /* Why the last failing call on this thread failed. Valid until the thread's next failure. */
@@ -48,7 +49,8 @@ typedef struct samebits_program samebits_program;
 /* Start from SAMEBITS_OPTIONS_INIT. Null options are the same as that. */
 typedef struct samebits_options {
   size_t struct_size;
-  /* "gpu", "emulator" or "eager". Null: SAMEBITS_BACKEND, else the GPU, else eager. */
+  /* "gpu", "emulator" or "eager". Null: SAMEBITS_BACKEND, else the GPU, else eager, though not
+   * for a bundle. */
   const char* backend;
   /* "gfx942", "gfx950" or "sm_90". Null: SAMEBITS_TARGET, else the GPU's, else gfx942. */
   const char* target;
@@ -57,27 +59,37 @@ typedef struct samebits_options {
   int fast;               /* Nonzero: give up determinism where that is quicker. */
   uint32_t compute_units; /* Emulator: 0 for the whole chip. */
   uint64_t schedule_seed; /* Emulator: shuffles waves and workgroups. */
+  /* If set, it is called twenty times a second, on the calling thread, while that waits for a compile, eager
+   * or the emulator. A nonzero result stops the work. The program keeps both fields, for its launches. */
+  int (*interrupt)(void* context);
+  void* interrupt_context;
 } samebits_options;
 
-#define SAMEBITS_OPTIONS_INIT {sizeof(samebits_options), NULL, NULL, 0, 0, 0, 0, 0}
+#define SAMEBITS_OPTIONS_INIT {sizeof(samebits_options), NULL, NULL, 0, 0, 0, 0, 0, NULL, NULL}
 
 /* Loads a bundle. Its target and passes were fixed when it was written. */
 SAMEBITS_API samebits_status samebits_program_load(const char* folder, const samebits_options* options,
                                                    samebits_program** program);
-/* Waits for the device, as launches may be in flight. */
+/* Does not wait. Launches in flight, and captured graphs, stay valid: a GPU keeps the code that it has
+ * loaded. */
 SAMEBITS_API void samebits_program_free(samebits_program* program);
 
 /* What it runs on. Target and toolchain are empty for eager. */
 SAMEBITS_API const char* samebits_program_backend(const samebits_program* program);
 SAMEBITS_API const char* samebits_program_target(const samebits_program* program);
 SAMEBITS_API const char* samebits_program_toolchain(const samebits_program* program);
+/* That of the samebits that compiled its kernels, which for a bundle may be an older one. 0 for eager. */
+SAMEBITS_API int samebits_program_numerics_version(const samebits_program* program);
+/* Zero if its graph or its options, or a bundle's, gave up determinism. */
+SAMEBITS_API int samebits_program_is_deterministic(const samebits_program* program);
 
 /* ---- Launching ---- */
 
 typedef enum samebits_direction { SAMEBITS_FORWARD = 0, SAMEBITS_BACKWARD = 1 } samebits_direction;
 
 /* Names an input or output X of the graph, or its gradient grad_X. Tensors may have any strides, and are on
- * the program's GPU, or for the emulator and eager in host memory. Results must not overlap anything.
+ * the program's GPU, or for the emulator and eager in host memory. A result that shares a byte with
+ * itself, another tensor or the scratch is refused; slices of one buffer may interleave.
  *
  * Forward needs the inputs and outputs. Backward needs them as forward left them, and grad_X for each input
  * with "grad": true; an output's absent gradient counts as zero. */
@@ -115,6 +127,10 @@ SAMEBITS_API samebits_status samebits_scratch_sizes(const samebits_program* prog
 SAMEBITS_API samebits_status samebits_launch(const samebits_program* program, samebits_direction direction,
                                              const samebits_binding* bindings, size_t count,
                                              const samebits_scratch* scratch, void* stream);
+
+/* Returns when the stream's launches have run. SAMEBITS_BAD_INPUT if a kernel of any program on this GPU has
+ * found bad input, such as a page number out of range; without a wait, a later launch reports that. */
+SAMEBITS_API samebits_status samebits_wait(const samebits_program* program, void* stream);
 
 /* ---- Graphs and compiling: in libsamebits, but not in libsamebits_runtime ---- */
 

@@ -54,6 +54,8 @@ public:
   std::string backend() const { return samebits_program_backend(get()); }
   std::string target() const { return samebits_program_target(get()); }
   std::string toolchain() const { return samebits_program_toolchain(get()); }
+  int numericsVersion() const { return samebits_program_numerics_version(get()); }
+  bool isDeterministic() const { return samebits_program_is_deterministic(get()) != 0; }
 
   TensorShape shapeOf(const std::string& name, const Bindings& inputs) const {
     int rank = 64;
@@ -75,6 +77,8 @@ public:
               void* stream = nullptr) const {
     throwIfFailed(samebits_launch(get(), direction, bindings.data(), bindings.size(), &scratch, stream));
   }
+
+  void wait(void* stream = nullptr) const { throwIfFailed(samebits_wait(get(), stream)); }
 
   const samebits_program* get() const { return handle.get(); }
 

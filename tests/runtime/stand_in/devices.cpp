@@ -67,8 +67,9 @@ std::vector<std::byte> packArguments(const emulator::KernelInfo& kernel, void** 
   const size_t pages =
       std::erase_if(state().allocations, [](const auto& each) { return each.second == 4096; });
   const bool leaks = pages > deviceCount || !state().allocations.empty() || !state().streams.empty();
-  const std::string_view failing = setting("STAND_IN_FAIL", "");
-  if (leaks && failing != "hipFree" && failing != "hipStreamDestroy")
+  // Without one of these, nothing can be given back.
+  const std::set<std::string_view> excuses{"hipFree", "hipStreamDestroy"};
+  if (leaks && !excuses.contains(setting("STAND_IN_FAIL", "")))
     std::fputs("stand-in HIP: memory or a stream was leaked\n", stderr);
 }
 
@@ -99,8 +100,8 @@ long standInCalls(const char* function) {
   return state().calls[function];
 }
 
-void standInSkipWork() {
-  skipWork = true;
+void standInSkipWork(int on) {
+  skipWork = on != 0;
 }
 
 hipError_t hipInit(unsigned flags) {
@@ -206,6 +207,8 @@ hipError_t hipMemcpyDtoH(void* host, hipDeviceptr_t device, size_t bytes) {
     requireNoCapture();
     requireOnDevice(device, bytes);
     enqueue(nullptr, [&] { std::memcpy(host, device, bytes); });
+    if (!setting("STAND_IN_FLIP", "").empty())
+      *static_cast<uint8_t*>(host) ^= state().calls["hipMemcpyDtoH"];
   });
 }
 

@@ -1,0 +1,37 @@
+#include "codegen/toolchain/tried_toolchains.h"
+
+#include "support/targets.h"
+
+namespace samebits {
+namespace {
+
+struct TriedToolchain {
+  std::string_view start; ///< Of its name.
+  std::string_view llvm;  ///< hiprtc's. One release of ROCm is built on several.
+  std::string_view how;
+};
+
+constexpr std::array triedToolchains{
+    TriedToolchain{"hiprtc 6.4.", "(LLVM 21.1.", "the tests, in the emulator"},
+    TriedToolchain{"clang 22.1.", "", "the tests, in the emulator"},
+    TriedToolchain{"nvrtc 13.0.", "", "the tests, on an H100"},
+};
+
+} // namespace
+
+std::string_view howTried(std::string_view toolchain) {
+  for (const TriedToolchain& tried : triedToolchains)
+    if (toolchain.starts_with(tried.start) && toolchain.find(tried.llvm) != std::string_view::npos)
+      return tried.how;
+  return "";
+}
+
+std::string_view untriedAdvice(std::string_view target) {
+  if (isAmdTarget(target))
+    return "samebits has not been tested with this toolchain. Its code is still audited, and `samebits "
+           "qualify` "
+           "checks its results";
+  return "samebits has not been tested with this toolchain. `samebits qualify` checks its results";
+}
+
+} // namespace samebits
