@@ -178,7 +178,7 @@ samebits_status samebits_wait(const samebits_program* program, void* stream) {
   return guarded(
       [&] {
         if (notNull(program, "program")->executable)
-          program->executable->device().wait(stream);
+          program->executable->wait(stream);
       },
       placesOf(program));
 }
