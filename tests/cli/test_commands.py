@@ -67,6 +67,9 @@ def test_files_in_and_out(samebits, tmp_path):
     expected = torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True)
     torch.testing.assert_close(load_file(out)["o"], expected)
     assert "overwrite" in samebits("run", *TINY, "--inputs", inputs, "--out", inputs, code=2).stderr
+    save_file({"doc": q.clone()}, inputs)
+    notices = samebits("run", *SMALL, "--backend", "eager", "--grad", "--inputs", inputs).stderr
+    assert "no 'q', so it is made up" in notices and "no 'grad_o', so it is zero" in notices
 
 
 @pytest.mark.parametrize("stage, text", [("mlir", "attn."), ("source", 'extern "C"'), ("asm", "v_mfma")])
@@ -128,7 +131,7 @@ def test_a_cache_that_cannot_be_written_is_only_a_warning(samebits, tmp_path):
 def test_check_and_bench(samebits):
     report = samebits("check", *EMULATED, "--grad", "--json")
     assert [row["name"] for row in report["parity"]] == ["o", "lse", "grad_q", "grad_k", "grad_v"]
-    assert [row["verdict"] for row in report["promises"]] == ["holds"] * 7
+    assert [row["verdict"] for row in report["promises"]] == ["holds"] * 8
     counts = samebits("bench", *EMULATED, "--json")["forward"]
     assert counts["mfma"] == sum(kernel["mfma"] for kernel in counts["kernels"]) > 0
 

@@ -10,7 +10,7 @@ def test_qualify_on_the_stand_in_runtime(samebits, tmp_path):
     report = json.loads((tmp_path / "report.json").read_text())
     assert report["verdict"] == "passed" and "Qualification passed" in printed
     assert report["launches_of_the_load"] > 0
-    assert [": holds: " in line for line in report["checks"][0]["promises"]] == [True] * 7
+    assert [": holds: " in line for line in report["checks"][0]["promises"]] == [True] * 8
     assert min(report["timings"][0]["forward"].values()) > 0
 
 

@@ -33,6 +33,57 @@ TEST_F(Library, GradientsMayInterleaveButNotOverlap) {
   EXPECT_EQ(hipFree(memory), hipSuccess);
 }
 
+TEST_F(Library, AWaitOrTheNextLaunchRaisesWhatAKernelFoundOnce) {
+  Attention node;
+  node.query = node.key = node.value = "x", node.out = "o";
+  node.cu_seqlens_q = node.cu_seqlens_kv = "starts";
+  Builder builder;
+  builder.input("x", "f32", "T, 2, 16").input("starts", "i32", "2").attention(node).output("o");
+  const Program packed = builder.finish().compile();
+  // The step only lends its memory.
+  Step step(gpu, {kDLROCM, 0});
+  std::array<int64_t, 3> rows{length, 2, headSize};
+  const DLTensor x{step.tensors["q"].data, {kDLROCM, 0}, 3, {kDLFloat, 32, 1}, rows.data(), nullptr, 0};
+  const DLTensor o{step.tensors["o"].data, x.device, 3, x.dtype, x.shape, nullptr, 0};
+  auto* offsets = static_cast<int32_t*>(step.tensors["k"].data);
+  const DLTensor starts{offsets, x.device, 1, {kDLInt, 32, 1}, &rows[1], nullptr, 0};
+  const Bindings bindings{{"x", &x}, {"starts", &starts}, {"o", &o}};
+  samebits_scratch scratch = packed.scratchSizes(SAMEBITS_FORWARD, bindings);
+  ASSERT_EQ(hipMalloc(&scratch.workspace, scratch.workspace_bytes + 1), hipSuccess);
+  hipStream_t stream = nullptr;
+  ASSERT_EQ(hipStreamCreateWithFlags(&stream, hipStreamNonBlocking), hipSuccess);
+  const auto launch = [&] { packed.launch(SAMEBITS_FORWARD, bindings, scratch, stream); };
+
+  offsets[0] = 0, offsets[1] = length + 1;
+  launch();
+  EXPECT_BAD_INPUT(packed.wait(stream), "the cu_seqlens 'starts' must");
+  EXPECT_TRUE(std::isnan(step.results().front()));
+  launch();
+  EXPECT_EQ(hipStreamSynchronize(stream), hipSuccess);
+  EXPECT_BAD_INPUT(launch(), "the cu_seqlens 'starts' must");
+  offsets[1] = length;
+  launch();
+  packed.wait(stream);
+  EXPECT_TRUE(std::isfinite(step.results().front()));
+  EXPECT_TRUE(hipStreamDestroy(stream) == hipSuccess && hipFree(scratch.workspace) == hipSuccess);
+}
+
+TEST_F(Library, AProgramOutlivesAFailedHipCallAndTheHostKeepsItsDevice) {
+  const Program program = causalGraph().compile(optionsFor("gpu", 1));
+  Step step(program, {kDLROCM, 1});
+  const std::vector<float> expected = step.run();
+  for (const char* function : {"hipGetDevice", "hipSetDevice", "hipModuleLaunchKernel", "hipStreamIsCapturing",
+                               "hipThreadExchangeStreamCaptureMode", "hipStreamSynchronize"}) {
+    setenv("STAND_IN_FAIL", function, 1);
+    const std::string message = failureOf(SAMEBITS_UNAVAILABLE, [&] { program.wait(), step.run(); });
+    unsetenv("STAND_IN_FAIL");
+    EXPECT_TRUE(message.ends_with("hipErrorUnknown")) << function << ": " << message;
+    int device = -1;
+    EXPECT_TRUE(hipGetDevice(&device) == hipSuccess && device == 0) << function;
+  }
+  EXPECT_TRUE(step.run() == expected);
+}
+
 TEST_F(Library, EagerRefusesWhatAGpuWould) {
   const Program eager = causalGraph().compile(optionsFor("eager"));
   const std::vector<std::pair<void (*)(Step&), const char*>> cases{

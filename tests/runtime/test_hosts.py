@@ -114,20 +114,12 @@ def test_an_nvrtc_that_is_too_new_for_the_driver_goes_last(samebits, tmp_path):
 def test_an_error_from_each_hip_call_is_reported(samebits, bundle):
     declared = set(re.findall(r"X\(\w+, (hip\w+)", (ROOT / "runtime/device/driver_api.h").read_text()))
     assert len(declared) > 20
-    # Nothing is lost when letting go fails. The other three serve only samebits_wait and messages.
+    # Nothing is lost when letting go fails.
     harmless = {"hipFree", "hipModuleUnload", "hipStreamDestroy", "hipEventDestroy"}
-    unused = {"hipStreamIsCapturing", "hipDrvGetErrorName", "hipHostMalloc", "hipHostGetDevicePointer"}
-    for function in sorted(declared - unused):
+    for function in sorted(declared - {"hipDrvGetErrorName"}):
         env = {"ROCM_PATH": STAND_IN, "STAND_IN_FAIL": function}
-        arguments = [
-            "bench" if "Event" in function else "run",
-            bundle,
-            "--grad",
-            "--backend",
-            "gpu",
-            "--device",
-            1,
-        ]
+        command = "bench" if "Event" in function else "run"
+        arguments = [command, bundle, "--grad", "--backend", "gpu", "--device", 1]
         done = samebits(*arguments, env=env, code=0 if function in harmless else 3)
         assert function in harmless or "hipErrorUnknown" in done.stderr, function
 

@@ -39,6 +39,11 @@ TensorMap loadInputs(const Graph& graph, const Options& options, const JobPolicy
   for (const TensorDecl& tensor : graph.tensors)
     if (tensor.isInput && !given.contains(tensor.name))
       notify(fmt::format("{} has no '{}', so it is made up", options.inputs, tensor.name));
+  for (const TensorId id : graph.outputs)
+    if (const TensorDecl& output = graph.tensors[id];
+        options.grad && isFloat(output.dtype) && !given.contains(gradientName(output)))
+      notify(fmt::format("{} has no '{}', so it is {}", options.inputs, gradientName(output),
+                         madeUp.gradients ? "made up" : "zero"));
   return completeInputs(graph, std::move(given), madeUp);
 }
 
