@@ -1,36 +1,48 @@
 #include "frontend/encoding.h"
 
-#include <fmt/core.h>
+#include "support/error.h"
 
-#include <bit>
 #include <cctype>
 #include <cstdint>
+#include <cstring>
+#include <locale>
 
 namespace samebits {
 namespace {
 
-std::string fromUtf16(std::string_view bytes, bool bigEndian) {
-  const auto unit = [&](size_t at) -> char32_t {
-    return static_cast<uint8_t>(bytes[at + !bigEndian]) << 8 | static_cast<uint8_t>(bytes[at + bigEndian]);
-  };
-  std::string text;
-  for (size_t at = 0; at + 1 < bytes.size(); at += 2) {
-    char32_t code = unit(at);
-    if (isHighSurrogate(code) && at + 3 < bytes.size() && isLowSurrogate(unit(at + 2))) {
-      at += 2;
-      code = joinSurrogates(code, unit(at));
-    }
-    appendUtf8(text, code);
-  }
-  return text;
+template <typename Unit> const auto& utf8() {
+  return std::use_facet<std::codecvt<Unit, char8_t, std::mbstate_t>>(std::locale::classic());
 }
 
-char32_t decode(std::string_view character) {
-  char32_t code =
-      static_cast<uint8_t>(character[0]) & (character.size() == 1 ? 0x7f : 0x7f >> character.size());
-  for (const char byte : character.substr(1))
-    code = code << 6 | (byte & 0x3f);
-  return code;
+std::string fromUtf16(std::string_view bytes, bool bigEndian) {
+  std::u16string units(bytes.size() / 2, 0);
+  std::memcpy(units.data(), bytes.data(), 2 * units.size());
+  for (char16_t& unit : units)
+    unit = bigEndian ? __builtin_bswap16(unit) : unit;
+  std::u8string text(3 * units.size(), 0);
+  std::mbstate_t state{};
+  const char16_t* read = nullptr;
+  char8_t* end = nullptr;
+  utf8<char16_t>().out(state, units.data(), units.data() + units.size(), read, text.data(),
+                       text.data() + text.size(), end);
+  if (read != units.data() + units.size())
+    fail(ErrorKind::BadInput, "the file is UTF-16, but holds half of a surrogate pair");
+  return {text.data(), end};
+}
+
+struct Character {
+  char32_t code = 0;
+  int length = 0; ///< 0 if it is not well formed.
+};
+
+Character firstOf(std::string_view text) {
+  const auto* begin = reinterpret_cast<const char8_t*>(text.data());
+  std::mbstate_t state{};
+  const char8_t* end = begin;
+  char32_t code = 0;
+  char32_t* written = nullptr;
+  utf8<char32_t>().in(state, begin, begin + text.size(), end, &code, &code + 1, written);
+  return {code, static_cast<int>(end - begin)};
 }
 
 } // namespace
@@ -43,31 +55,12 @@ std::string toUtf8(std::string_view bytes) {
   return std::string(bytes.substr(bytes.starts_with("\xef\xbb\xbf") ? 3 : 0));
 }
 
-void appendUtf8(std::string& text, char32_t codePoint) {
-  const int tail = (codePoint >= 0x80) + (codePoint >= 0x800) + (codePoint >= 0x10000);
-  text += static_cast<char>((tail > 0 ? 0xff80 >> tail : 0) | codePoint >> (6 * tail));
-  for (int i = tail; i-- > 0;)
-    text += static_cast<char>(0x80 | ((codePoint >> (6 * i)) & 0x3f));
-}
-
 int utf8Length(std::string_view text) {
-  if (text.empty())
-    return 0;
-  const int length = std::countl_one(static_cast<uint8_t>(text[0]));
-  if (length == 0)
-    return 1;
-  if (length == 1 || length > 4 || length > std::ssize(text))
-    return 0;
-  const char32_t code = decode(text.substr(0, length));
-  std::string canonical;
-  appendUtf8(canonical, code);
-  const bool isCharacter = code <= 0x10ffff && !isHighSurrogate(code) && !isLowSurrogate(code);
-  return isCharacter && canonical == text.substr(0, length) ? length : 0;
+  return firstOf(text).length;
 }
 
 int wordCharacterLength(std::string_view text) {
-  const int length = utf8Length(text);
-  const char32_t code = length == 0 ? 0 : decode(text.substr(0, length));
+  const auto [code, length] = firstOf(text);
   if (code < 0x80)
     return std::isalnum(static_cast<int>(code)) || code == '_';
   const bool isAlphabetic = code >= 0xc0 && code < 0x2000 && code != U'\u00d7' && code != U'\u00f7';
@@ -75,14 +68,13 @@ int wordCharacterLength(std::string_view text) {
 }
 
 std::string describeCharacter(std::string_view text) {
-  const int length = utf8Length(text);
+  const auto [code, length] = firstOf(text);
   if (length == 0)
     return fmt::format("the byte 0x{:02x}, which is not UTF-8", static_cast<uint8_t>(text[0]));
-  const uint32_t code = decode(text.substr(0, length));
   if (code < 0x20 || code == 0x7f)
-    return fmt::format("the control character U+{:04X}", code);
+    return fmt::format("the control character U+{:04X}", uint32_t{code});
   return length == 1 ? fmt::format("'{}'", text[0])
-                     : fmt::format("'{}' (U+{:04X})", text.substr(0, length), code);
+                     : fmt::format("'{}' (U+{:04X})", text.substr(0, length), uint32_t{code});
 }
 
 } // namespace samebits

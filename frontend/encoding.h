@@ -8,24 +8,12 @@ namespace samebits {
 /// UTF-8 without a byte order mark, from UTF-8 or from the UTF-16 that Windows tools write.
 std::string toUtf8(std::string_view bytes);
 
-void appendUtf8(std::string& text, char32_t codePoint);
-
 /// The length of the well-formed UTF-8 character that starts `text`, or 0.
 int utf8Length(std::string_view text);
 
 /// The length of the letter, digit or underscore that starts `text`, or 0. Beyond ASCII it goes by blocks,
 /// which leave out the signs, spaces and quotes that come with pasted formulas.
 int wordCharacterLength(std::string_view text);
-
-inline bool isHighSurrogate(char32_t unit) {
-  return unit >= 0xd800 && unit < 0xdc00;
-}
-inline bool isLowSurrogate(char32_t unit) {
-  return unit >= 0xdc00 && unit < 0xe000;
-}
-inline char32_t joinSurrogates(char32_t high, char32_t low) {
-  return 0x10000 + ((high - 0xd800) << 10) + (low - 0xdc00);
-}
 
 /// Names the character that starts `text` in a message, with its code if it is not plain ASCII.
 std::string describeCharacter(std::string_view text);

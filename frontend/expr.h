@@ -99,4 +99,17 @@ struct Expr {
   std::vector<ExprNode> nodes;
 };
 
+/// A sum that has left a map's expression, to be computed once for each index that it depends on.
+struct LongSum {
+  std::vector<int> axes; ///< Those of the map that it depends on.
+  int64_t length = 0;
+  Expr term; ///< Its indices are `axes`, numbered from 0, and then the counter.
+};
+
+/// A map's expression with its long sums kept as loops. Sum n is loaded as the tensor ~n.
+struct SplitExpr {
+  std::vector<LongSum> sums; ///< A term may load the sums before it.
+  Expr rest;
+};
+
 } // namespace samebits

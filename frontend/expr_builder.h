@@ -29,6 +29,7 @@ public:
   /// Whether an integer can be negative and, by its form alone, cannot be positive.
   bool isNegated(int value) const { return signs[value].negative && !signs[value].positive; }
 
+  const std::vector<ExprNode>& all() const { return nodes; }
   /// The nodes that `result` needs.
   Expr finish(int result) const;
 

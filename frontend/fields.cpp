@@ -139,6 +139,10 @@ std::vector<Dim> Fields::shape(bool isInput) const {
   return shape;
 }
 
+Dim Fields::extent(std::string_view key) const {
+  return readDim(scope, get(key), /*isInput=*/false);
+}
+
 TensorId Fields::tensor(std::string_view key) const {
   return readTensorName(scope, get(key), quote(key));
 }

@@ -22,6 +22,7 @@ public:
   DType dtype() const;
   /// Only the shape of an input may bring in a new named size.
   std::vector<Dim> shape(bool isInput) const;
+  Dim extent(std::string_view key) const;
   TensorId tensor(std::string_view key) const;
   std::optional<TensorId> optionalTensor(std::string_view key) const;
 

@@ -95,6 +95,8 @@ std::vector<TensorId> operandsOf(const Node& node) {
       appendLoads(list, *expr);
   } else if (const auto* linear = std::get_if<LinearNode>(&node)) {
     append(list, {linear->input, linear->weight, linear->bias});
+  } else if (const auto* reduce = std::get_if<ReduceNode>(&node)) {
+    appendLoads(list, reduce->expr);
   } else {
     appendLoads(list, std::get<MapNode>(node).expr);
   }

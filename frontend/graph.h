@@ -98,11 +98,23 @@ struct LinearNode {
 
 struct MapNode {
   TensorId out = 0;
-  Expr expr; ///< Gives the ScalarType that the dtype of `out` widens to.
+  Expr expr;                      ///< Gives the ScalarType that the dtype of `out` widens to.
+  std::optional<SplitExpr> split; ///< The same, if it has long sums.
   SourceLocation where;
 };
 
-using Node = std::variant<AttentionNode, LinearNode, MapNode>;
+/// `out` is f32.
+struct ReduceNode {
+  enum class Kind : uint8_t { Sum, Max };
+
+  TensorId out = 0;
+  Kind kind = Kind::Sum;
+  Dim length;
+  Expr expr; ///< Gives a Float, from the indices of `out` and one more, which runs over `length`.
+  SourceLocation where;
+};
+
+using Node = std::variant<AttentionNode, LinearNode, MapNode, ReduceNode>;
 
 /// What a node needs of two axes, where named sizes leave it open until launch.
 struct ShapeRule {

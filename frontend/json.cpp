@@ -4,6 +4,8 @@
 #include "frontend/limits.h"
 #include "support/spelling.h"
 
+#include <nlohmann/json.hpp>
+
 #include <cctype>
 #include <charconv>
 #include <map>
@@ -158,7 +160,7 @@ private:
       if (rest.empty() || rest[0] == '\n' || rest[0] == '\r')
         failAt(startOf(value), "this string is not closed on its line");
       if (rest[0] == '\\') {
-        appendUtf8(value.text, readEscape());
+        value.text += readEscape();
       } else {
         const int length = utf8Length(rest);
         if (length == 0 || (static_cast<uint8_t>(rest[0]) < 0x20 && rest[0] != '\t'))
@@ -172,29 +174,19 @@ private:
     advance();
   }
 
-  char32_t readEscape() {
-    constexpr std::string_view letters = "\"\\/bfnrt";
-    constexpr std::string_view meanings = "\"\\/\b\f\n\r\t";
-    if (const size_t at = rest.size() > 1 ? letters.find(rest[1]) : letters.npos; at != letters.npos) {
-      advance(2);
-      return meanings[at];
-    }
-    const char32_t unit = readCodeUnit();
-    if (!isHighSurrogate(unit) && !isLowSurrogate(unit))
-      return unit;
-    const char32_t low = isHighSurrogate(unit) && rest.starts_with("\\u") ? readCodeUnit() : 0;
-    if (!isLowSurrogate(low))
-      failAt(here, "a \\u escape holds half of a surrogate pair");
-    return joinSurrogates(unit, low);
-  }
-
-  char32_t readCodeUnit() {
-    uint16_t unit = 0;
-    if (rest.size() < 6 || rest[1] != 'u' ||
-        std::from_chars(rest.begin() + 2, rest.begin() + 6, unit, 16).ptr != rest.begin() + 6)
-      failAt(here, "unknown escape in a string; a backslash is written \\\\");
-    advance(6);
-    return unit;
+  /// An escape has two characters, or six, or twelve for a surrogate pair.
+  std::string readEscape() {
+    for (const size_t length : {2, 6, 12})
+      if (const auto text =
+              nlohmann::json::parse(fmt::format("\"{}\"", rest.substr(0, length)), nullptr, false);
+          text.is_string()) {
+        advance(length);
+        return text;
+      }
+    failAt(here, "{}",
+           rest.starts_with("\\ud") || rest.starts_with("\\uD")
+               ? "a \\u escape holds half of a surrogate pair"
+               : "unknown escape in a string; a backslash is written \\\\");
   }
 
   std::string_view rest;
@@ -227,13 +219,7 @@ Json parseJson(std::string_view bytes, const std::string& fileName) {
 }
 
 std::string toJsonString(std::string_view text) {
-  std::string result = "\"";
-  for (const char c : text) {
-    if (c == '"' || c == '\\')
-      result += '\\';
-    result += static_cast<uint8_t>(c) < 0x20 ? fmt::format("\\u{:04x}", int{c}) : std::string(1, c);
-  }
-  return result + '"';
+  return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
 } // namespace samebits

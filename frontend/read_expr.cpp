@@ -4,6 +4,7 @@
 #include "frontend/expr_operations.h"
 #include "frontend/limits.h"
 #include "frontend/literal.h"
+#include "frontend/long_sums.h"
 #include "frontend/syntax.h"
 #include "support/spelling.h"
 
@@ -34,7 +35,8 @@ int64_t countTerms(const Syntax& syntax) {
 
 class ExprReader {
 public:
-  ExprReader(const ExprContext& context, const GraphScope& scope) : context(context), scope(scope) {}
+  ExprReader(const ExprContext& context, const GraphScope& scope, std::optional<SplitExpr>* split)
+      : context(context), scope(scope), split(split) {}
 
   Expr read(const Statements& statements) {
     for (const auto& [name, syntax] : statements.bindings) {
@@ -48,7 +50,10 @@ public:
       failAt(at(statements.result.token),
              "mask_mod gives a float, and must give true for a position to keep; a bias such as 0 or -inf "
              "belongs in score_mod, and a table of 0.0 and 1.0 needs '!= 0'");
-    return builder.finish(builder.cast(result, context.result));
+    const int converted = builder.cast(result, context.result);
+    if (!loops.empty())
+      *split = splitLongSums(builder.all(), converted, loops, context.rank);
+    return builder.finish(converted);
   }
 
 private:
@@ -212,6 +217,8 @@ private:
       return bitOperation(mark, {left, right});
     // As in Python, 2 ** -(h + 1) is a fraction.
     const bool isFraction = operation->op == ExprOp::Pow && builder.isNegated(right);
+    if (operation->op == ExprOp::Pow && !isReal(std::max(builder.typeOf(left), builder.typeOf(right))))
+      fractions.push_back(isFraction);
     return builder.promoted(operation->op, {left, right}, isFraction ? Float : operation->least, mark);
   }
 
@@ -295,30 +302,56 @@ private:
       failAt(at(token), "{0} is written {0}(expression for i in range(N))", token.text);
     const Syntax& generator = syntax.children[0];
     auto shadowed = locals.extract(generator.token.text);
-    const auto term = [&](int64_t step) {
-      locals[generator.token.text] = builder.integer(step, generator.token);
+    const auto term = [&](int counter) {
+      locals[generator.token.text] = counter;
       const int x = reduction.least == Bool ? truth(generator.children[0]) : value(generator.children[0]);
       return builder.cast(x, std::max(builder.typeOf(x), reduction.least));
     };
-    int result = term(0); // Even of an empty range, to check it and to learn its type.
+    const auto termAt = [&](int64_t step) { return term(builder.integer(step, generator.token)); };
+    const size_t before = fractions.size();
+    int result = termAt(0); // Even of an empty range, to check it and to learn its type.
     if (generator.count == 0)
       result = builder.cast(builder.boolean(reduction.op == ExprOp::And, token), builder.typeOf(result));
     for (int64_t step = 1; step < generator.count; ++step)
-      result = builder.promoted(reduction.op, {result, term(step)}, reduction.least, token);
+      result = builder.promoted(reduction.op, {result, termAt(step)}, reduction.least, token);
+    if (split && !isInLoop && generator.count >= shortestLongSum && builder.typeOf(result) == Float) {
+      const size_t unrolled = fractions.size();
+      isInLoop = true;
+      const int general = term(builder.add(ExprOp::Index, Int, {}, generator.token, context.rank));
+      isInLoop = false;
+      if (typesAgree(before, unrolled, generator.count))
+        loops[result] = {general, generator.count};
+      fractions.resize(unrolled);
+    }
     locals.erase(generator.token.text);
     locals.insert(std::move(shadowed));
     return result;
+  }
+
+  /// The sign of a literal counter can make a power a float in one term and an integer in another. This says
+  /// whether the terms read from `first` on all agree with the general one, read from `general` on.
+  bool typesAgree(size_t first, size_t general, size_t terms) const {
+    const size_t each = fractions.size() - general;
+    bool agree = general - first == each * terms;
+    for (size_t i = first; agree && i < general; ++i)
+      agree = fractions[i] == fractions[general + (i - first) % each];
+    return agree;
   }
 
   const ExprContext& context;
   const GraphScope& scope;
   ExprBuilder builder;
   std::map<std::string_view, int> locals;
+  std::optional<SplitExpr>* split;
+  std::map<int, SumLoop> loops; ///< By the node of the unrolled sum.
+  bool isInLoop = false;
+  std::vector<bool> fractions; ///< For each power of integers so far: whether it was read as a float.
 };
 
 } // namespace
 
-Expr readExpr(const Json& source, const ExprContext& context, GraphScope& scope) {
+Expr readExpr(const Json& source, const ExprContext& context, GraphScope& scope,
+              std::optional<SplitExpr>* split) {
   const Statements statements = parseStatements(source, scope.graph.file);
   int64_t terms = countTerms(statements.result);
   for (const auto& [name, syntax] : statements.bindings)
@@ -330,7 +363,7 @@ Expr readExpr(const Json& source, const ExprContext& context, GraphScope& scope)
   if (scope.termCount > limits::graphTerms)
     failAt(scope.at(source), "unrolled, the graph's expressions are over the limit of {} terms",
            limits::graphTerms);
-  return ExprReader(context, scope).read(statements);
+  return ExprReader(context, scope, split).read(statements);
 }
 
 } // namespace samebits

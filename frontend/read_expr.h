@@ -20,7 +20,8 @@ struct ExprContext {
   }
 };
 
-/// Parses an expression, resolves its names and types it.
-Expr readExpr(const Json& source, const ExprContext& context, GraphScope& scope);
+/// Parses an expression, resolves its names and types it. If it has long sums, `split` gets it once more.
+Expr readExpr(const Json& source, const ExprContext& context, GraphScope& scope,
+              std::optional<SplitExpr>* split = nullptr);
 
 } // namespace samebits

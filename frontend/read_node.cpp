@@ -1,5 +1,6 @@
 #include "frontend/read_node.h"
 
+#include "frontend/limits.h"
 #include "frontend/operands.h"
 #include "frontend/read_expr.h"
 #include "support/spelling.h"
@@ -36,8 +37,26 @@ Node readLinear(const Json& object, GraphScope& scope) {
 Node readMap(const Json& object, GraphScope& scope) {
   const Fields fields(scope, object, "a map node", {"op", "expr", "shape", "dtype", "out"});
   TensorDecl out{.dtype = fields.dtype(), .shape = fields.shape(false)};
-  MapNode node{.expr = readExpr(fields.get("expr"), ExprContext::elementsOf(out), scope),
-               .where = scope.at(object)};
+  MapNode node{.where = scope.at(object)};
+  node.expr = readExpr(fields.get("expr"), ExprContext::elementsOf(out), scope, &node.split);
+  node.out = scope.defineTensor(fields.get("out"), std::move(out));
+  return node;
+}
+
+Node readReduce(const Json& object, GraphScope& scope) {
+  const Fields fields(scope, object, "a reduce node", {"op", "kind", "expr", "shape", "over", "out"});
+  const std::string& kind = fields.get("kind", Json::Kind::String).text;
+  if (kind != "sum" && kind != "max")
+    failAt(fields.at("kind"), "unknown kind {} (the kinds are sum and max)", quote(kind));
+  TensorDecl out{.shape = fields.shape(false)};
+  if (std::ssize(out.shape) == limits::rank)
+    failAt(fields.at("shape"), "with the axis of 'over', the rank is over the limit of {}", limits::rank);
+  ExprContext context = ExprContext::elementsOf(out);
+  ++context.rank;
+  ReduceNode node{.kind = kind == "sum" ? ReduceNode::Kind::Sum : ReduceNode::Kind::Max,
+                  .length = fields.extent("over"),
+                  .expr = readExpr(fields.get("expr"), context, scope),
+                  .where = scope.at(object)};
   node.out = scope.defineTensor(fields.get("out"), std::move(out));
   return node;
 }
@@ -48,7 +67,7 @@ Node readNode(const Json& object, GraphScope& scope) {
   requireKind(scope, object, Json::Kind::Object, "a node");
   const Json* op = object.find("op");
   if (!op)
-    failAt(scope.at(object), "this node is missing the key 'op': attention, linear or map");
+    failAt(scope.at(object), "this node is missing the key 'op': attention, linear, map or reduce");
   requireKind(scope, *op, Json::Kind::String, "'op'");
   if (op->text == "attention")
     return readAttention(object, scope);
@@ -56,8 +75,10 @@ Node readNode(const Json& object, GraphScope& scope) {
     return readLinear(object, scope);
   if (op->text == "map")
     return readMap(object, scope);
-  failAt(scope.at(*op), "unknown op {} (the ops are attention, linear and map){}", quote(op->text),
-         suggestSpelling(op->text, {"attention", "linear", "map"}));
+  if (op->text == "reduce")
+    return readReduce(object, scope);
+  failAt(scope.at(*op), "unknown op {} (the ops are attention, linear, map and reduce){}", quote(op->text),
+         suggestSpelling(op->text, {"attention", "linear", "map", "reduce"}));
 }
 
 } // namespace samebits

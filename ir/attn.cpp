@@ -122,8 +122,8 @@ ValueRange yieldedBy(Region& region) {
 ArrayRef<int64_t> domainOf(Operation* node) {
   if (auto scatter = dyn_cast<ScatterOp>(node))
     return scatter.getDomain();
-  if (auto sum = dyn_cast<SumOp>(node))
-    return sum.getDomain();
+  if (auto reduce = dyn_cast<ReduceOp>(node))
+    return reduce.getDomain();
   return cast<MapOp>(node).getOut().getType().getDims();
 }
 
@@ -204,7 +204,7 @@ LogicalResult MapOp::verifyRegions() {
   return verifyYields(getElement(), "the region", {scalarTypeOf(getOut().getType().getElementType())});
 }
 
-LogicalResult SumOp::verifyRegions() {
+LogicalResult ReduceOp::verifyRegions() {
   if (getDomain().empty() || getDomain().drop_back() != getType().getDims())
     return emitOpError("needs a domain of its result's axes and one more");
   return verifyYields(getTerm(), "the region", {mlir::Float32Type::get(getContext())});
@@ -238,7 +238,7 @@ LogicalResult ViewOp::verify() {
 
 LogicalResult IndexOp::verify() {
   Operation* node = (*this)->getParentOp();
-  if (!isa<MapOp, SumOp, ScatterOp>(node) || getAxis() >= domainOf(node).size())
+  if (!isa<MapOp, ReduceOp, ScatterOp>(node) || getAxis() >= domainOf(node).size())
     return emitOpError("names no axis of a map, a sum or a scatter");
   return success();
 }

@@ -21,6 +21,9 @@ inline constexpr int rowStateCount = 2;
 inline constexpr int64_t maxSequenceLength = int64_t{1} << 29;
 inline constexpr int64_t maxNamedSize = int64_t{1} << 48;
 
+/// So many tensors of any rank fit the arguments of a kernel. Passes gather no more in one node.
+inline constexpr size_t maxTensorsInKernel = 48;
+
 inline bool isLiteral(int64_t dim) {
   return dim >= 0;
 }
@@ -64,7 +67,7 @@ inline TensorType typeOf(Value tensor) {
   return cast<TensorType>(tensor.getType());
 }
 
-/// The extents that the indices of a map, a sum or a scatter run over.
+/// The extents that the indices of a map, a reduction or a scatter run over.
 ArrayRef<int64_t> domainOf(Operation* node);
 
 } // namespace samebits::attn

@@ -78,6 +78,15 @@ def Attn_Order : I32EnumAttr<"Order", "how the terms of a sum meet", [
   let cppNamespace = "::samebits::attn";
 }
 
+def Attn_Reduction : I32EnumAttr<"Reduction", "a reduction, and the order of its terms", [
+  // One term after another, as an expression's `sum` has it.
+  I32EnumAttrCase<"SumInOrder", 0, "sum_in_order">,
+  // The tree of passes/tiling/reduce.cpp.
+  I32EnumAttrCase<"Sum", 1, "sum">,
+  I32EnumAttrCase<"Max", 2, "max">]> {
+  let cppNamespace = "::samebits::attn";
+}
+
 class Attn_Op<string mnemonic, list<Trait> traits = []> : Op<Attn_Dialect, mnemonic, traits>;
 
 //===--- The graph ---===//
@@ -261,12 +270,12 @@ def Attn_ViewOp : Attn_Op<"view", [Pure]> {
   let hasVerifier = 1;
 }
 
-def Attn_SumOp : Attn_Op<"sum", [Pure, NoRegionArguments]> {
-  let summary = "Adds the terms along the last axis of `domain`, in f32 and in index order";
-  let arguments = (ins DenseI64ArrayAttr:$domain);
+def Attn_ReduceOp : Attn_Op<"reduce", [Pure, NoRegionArguments]> {
+  let summary = "Reduces the terms along the last axis of `domain`, in f32";
+  let arguments = (ins Attn_Reduction:$kind, DenseI64ArrayAttr:$domain);
   let regions = (region SizedRegion<1>:$term);
   let results = (outs Attn_Tensor:$out);
-  let assemblyFormat = "`over` $domain $term attr-dict `:` qualified(type($out))";
+  let assemblyFormat = "$kind `over` $domain $term attr-dict `:` qualified(type($out))";
   let hasRegionVerifier = 1;
 }
 
@@ -290,7 +299,7 @@ def Attn_VariableOp : Attn_Op<"variable", [Pure]> {
 }
 
 def Attn_IndexOp : Attn_Op<"index", [Pure]> {
-  let summary = "An index of a map, a sum or a scatter";
+  let summary = "An index of a map, a reduction or a scatter";
   let arguments = (ins I32Attr:$axis);
   let results = (outs I64:$result);
   let assemblyFormat = "$axis attr-dict";

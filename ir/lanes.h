@@ -25,6 +25,14 @@ inline Scalar leastOfLanes(Scalar value, int lanes) {
   return emit.emit<wave::UniformOp>(value);
 }
 
+/// The sum of an i32 over this lane and those before it.
+inline Scalar sumUpToLane(Scalar value, int lanes) {
+  const Scalar lane = value.emitter().emit<wave::ThreadOp>() & (lanes - 1);
+  for (int distance = 1; distance < lanes; distance *= 2)
+    value = value + choose(lane >= distance, fromLane(value, maxOf(lane - distance, 0)), 0);
+  return value;
+}
+
 inline Scalar ballot(Scalar bit) {
   return bit.emitter().emit<wave::BallotOp>(bit);
 }

@@ -54,6 +54,12 @@ LogicalResult LaunchOp::verifySymbolUses(mlir::SymbolTableCollection& symbols) {
   return success();
 }
 
+LogicalResult ForWorkOp::verify() {
+  if (getBody()->getNumArguments() != 1 || !getBody()->getArgument(0).getType().isInteger(32))
+    return emitOpError("needs one argument, of type i32");
+  return success();
+}
+
 LogicalResult IotaOp::verify() {
   if ((getType().getRows() == 1) == (getType().getColumns() == 1) ||
       !getType().getElementType().isInteger(32))

@@ -133,10 +133,23 @@ def Tile_RequireOp : Tile_Op<"require", [HasParent<"PlanOp">]> {
   let assemblyFormat = "$condition `,` $message attr-dict";
 }
 
+def Tile_ForWorkOp : Tile_Op<"for_work", [HasParent<"PlanOp">, NoTerminator, SingleBlock]> {
+  let summary = "Runs `code` once for each item of a list of work, in a workgroup";
+  let description = [{
+    The argument of `code` is the item's number. Items are independent, so no bit follows from which workgroup
+    takes one, or when. The heaviest should come first.
+  }];
+  let arguments = (ins StrAttr:$label, I64:$items, I32Attr:$waves, UnitAttr:$backward, UnitAttr:$paired,
+                       UnitAttr:$may_persist);
+  let regions = (region SizedRegion<1>:$code);
+  let assemblyFormat = "$label $items `waves` $waves attr-dict-with-keyword $code";
+  let hasVerifier = 1;
+}
+
 def Tile_DispatchOp : Tile_Op<"dispatch", [HasParent<"PlanOp">, NoTerminator, SingleBlock, NoRegionArguments]> {
   let summary = "A launch with its kernel in place, reading the plan's values directly";
-  let arguments = (ins StrAttr:$label, I64:$workgroups, I32Attr:$waves, UnitAttr:$backward,
-                       UnitAttr:$paired);
+  let arguments = (ins StrAttr:$label, I64:$workgroups, I32Attr:$waves, UnitAttr:$backward, UnitAttr:$paired,
+                       DefaultValuedAttr<I32Attr, "0">:$shared_bytes);
   let regions = (region SizedRegion<1>:$code);
   let assemblyFormat = "$label $workgroups `waves` $waves attr-dict-with-keyword $code";
 }

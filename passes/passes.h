@@ -15,12 +15,12 @@ LogicalResult expandMath(ModuleOp module);
 LogicalResult narrowIntegers(ModuleOp module);
 
 LogicalResult tileGraph(ModuleOp module);
+LogicalResult dealWork(ModuleOp module);
 LogicalResult outlineKernels(ModuleOp module);
 LogicalResult planMemory(ModuleOp module);
 
 LogicalResult foldBlocks(ModuleOp module);
 LogicalResult assignLayouts(ModuleOp module);
-LogicalResult specialiseWaves(ModuleOp module);
 LogicalResult coalesceRows(ModuleOp module);
 LogicalResult pipelineSweeps(ModuleOp module);
 LogicalResult lowerToWaves(ModuleOp module);

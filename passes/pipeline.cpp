@@ -46,6 +46,8 @@ constexpr std::array stages{
     // Last on graphs, since the others expect 64 bits, and expansion makes integers too.
     Stage{"narrow-integers", "Fold and narrow integers by their ranges", narrowIntegers, Tidy::Canonicalize},
     Stage{"tile", "Make kernels over tiles, and a plan that launches them", tileGraph},
+    // Counts workgroups with the plan's values, which kernels can still read.
+    Stage{"deal-work", "Give each item of work to a workgroup", dealWork},
     // Until here a kernel reads the values of the plan directly.
     Stage{"outline-kernels", "Separate the kernels from the plan", outlineKernels},
     // Lifetimes follow from the arguments of launches.
@@ -54,9 +56,6 @@ constexpr std::array stages{
     Stage{"fold-blocks", "Find the block of all of a tile's columns at once", foldBlocks},
     // The passes below need the sizes and swizzles of buffers.
     Stage{"assign-layouts", "Lay tiles out in registers and shared memory", assignLayouts},
-    // Takes the sweeps of targets that copy asynchronously, and leaves the others.
-    Stage{"specialise-waves", "Leave copies to waves of their own, where they are asynchronous",
-          specialiseWaves},
     // Puts a barrier after a sweep, which must still be one op.
     Stage{"coalesce-rows", "Move a workgroup's own rows in whole cache lines", coalesceRows},
     // The last to see a stage as one op.

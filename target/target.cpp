@@ -26,6 +26,7 @@ Target cdna() {
 Target gfx942() {
   Target target = cdna();
   target.name = "gfx942";
+  target.computeUnits = 304;
   target.sharedBytes = 64 << 10;
   target.bf16 = {"mfma_32x32x8_bf16", 8};
   target.f16 = {"mfma_32x32x8_f16", 8};
@@ -40,6 +41,7 @@ Target gfx942() {
 Target gfx950() {
   Target target = cdna();
   target.name = "gfx950";
+  target.computeUnits = 256;
   target.sharedBytes = 160 << 10;
   target.transposesOnRead = true;
   target.roundsToBf16 = true;
@@ -65,6 +67,7 @@ Target sm90() {
   target.laneBases = {{0, 2}, {0, 4}, {1, 0}, {2, 0}, {4, 0}};
   target.elementBases = {{0, 1}, {8, 0}, {0, 8}, {0, 16}};
   target.operandLaneBases = target.laneBases;
+  target.computeUnits = 132;
   target.sharedBytes = 227 << 10;
   target.widestKeyTile = 128;
   target.wavesPerProduct = 4;

@@ -56,7 +56,8 @@ struct Target {
   /// Where each lane reads the instruction's shared operand: a row is a column of the result, and a column
   /// is a depth. A lane takes several depths in a row.
   std::vector<Position> operandLaneBases;
-  int sharedBytes = 0;     ///< The most that a workgroup can have.
+  int computeUnits = 0; ///< Of a whole card. It shapes the deal of work, which is right for any other count.
+  int sharedBytes = 0;  ///< The most that a workgroup can have.
   int widestKeyTile = 64;  ///< In a 16-bit type. Part of the numerics.
   int wavesPerProduct = 1; ///< The waves of a group, which run one matrix instruction together.
   /// Tiles go from global to shared memory while other work runs, and through no register.

@@ -75,8 +75,20 @@ private:
     addAll(input, weight, bias, out);
   }
   void add(const MapNode& node) {
-    const auto& [out, expr, where] = node;
-    addAll(out, expr);
+    const auto& [out, expr, split, where] = node;
+    addAll(out, expr, split);
+  }
+  void add(const SplitExpr& split) {
+    const auto& [sums, rest] = split;
+    addAll(sums, rest);
+  }
+  void add(const LongSum& sum) {
+    const auto& [axes, length, term] = sum;
+    addAll(axes, length, term);
+  }
+  void add(const ReduceNode& node) {
+    const auto& [out, kind, length, expr, where] = node;
+    addAll(out, kind, length, expr);
   }
   void add(const LowerOptions& options) {
     const auto& [target, deterministic, backward, asOneSource] = options;

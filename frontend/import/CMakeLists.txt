@@ -1,1 +1,1 @@
-samebits_mlir_library(import SOURCES import.cpp import_expr.cpp long_sums.cpp)
+samebits_mlir_library(import SOURCES import.cpp import_expr.cpp)

@@ -2,7 +2,6 @@
 
 #include "frontend/faults.h"
 #include "frontend/import/import_expr.h"
-#include "frontend/import/long_sums.h"
 #include "ir/attn.h"
 #include "support/spelling.h"
 
@@ -59,10 +58,11 @@ private:
     }
   }
 
+  static int64_t importDim(Dim dim) { return dim.isLiteral() ? dim.literal : ~int64_t{dim.size}; }
+
   attn::TensorType typeOf(TensorId id) {
     const TensorDecl& tensor = graph.tensors[id];
-    const auto dims = llvm::map_to_vector(
-        tensor.shape, [](Dim dim) { return dim.isLiteral() ? dim.literal : ~int64_t{dim.size}; });
+    const auto dims = llvm::map_to_vector(tensor.shape, importDim);
     return attn::TensorType::get(emit.getContext(), dims, elementTypeOf(tensor.dtype));
   }
 
@@ -133,16 +133,27 @@ private:
 
   void import(const MapNode& node) {
     const attn::TensorType type = typeOf(node.out);
-    const SplitExpr split = splitLongSums(node.expr, type.getRank(), static_cast<int>(tensors.size()));
-    for (const LongSum& sum : split.sums) {
+    Values sums;
+    for (const LongSum& sum : node.split ? ArrayRef(node.split->sums) : ArrayRef<LongSum>()) {
       const auto dims = llvm::map_to_vector(sum.axes, [&](int axis) { return type.getDims()[axis]; });
-      const auto sums = attn::TensorType::get(emit.getContext(), dims, emit.getF32Type());
-      auto op = attn::SumOp::create(emit, sums, sums.withAxis(sum.length).getDims());
-      importExpr(emit, op.getTerm(), sum.term, graph.file, tensors);
-      tensors.push_back(op);
+      const auto out = attn::TensorType::get(emit.getContext(), dims, emit.getF32Type());
+      auto op =
+          attn::ReduceOp::create(emit, out, attn::Reduction::SumInOrder, out.withAxis(sum.length).getDims());
+      importExpr(emit, op.getTerm(), sum.term, graph.file, tensors, sums);
+      sums.push_back(op);
     }
     auto op = attn::MapOp::create(emit, type);
-    importExpr(emit, op.getElement(), split.rest, graph.file, tensors);
+    importExpr(emit, op.getElement(), node.split ? node.split->rest : node.expr, graph.file, tensors, sums);
+    tensors[node.out] = op;
+    name(node.out);
+  }
+
+  void import(const ReduceNode& node) {
+    const attn::TensorType type = typeOf(node.out);
+    auto op = attn::ReduceOp::create(
+        emit, type, node.kind == ReduceNode::Kind::Sum ? attn::Reduction::Sum : attn::Reduction::Max,
+        type.withAxis(importDim(node.length)).getDims());
+    importExpr(emit, op.getTerm(), node.expr, graph.file, tensors);
     tensors[node.out] = op;
     name(node.out);
   }

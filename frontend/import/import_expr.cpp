@@ -76,7 +76,8 @@ Type typeOf(Emitter& emit, ScalarType type) {
   return emit.getIntegerType(type == ScalarType::Int ? 64 : 1);
 }
 
-Scalar importNode(Emitter& emit, const ExprNode& node, ArrayRef<Scalar> x, ArrayRef<Value> tensors) {
+Scalar importNode(Emitter& emit, const ExprNode& node, ArrayRef<Scalar> x, ArrayRef<Value> tensors,
+                  ArrayRef<Value> sums) {
   const Type type = typeOf(emit, node.type);
   switch (node.op) {
   case ExprOp::Constant:
@@ -84,7 +85,7 @@ Scalar importNode(Emitter& emit, const ExprNode& node, ArrayRef<Scalar> x, Array
   case ExprOp::Variable: return variable(emit, static_cast<attn::Variable>(node.integer));
   case ExprOp::Index: return emit.emit<attn::IndexOp>(uint32_t(node.integer));
   case ExprOp::Size: return emit.emit<attn::SizeOp>(uint32_t(node.integer));
-  case ExprOp::Load: return load(emit, tensors[node.integer], x);
+  case ExprOp::Load: return load(emit, node.integer < 0 ? sums[~node.integer] : tensors[node.integer], x);
   case ExprOp::Cast:
     return x[0].type().isFloat() && node.type == ScalarType::Int ? saturateToInteger(x[0]) : x[0].to(type);
   case ExprOp::Neg: return -x[0];
@@ -138,7 +139,8 @@ Scalar importNode(Emitter& emit, const ExprNode& node, ArrayRef<Scalar> x, Array
 
 static_assert(static_cast<int>(attn::Variable::KeyLength) == static_cast<int>(ModVariable::KeyLength));
 
-void importExpr(Emitter& emit, Region& region, const Expr& expr, StringRef file, ArrayRef<Value> tensors) {
+void importExpr(Emitter& emit, Region& region, const Expr& expr, StringRef file, ArrayRef<Value> tensors,
+                ArrayRef<Value> sums) {
   const mlir::Location nodeLocation = emit.getLoc();
   emit.fill(region, {}, [&](Block&) {
     Scalars values;
@@ -146,7 +148,7 @@ void importExpr(Emitter& emit, Region& region, const Expr& expr, StringRef file,
       emit.setLoc(mlir::FileLineColLoc::get(emit.getContext(), file, node.line, node.column));
       const Scalars operands =
           llvm::map_to_vector(node.operands, [&](int operand) { return values[operand]; });
-      values.push_back(importNode(emit, node, operands, tensors));
+      values.push_back(importNode(emit, node, operands, tensors, sums));
     }
     attn::YieldOp::create(emit, values.back().value());
   });

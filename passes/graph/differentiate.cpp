@@ -29,7 +29,7 @@ public:
         return node->emitError("paged attention is forward only, but a gradient is wanted through it");
       llvm::TypeSwitch<Operation*>(node)
           .Case<attn::OutputOp, attn::WantGradientOp>([&](auto op) { visit(op); })
-          .Case<attn::AttentionOp, attn::MatmulOp, attn::MapOp, attn::SumOp>([&](auto op) {
+          .Case<attn::AttentionOp, attn::MatmulOp, attn::MapOp, attn::ReduceOp>([&](auto op) {
             if (isReached(op))
               visit(op);
           });
@@ -68,15 +68,27 @@ private:
 
   /// The whole gradient of a tensor, once all its readers have been visited.
   Value gradientOf(Value tensor) {
-    const Values terms = parts.lookup(tensor);
-    if (terms.size() == 1)
-      return terms.front();
-    return map(tensor.getType(), [&](ArrayRef<Scalar> indices) {
-      Scalar sum = emit.constant(attn::scalarTypeOf(attn::typeOf(tensor).getElementType()), 0);
-      for (const Value term : terms)
-        sum = sum + loadInside(emit, term, indices);
-      return sum;
-    });
+    const Values all = parts.lookup(tensor);
+    if (all.size() == 1)
+      return all.front();
+    const attn::TensorType type = attn::typeOf(tensor);
+    const Type scalar = attn::scalarTypeOf(type.getElementType());
+    // A kernel has room for the addresses and strides of only so many. Between kernels the sum is unrounded.
+    Values terms;
+    auto addUp = [&](Type result) {
+      return map(result, [&](ArrayRef<Scalar> indices) {
+        Scalar sum = emit.constant(scalar, 0);
+        for (const Value term : terms)
+          sum = sum + loadInside(emit, term, indices);
+        return sum;
+      });
+    };
+    for (const Value part : all) {
+      if (terms.size() == attn::maxTensorsInKernel)
+        terms = {addUp(attn::TensorType::get(emit.getContext(), type.getDims(), scalar))};
+      terms.push_back(part);
+    }
+    return addUp(type);
   }
 
   /// Adds a part to the gradient of `tensor`, from the terms that `body` accumulates over `domain`.
@@ -127,22 +139,40 @@ private:
 
   void visit(attn::MapOp op) {
     const Value gradient = gradientOf(op.getOut());
-    visitLoads(op.getElement(), [&](ArrayRef<Scalar> indices) {
+    visitLoads(op.getElement(), [&](ArrayRef<Scalar> indices, Scalar /*element*/) {
       return Adjoint{loadInside(emit, gradient, indices), emit.boolean(true)};
     });
   }
 
-  void visit(attn::SumOp op) {
+  void visit(attn::ReduceOp op) {
     const Value gradient = gradientOf(op.getOut());
-    visitLoads(op.getTerm(), [&](ArrayRef<Scalar> indices) {
+    if (op.getKind() == attn::Reduction::Max)
+      return visitMaximum(op, gradient);
+    visitLoads(op.getTerm(), [&](ArrayRef<Scalar> indices, Scalar /*term*/) {
       // The sum may have stood on a side not taken, which must hand back no NaN.
       const Scalar seed = loadInside(emit, gradient, indices.drop_back());
       return Adjoint{seed, ne(seed, 0)};
     });
   }
 
+  /// The terms that tie for a maximum share its gradient equally.
+  void visitMaximum(attn::ReduceOp op, Value gradient) {
+    auto wins = [&](ArrayRef<Scalar> indices, Scalar term) {
+      return eq(term, loadInside(emit, op.getOut(), indices.drop_back()));
+    };
+    auto ties = attn::ReduceOp::create(emit, op.getType(), attn::Reduction::Sum, op.getDomain());
+    emit.fill(ties.getTerm(), {}, [&](Block&) {
+      const Scalars indices = indicesOf(emit, op.getDomain().size());
+      attn::YieldOp::create(emit, wins(indices, RegionCopy(emit, op.getTerm()).results()[0]).f32().value());
+    });
+    visitLoads(op.getTerm(), [&](ArrayRef<Scalar> indices, Scalar term) {
+      const Scalar seed = loadInside(emit, gradient, indices.drop_back());
+      return Adjoint{seed / loadInside(emit, ties, indices.drop_back()), ne(seed, 0) && wins(indices, term)};
+    });
+  }
+
   /// Hands the adjoint of what `region` yields at each point back to the tensors that it loads from.
-  void visitLoads(Region& region, function_ref<Adjoint(ArrayRef<Scalar> indices)> seedAt) {
+  void visitLoads(Region& region, function_ref<Adjoint(ArrayRef<Scalar> indices, Scalar yielded)> seedAt) {
     llvm::SetVector<Value> sources;
     for (attn::LoadOp load : region.getOps<attn::LoadOp>())
       if (wanted.contains(load.getTensor()))
@@ -150,7 +180,8 @@ private:
     for (const Value source : sources)
       scatter(source, attn::domainOf(region.getParentOp()), [&](ArrayRef<Scalar> indices) {
         RegionCopy copy(emit, region);
-        emitAdjoints(region, copy, seedAt(indices), [&](Operation* leaf, const Adjoint& adjoint) {
+        const Adjoint seed = seedAt(indices, copy.results()[0]);
+        emitAdjoints(region, copy, seed, [&](Operation* leaf, const Adjoint& adjoint) {
           if (auto load = cast<attn::LoadOp>(leaf); load.getTensor() == source)
             accumulateInto(0, load, copy, adjoint);
         });

@@ -105,13 +105,21 @@ Scalar throughMemory(Scalar value, Type element) {
   return value.to(element).to(value.type());
 }
 
+size_t tensorsReadBy(ArrayRef<Operation*> nodes) {
+  llvm::DenseSet<Value> tensors;
+  for (Operation* node : nodes)
+    node->walk([&](attn::LoadOp load) { tensors.insert(load.getTensor()); });
+  return tensors.size();
+}
+
 void inlineIfReadOnce(attn::MapOp map) {
   if (map.getElement().front().getOperations().size() > maxInlinedOps)
     return;
   auto load = map->hasOneUse() ? dyn_cast<attn::LoadOp>(*map->user_begin()) : attn::LoadOp();
   // A reader with more points would compute each element many times.
-  if (!load || !isa<attn::MapOp, attn::SumOp, attn::ScatterOp>(load->getParentOp()) ||
-      !haveEqualVolume(map.getType().getDims(), attn::domainOf(load->getParentOp())))
+  if (!load || !isa<attn::MapOp, attn::ReduceOp, attn::ScatterOp>(load->getParentOp()) ||
+      !haveEqualVolume(map.getType().getDims(), attn::domainOf(load->getParentOp())) ||
+      tensorsReadBy({map, load->getParentOp()}) > attn::maxTensorsInKernel + 1)
     return;
   Emitter emit(load);
   RegionCopy copy(emit, map.getElement(), [&](Operation* op, ValueRange) -> std::optional<Values> {

@@ -41,6 +41,7 @@ LogicalResult outlineKernels(ModuleOp module) {
         const std::string name = (dispatch.getLabel() + "_" + llvm::Twine(kernels.size())).str();
         kernel = &kernels.emplace_back(
             tile::KernelOp::create(builder, dispatch.getLoc(), name, dispatch.getWaves()));
+        kernel->setSharedBytes(dispatch.getSharedBytes());
         kernel->setPaired(dispatch.getPaired());
         kernel->getCode().takeBody(dispatch.getCode());
       }

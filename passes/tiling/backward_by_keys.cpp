@@ -201,15 +201,15 @@ void Backward::walkByKeys(bool withKey, bool withValue) {
   if (withValue)
     sums.value = define(attn::ValueSum);
 
-  plan.dispatch(withKey ? "key_gradient" : "value_gradient", blocks * sums.partCount, schedule.waves,
-                [&](Scalar workgroup) {
-                  const Scalar number = workgroup / sums.partCount.i32();
-                  const RowBlock block = owners.locate(number / scores.keyHeads.i32(), schedule.rows, one);
-                  emit.when(block.first < block.sequence.length, [&] {
-                    KeyGroup(*this, schedule, block, number % scores.keyHeads.i32(), sums)
-                        .build(sharers.i32(), workgroup % sums.partCount.i32());
-                  });
-                });
+  plan.forWork(withKey ? "key_gradient" : "value_gradient", blocks * sums.partCount, schedule,
+               [&](Scalar item) {
+                 const Scalar number = item / sums.partCount.i32();
+                 const RowBlock block = owners.locate(number / scores.keyHeads.i32(), schedule.rows, one);
+                 emit.when(block.first < block.sequence.length, [&] {
+                   KeyGroup(*this, schedule, block, number % scores.keyHeads.i32(), sums)
+                       .build(sharers.i32(), item % sums.partCount.i32());
+                 });
+               });
   for (const std::optional<Sum>& sum : {sums.key, sums.value})
     if (sum && sum->inParts)
       sum->inParts->finish();

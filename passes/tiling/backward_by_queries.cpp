@@ -181,16 +181,15 @@ void Backward::walkByQueries(bool withQuery) {
   const SecondPass secondPass(scores, ownsRows ? blocks.count() : plan.emit.i64(0));
   const Sums byRows{sums.query, sums.byRow, {}, 0, /*isSecondPass=*/true};
   for (; sums.pass < passes; ++sums.pass) {
-    plan.dispatch(sums.query ? "query_gradient" : "captured_gradient", blocks.count(), schedule.waves,
-                  [&](Scalar workgroup) {
-                    const QueryBlock own = blocks.at(workgroup);
-                    const Values isNonFinite =
-                        plan.emit.when(own.hasRows(), plan.emit.boolean(false).value(), [&] {
-                          return Values{QueryGroup(*this, schedule, own, sums).build(secondPass)};
-                        });
-                    if (sums.pass == 0)
-                      secondPass.note(workgroup, schedule.waves, plan.emit.wrap(isNonFinite[0]));
-                  });
+    plan.forWork(
+        sums.query ? "query_gradient" : "captured_gradient", blocks.count(), schedule, [&](Scalar item) {
+          const QueryBlock own = blocks.at(item);
+          const Values isNonFinite = plan.emit.when(own.hasRows(), plan.emit.boolean(false).value(), [&] {
+            return Values{QueryGroup(*this, schedule, own, sums).build(secondPass)};
+          });
+          if (sums.pass == 0)
+            secondPass.note(item, schedule.waves, plan.emit.wrap(isNonFinite[0]));
+        });
     sums.query.reset();
     sums.byRow.clear();
   }

@@ -39,30 +39,29 @@ Decoding::Decoding(Forward& forward)
       longest(longestDecoded(scores, schedule)),
       blocks(scores, Sequences::dense(scores.queries.count(), longest), schedule.ownRows(),
              maxOf(scores.group, 1)),
-      segments(TileIterator::segmentsIn(scores, scores.keys.capacity())) {}
+      itemsPerSlot(blocks.countInSequence()), list(scores, longest, itemsPerSlot) {}
 
 void Decoding::launch(const SecondPass& secondPass) {
   if (longest.constant() == 0)
     return;
   PlanBuilder& plan = scores.plan;
   auto workspace = [&](Scalar columns) {
-    return plan.allocate(emit.getF32Type(),
-                         {segments, scores.queries.count(), scores.heads, longest, columns});
+    return plan.allocate(emit.getF32Type(), {list.slotCount(), scores.heads, longest, columns});
   };
   weighted = workspace(forward.out.shape.back());
   sums = workspace(emit.i64(2));
-  const Scalar blockCount = blocks.count();
-  auto kernel = [&](Scalar workgroup) {
-    const Scalar segment = workgroup / blockCount.i32();
-    const QueryBlock own = blocks.at(workgroup % blockCount.i32());
-    const Scalar isOurs = own.hasRows() && takes(own.corner.queries) &&
-                          segment < TileIterator::segmentsIn(scores, own.corner.keys.length);
+  plan.forWork("decode", items(), schedule, [&](Scalar item) {
+    const SegmentList::Entry entry = list.at(item / itemsPerSlot.i32());
+    const QueryBlock own = blocks.at(blocks.firstOf(entry.batch) + item % itemsPerSlot.i32());
+    const Scalar isOurs = entry.exists && own.hasRows() && takes(own.corner.queries) &&
+                          entry.segment < TileIterator::segmentsIn(scores, own.corner.keys.length);
     const Values isNonFinite = emit.when(isOurs, emit.boolean(false).value(),
-                                         [&] { return Values{sweep(own, segment, secondPass)}; });
-    secondPass.note(workgroup, schedule.waves, emit.wrap(isNonFinite[0]));
-  };
-  plan.dispatch("decode", workgroups(), schedule.waves, kernel, schedule.paired);
-  plan.forEachPoint("merge", ArrayRef(weighted.shape).drop_front(), [&](ArrayRef<Scalar> point) {
+                                         [&] { return Values{sweep(own, entry.segment, secondPass)}; });
+    secondPass.note(item, schedule.waves, emit.wrap(isNonFinite[0]));
+  });
+  Scalars elements = weighted.shape;
+  elements.front() = scores.queries.count();
+  plan.forEachPoint("merge", elements, [&](ArrayRef<Scalar> point) {
     const ScorePlace corner = scores.cornerOf(point[0].i32(), point[1].i32());
     emit.when(takes(corner.queries) && point[2] < corner.queries.length, [&] { merge(point, corner); });
   });
@@ -78,7 +77,8 @@ Scalar Decoding::sweep(const QueryBlock& own, Scalar number, const SecondPass& s
       }));
   // A row's indices count from the start of a packed tensor, and these from that of its sequence.
   auto ownPart = [&](const View& whole) {
-    View part = whole.at(number);
+    View part =
+        whole.at(list.firstSlotOf(own.corner.queries.batch) + number).repeated(scores.queries.count());
     part.address = part.address - own.corner.queries.begin * (part.strides[2] * part.elementBytes());
     return part;
   };
@@ -95,16 +95,15 @@ Scalar Decoding::sweep(const QueryBlock& own, Scalar number, const SecondPass& s
 
 void Decoding::merge(ArrayRef<Scalar> point, const ScorePlace& corner) {
   const Scalar count = TileIterator::segmentsIn(scores, corner.keys.length);
+  const Scalar firstSlot = list.firstSlotOf(point[0].i32());
   auto mergeSome = [&](Scalar first, ValueRange carried) {
     SmallVector<RowState> parts;
     for (int offset = 0; offset < segmentsPerStep; ++offset) {
-      const Scalar segment = first.unsignedI64() + offset;
+      const Scalar slot = (firstSlot + first).unsignedI64() + offset;
       const Scalar exists = first + offset < count;
-      auto term = [&](int index) {
-        return sums.read({segment, point[0], point[1], point[2], emit.i32(index)}, exists);
-      };
+      auto term = [&](int index) { return sums.read({slot, point[1], point[2], emit.i32(index)}, exists); };
       parts.push_back(
-          {choose(exists, term(0), -INFINITY), term(1), weighted.at(segment).read(point, exists)});
+          {choose(exists, term(0), -INFINITY), term(1), weighted.at(slot).read(point.drop_front(), exists)});
     }
     Scalars row = emit.wrap(carried);
     for (const RowState& part : parts) {

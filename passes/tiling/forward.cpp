@@ -128,19 +128,19 @@ void tileNode(PlanBuilder& plan, attn::AttentionOp op) {
   Prefill prefill(forward, scores.mask.exists() ? emit.boolean(true) : !decoding.takesAll());
   const Schedule schedule = prefillSchedule(scores);
   const QueryBlocks blocks(scores, schedule.rows, scores.spread());
-  const Scalar workgroups = choose(decoding.takesAll(), 0, blocks.count());
-  const Scalar firstNote = decoding.workgroups();
-  const SecondPass secondPass(scores, firstNote + workgroups);
+  const Scalar items = choose(decoding.takesAll(), 0, blocks.count());
+  const Scalar firstNote = decoding.items();
+  const SecondPass secondPass(scores, firstNote + items);
 
-  plan.dispatch("prefill", workgroups, schedule.waves, [&](Scalar workgroup) {
-    const QueryBlock own = blocks.at(workgroup);
+  plan.forWork("prefill", items, schedule, [&](Scalar item) {
+    const QueryBlock own = blocks.at(item);
     const Scalar isOurs =
-        scores.queries.isPacked() ? own.hasRows() && !decoding.takes(own.corner.queries) : own.hasRows();
+        scores.keys.isDense() ? own.hasRows() : own.hasRows() && !decoding.takes(own.corner.queries);
     const Values isNonFinite = emit.when(isOurs, emit.boolean(false).value(), [&] {
       ForwardGroup group(scores, schedule, own);
       return Values{group.findsNonFinite(secondPass, prefill.build(group, own))};
     });
-    secondPass.note(firstNote.i32() + workgroup, schedule.waves, emit.wrap(isNonFinite[0]));
+    secondPass.note(firstNote.i32() + item, schedule.waves, emit.wrap(isNonFinite[0]));
   });
   decoding.launch(secondPass);
   const Schedule careful = secondPassSchedule(plan.target, schedule);

@@ -2,6 +2,7 @@
 
 #include "passes/tiling/epilogue.h"
 #include "passes/tiling/forward_group.h"
+#include "passes/tiling/segment_list.h"
 
 // The forward pass of attention, in two schedules with the same bits. Prefill gives a workgroup a block of
 // queries, and has it walk the segments of the keys. Decoding gives it a few queries and one segment; a
@@ -34,11 +35,11 @@ public:
   explicit Decoding(Forward& forward);
 
   /// In a kernel: whether a sequence is decoded.
-  Scalar takes(const Sequence& queries) const { return queries.length <= longest.i32(); }
+  Scalar takes(const Sequence& queries) const { return list.serves(queries); }
   /// Whether the host can tell that it takes all sequences.
-  Scalar takesAll() const { return scores.queries.capacity() <= longest; }
-  Scalar workgroups() const { return blocks.count() * segments; }
-  /// Its workgroups have the first of the notes.
+  Scalar takesAll() const { return scores.queries.capacity() <= longest && list.servesAll(); }
+  Scalar items() const { return list.slotCount() * itemsPerSlot; }
+  /// Its items have the first of the notes.
   void launch(const SecondPass& secondPass);
 
 private:
@@ -52,8 +53,9 @@ private:
   Schedule schedule;
   Scalar longest; ///< The most queries of a decoded sequence.
   QueryBlocks blocks;
-  Scalar segments;
-  /// Of each segment alone, as [segment, sequence, head, query, column].
+  Scalar itemsPerSlot;
+  SegmentList list;
+  /// Of each segment alone, as [slot, head, query, column].
   View weighted;
   View sums;
 };

@@ -45,12 +45,11 @@ public:
     schedule.tile = depthBytes / lhs.elementBytes();
     schedule.sweepTiles = 32;
     const Scalar across = ceilDiv(out.shape[1], width);
-    plan.dispatch("matmul", ceilDiv(out.shape[0], schedule.rows) * across, schedule.waves,
-                  [&](Scalar workgroup) {
-                    firstRow = workgroup / across.i32() * schedule.rows;
-                    firstColumn = workgroup % across.i32() * width;
-                    buildKernel();
-                  });
+    plan.forWork("matmul", ceilDiv(out.shape[0], schedule.rows) * across, schedule, [&](Scalar item) {
+      firstRow = item / across.i32() * schedule.rows;
+      firstColumn = item % across.i32() * width;
+      buildKernel();
+    });
     alignedOut.copyOut();
   }
 

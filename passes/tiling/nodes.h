@@ -12,7 +12,7 @@ void tileNode(PlanBuilder& plan, attn::AttentionGradOp op);
 void tileNode(PlanBuilder& plan, attn::MatmulOp op);
 void tileNode(PlanBuilder& plan, attn::MapOp op);
 void tileNode(PlanBuilder& plan, attn::ViewOp op);
-void tileNode(PlanBuilder& plan, attn::SumOp op);
+void tileNode(PlanBuilder& plan, attn::ReduceOp op);
 void tileNode(PlanBuilder& plan, attn::ScatterOp op);
 
 } // namespace samebits::passes

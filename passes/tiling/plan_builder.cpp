@@ -8,6 +8,16 @@ namespace samebits::passes {
 static constexpr int64_t maxGridThreads = (int64_t{1} << 32) - 1024;
 static constexpr int pointThreads = 256;
 
+Scalars indicesIn(ArrayRef<Scalar> domain, Scalar point) {
+  Scalars indices(domain.size());
+  for (size_t axis = indices.size(); axis-- > 0;) {
+    const Scalar rest = axis == 0 ? point.emitter().i64(0) : point / domain[axis];
+    indices[axis] = point - rest * domain[axis];
+    point = rest;
+  }
+  return indices;
+}
+
 PlanBuilder::PlanBuilder(tile::PlanOp plan, const Target& target) : emit(plan), target(target), plan(plan) {
   emit.setInsertionPointToEnd(plan.getBody());
 }
@@ -87,14 +97,28 @@ void PlanBuilder::require(Scalar condition, StringRef message) {
     tile::RequireOp::create(emit, condition.value(), message, isBackward);
 }
 
-void PlanBuilder::dispatch(StringRef label, Scalar workgroups, int waves, function_ref<void(Scalar)> body,
-                           bool paired) {
-  if (workgroups.constant() == 0)
-    return;
+void PlanBuilder::requireLaunchable(Scalar workgroups, int waves) {
   require(workgroups <= maxGridThreads / (waves * target.waveSize),
           "the tensors need more workgroups than one launch has");
-  auto op = tile::DispatchOp::create(emit, label, workgroups.value(), waves, isBackward, paired);
+}
+
+void PlanBuilder::dispatch(StringRef label, Scalar workgroups, int waves, function_ref<void(Scalar)> body,
+                           int sharedBytes) {
+  if (workgroups.constant() == 0)
+    return;
+  requireLaunchable(workgroups, waves);
+  auto op = tile::DispatchOp::create(emit, label, workgroups.value(), waves, isBackward, false, sharedBytes);
   emit.fill(op.getCode(), {}, [&](Block&) { body(emit.emit<wave::WorkgroupOp>()); });
+}
+
+void PlanBuilder::forWork(StringRef label, Scalar items, const Schedule& schedule,
+                          function_ref<void(Scalar)> body) {
+  if (items.constant() == 0)
+    return;
+  requireLaunchable(items, schedule.waves);
+  auto op = tile::ForWorkOp::create(emit, label, items.value(), schedule.waves, isBackward, schedule.paired,
+                                    schedule.mayPersist);
+  emit.fill(op.getCode(), emit.getI32Type(), [&](Block& code) { body(emit.wrap(code.getArgument(0))); });
 }
 
 void PlanBuilder::forEachPoint(StringRef label, ArrayRef<Scalar> domain,
@@ -115,15 +139,8 @@ void PlanBuilder::run(StringRef label, const Jobs& jobs, Scalar needed) {
   dispatch(label, workgroups, pointThreads / target.waveSize, [&](Scalar workgroup) {
     const Scalar first = (workgroup * pointThreads + emit.emit<wave::ThreadOp>()).unsignedI64();
     for (auto [job, count] : llvm::zip_equal(jobs, counts))
-      emit.forEach(first, count, workgroups * pointThreads, [&](Scalar point) {
-        Scalars indices(job.domain.size());
-        for (size_t axis = indices.size(); axis-- > 0;) {
-          const Scalar rest = axis == 0 ? emit.i64(0) : point / job.domain[axis];
-          indices[axis] = point - rest * job.domain[axis];
-          point = rest;
-        }
-        job.body(indices);
-      });
+      emit.forEach(first, count, workgroups * pointThreads,
+                   [&](Scalar point) { job.body(indicesIn(job.domain, point)); });
   });
 }
 
@@ -197,6 +214,14 @@ Scalars PlanBuilder::evaluate(Region& region, RegionCopy::Substitute leaf) {
     return std::nullopt;
   };
   return RegionCopy(emit, region, substitute).results();
+}
+
+Scalars PlanBuilder::evaluateAt(Region& region, ArrayRef<Scalar> point, RegionCopy::Substitute other) {
+  return evaluate(region, [&](Operation* op, ValueRange operands) -> std::optional<Values> {
+    if (auto index = dyn_cast<attn::IndexOp>(op))
+      return Values{point[index.getAxis()]};
+    return other ? other(op, operands) : std::nullopt;
+  });
 }
 
 } // namespace samebits::passes

@@ -2,6 +2,7 @@
 
 #include "ir/regions.h"
 #include "ir/tile.h"
+#include "passes/tiling/schedule.h"
 #include "passes/tiling/view.h"
 #include "target/target.h"
 
@@ -15,6 +16,9 @@ struct Job {
   std::function<void(ArrayRef<Scalar>)> body;
 };
 using Jobs = std::vector<Job>;
+
+/// The indices of the point of this number, with the last axis varying fastest.
+Scalars indicesIn(ArrayRef<Scalar> domain, Scalar point);
 
 /// As `tile.host` defines it.
 struct HostQuery {
@@ -66,7 +70,9 @@ public:
   void require(Scalar condition, StringRef message);
   /// A kernel. `body` gets the workgroup's number as an i32.
   void dispatch(StringRef label, Scalar workgroups, int waves, function_ref<void(Scalar)> body,
-                bool paired = false);
+                int sharedBytes = 0);
+  /// A kernel that leaves it open which workgroup takes an item. `body` gets the item's number as an i32.
+  void forWork(StringRef label, Scalar items, const Schedule& schedule, function_ref<void(Scalar)> body);
   /// A kernel that runs `body` in a thread of its own for each point of `domain`.
   void forEachPoint(StringRef label, ArrayRef<Scalar> domain, function_ref<void(ArrayRef<Scalar>)> body);
   /// One kernel for several jobs, none of which reads what another writes.
@@ -85,8 +91,11 @@ public:
   /// Emits a region of the graph in the kernel that is being built, and returns what it yields.
   /// `leaf` replaces the ops whose meaning depends on the kernel.
   Scalars evaluate(Region& region, RegionCopy::Substitute leaf);
+  /// The same for a region that takes the indices of a point.
+  Scalars evaluateAt(Region& region, ArrayRef<Scalar> point, RegionCopy::Substitute other = nullptr);
 
 private:
+  void requireLaunchable(Scalar workgroups, int waves);
   Scalar argument(Scalar value);
   Scalar elementOnHost(attn::InputOp input);
 

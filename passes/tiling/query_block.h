@@ -32,6 +32,13 @@ public:
       : scores(scores), numbering(std::move(numbering)), rows(rows), spread(spread) {}
 
   Scalar count() const;
+  /// For dense numbering: the blocks of one sequence, and the number of its first.
+  Scalar countInSequence() const {
+    return ceilDiv(numbering.capacity() * spread, rows) * (scores.heads / spread);
+  }
+  Scalar firstOf(Scalar batch) const {
+    return (numbering.count().i32() - 1 - batch) * countInSequence().i32();
+  }
   /// In a kernel: the block of this number, which may have no row.
   QueryBlock at(Scalar number) const;
 

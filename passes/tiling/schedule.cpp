@@ -28,6 +28,10 @@ static bool isAsynchronous(const Scores& scores) {
   return scores.plan.target.multipliesAsynchronously && !scores.element.isF32();
 }
 
+static bool knob(int bit) {
+  return getenv("KPERSIST") && (atoi(getenv("KPERSIST")) & bit);
+}
+
 static int wavesFor(const Scores& scores, int registers) {
   return isAsynchronous(scores) || registers <= residentBudget ? 8 : 4;
 }
@@ -38,8 +42,10 @@ static int backwardTile(const Scores& scores) {
 
 Schedule prefillSchedule(const Scores& scores) {
   const int registers = registersFor(scores, scores.headSize, scores.valueSize);
-  return scheduleOf(scores.plan.target, wavesFor(scores, registers), scores.numerics.keyTile,
-                    scores.numerics.keySegment);
+  Schedule schedule = scheduleOf(scores.plan.target, wavesFor(scores, registers), scores.numerics.keyTile,
+                                 scores.numerics.keySegment);
+  schedule.mayPersist = isAsynchronous(scores) && knob(1);
+  return schedule;
 }
 
 Schedule decodeSchedule(const Scores& scores) {
@@ -61,8 +67,10 @@ Schedule decodeSchedule(const Scores& scores) {
 Schedule queryGradientSchedule(const Scores& scores) {
   const int registers = registersFor(scores, scores.headSize + scores.valueSize, scores.headSize);
   // dQ is one chain of products, so its segments move no term.
-  return scheduleOf(scores.plan.target, wavesFor(scores, registers), backwardTile(scores),
-                    scores.numerics.querySegment);
+  Schedule schedule = scheduleOf(scores.plan.target, wavesFor(scores, registers), backwardTile(scores),
+                                 scores.numerics.querySegment);
+  schedule.mayPersist = isAsynchronous(scores) && knob(2);
+  return schedule;
 }
 
 static int keyGradientRegisters(const Scores& scores) {
@@ -75,7 +83,10 @@ Schedule keyGradientSchedule(const Scores& scores) {
   // A wave alone on its SIMD pays for every scalar instruction and barrier, so its steps should be long.
   const bool hasRoom =
       waves == 4 && target.transposesOnRead && !scores.element.isF32() && stagedBytes(scores) <= 512;
-  return scheduleOf(target, waves, hasRoom ? 64 : backwardTile(scores), scores.numerics.querySegment);
+  Schedule schedule =
+      scheduleOf(target, waves, hasRoom ? 64 : backwardTile(scores), scores.numerics.querySegment);
+  schedule.mayPersist = isAsynchronous(scores) && knob(4);
+  return schedule;
 }
 
 Schedule secondPassSchedule(const Target& target, Schedule usual) {

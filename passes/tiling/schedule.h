@@ -13,7 +13,8 @@ struct Schedule {
   int tile = 32;      ///< The other side's positions in one step.
   int sweepTiles = 0; ///< The tiles in one sweep. In the forward pass they make a segment.
   bool staggered = false;
-  bool paired = false; ///< Two workgroups should fit the registers of a compute unit.
+  bool paired = false;     ///< Two workgroups should fit the registers of a compute unit.
+  bool mayPersist = false; ///< It has the registers for a loop over items of work.
 
   /// All waves hold the same rows. In a step, each scores one block of keys and sums one run of value
   /// columns.

@@ -26,9 +26,9 @@ Scalar holdsNonFinite(Scalar address, Scalar exists, const View& view) {
 
 } // namespace
 
-SecondPass::SecondPass(Scores& scores, Scalar workgroups) : scores(scores), emit(scores.plan.emit) {
-  if (scores.mask.exists() && workgroups.constant() != 0)
-    notes = scores.plan.allocate(emit.getI64Type(), workgroups);
+SecondPass::SecondPass(Scores& scores, Scalar items) : scores(scores), emit(scores.plan.emit) {
+  if (scores.mask.exists() && items.constant() != 0)
+    notes = scores.plan.allocate(emit.getI64Type(), items);
 }
 
 Scalar SecondPass::findsNonFinite(Tiles& tiles, ValueRange sums) const {
@@ -40,12 +40,12 @@ Scalar SecondPass::findsNonFinite(Tiles& tiles, ValueRange sums) const {
   return tiles.any(tiles.map(total, [](ArrayRef<Scalar> x) { return !(absOf(x[0]) < INFINITY); }));
 }
 
-void SecondPass::note(Scalar workgroup, int waves, Scalar isNonFinite) const {
+void SecondPass::note(Scalar item, int waves, Scalar isNonFinite) const {
   if (!notes)
     return;
   emit.when(eq(scores.plan.lane(), 0), [&] {
     const Scalar wave = emit.emit<wave::ThreadOp>() / scores.plan.target.waveSize;
-    View::contiguous(emit.getIntegerType(64 / waves), notes->addressOf(workgroup), emit.i64(waves))
+    View::contiguous(emit.getIntegerType(64 / waves), notes->addressOf(item), emit.i64(waves))
         .write(wave, isNonFinite);
   });
 }

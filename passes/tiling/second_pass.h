@@ -12,13 +12,13 @@ namespace samebits::passes {
 /// The launch that follows an attention's own. It also checks the tables of sequences.
 class SecondPass {
 public:
-  /// `workgroups` is how many will `note`.
-  SecondPass(Scores& scores, Scalar workgroups);
+  /// `items` is how many will `note`.
+  SecondPass(Scores& scores, Scalar items);
 
   /// In a kernel: whether this wave holds a NaN or an infinity of these tiles.
   Scalar findsNonFinite(Tiles& tiles, ValueRange sums) const;
-  /// Every wave of every workgroup does this once.
-  void note(Scalar workgroup, int waves, Scalar isNonFinite) const;
+  /// Every wave does this once for each item of work.
+  void note(Scalar item, int waves, Scalar isNonFinite) const;
 
   /// `redo` builds the work of one block, for `schedule`.
   void launch(StringRef label, SmallVector<RowResult> results, const Schedule& schedule,
@@ -29,7 +29,7 @@ private:
 
   Scores& scores;
   Emitter& emit;
-  std::optional<View> notes; ///< 64 bits for each workgroup. Without a mask there are none.
+  std::optional<View> notes; ///< 64 bits for each item. Without a mask there are none.
 };
 
 /// The keys of one segment whose rows in `view` are not all finite.

@@ -106,21 +106,28 @@ Scalar TableCheck::isBadLength(Scalar batch) const {
   return length < 0 || length > matrix.keys.capacity();
 }
 
-Scalar TableCheck::hasBadPage(Scalar batch, Scalar first) const {
+Scalar TableCheck::hasBadPage(Scalar batch, Scalar first, Scalar step) const {
   const View pool = plan.viewOf(matrix.operands.key);
-  const Scalar entry = first + plan.lane();
-  const Scalar isUsed = entry.unsignedI64() * pool.shape[1] < matrix.keys.at(batch).length;
-  const Scalar page = plan.viewOf(matrix.operands.pageTable).read({batch, entry}, isUsed);
-  return ne(ballot(isUsed && (page < 0 || page >= pool.shape[0])), 0);
+  const Scalar used = ceilDiv(matrix.keys.at(batch).length.unsignedI64(), maxOf(pool.shape[1], 1)).i32();
+  const Values found =
+      emit.loop(first, used, step, emit.boolean(false).value(), [&](Scalar start, ValueRange soFar) {
+        const Scalar page =
+            plan.viewOf(matrix.operands.pageTable).read({batch, minOf(start + plan.lane(), used - 1)});
+        return Values{emit.wrap(soFar[0]) || page < 0 || page >= pool.shape[0]};
+      });
+  return ne(ballot(emit.wrap(found[0])), 0);
 }
 
+/// Waves that outnumber the sequences share their entries, and none goes past those in use.
 void TableCheck::checkPages(Scalar wave, Scalar waves) const {
-  const Scalar sequences = matrix.keys.count();
-  emit.forEach(wave, pageRuns(), waves, [&](Scalar number) {
-    const Scalar batch = (number % sequences).i32();
-    const Scalar first = (number / sequences).i32() * plan.target.waveSize;
+  const int lanes = plan.target.waveSize;
+  const Scalar sequences = matrix.keys.count().i32();
+  const Scalar sharers = maxOf(waves / maxOf(sequences, 1), 1);
+  emit.forEach(wave, sequences * sharers, waves, [&](Scalar number) {
+    const Scalar batch = number % sequences;
+    const Scalar first = number / sequences * lanes;
     const Scalar badLength = isBadLength(batch);
-    const Scalar badPage = !badLength && hasBadPage(batch, first);
+    const Scalar badPage = !badLength && hasBadPage(batch, first, sharers * lanes);
     emit.when((badLength && eq(first, 0)) || badPage, [&] {
       report(badLength, "an entry of the kv_lens " + attn::nameOf(matrix.operands.keyLengths) +
                             " is negative, or more than the page table holds");
@@ -135,11 +142,7 @@ void TableCheck::checkPages(Scalar wave, Scalar waves) const {
 Scalar TableCheck::hasSoundPages(Scalar batch) const {
   if (!matrix.operands.pageTable)
     return emit.boolean(true);
-  const Scalar entries = plan.viewOf(matrix.operands.pageTable).shape[1].i32();
-  return emit.wrap(emit.loop(0, entries, plan.target.waveSize, (!isBadLength(batch)).value(),
-                             [&](Scalar first, ValueRange soFar) {
-                               return Values{emit.wrap(soFar[0]) && !hasBadPage(batch, first)};
-                             })[0]);
+  return !isBadLength(batch) && !hasBadPage(batch, emit.i32(0), emit.i32(plan.target.waveSize));
 }
 
 } // namespace samebits::passes

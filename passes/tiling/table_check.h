@@ -38,8 +38,8 @@ private:
   /// The runs of entries, a wave's worth each, that the page table has.
   Scalar pageRuns() const;
   Scalar isBadLength(Scalar batch) const;
-  /// Whether a wave's worth of a sequence's entries, from `first` on, has a bad one that is in use.
-  Scalar hasBadPage(Scalar batch, Scalar first) const;
+  /// Whether a bad entry is in use, in the wave's worth at `first` and in those every `step` further on.
+  Scalar hasBadPage(Scalar batch, Scalar first, Scalar step) const;
   /// Each `step`-th row from `first` to `end`.
   void fill(attn::Side side, Scalar batch, Scalar first, Scalar end, Operand step, Scalar isTail) const;
   void report(Scalar condition, const std::string& message) const;

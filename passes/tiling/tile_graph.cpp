@@ -36,7 +36,7 @@ LogicalResult tileGraph(ModuleOp module) {
           .Case([&](attn::OutputOp op) { tileOutput(plan, op); })
           .Case([&](attn::BackwardOp) { plan.startBackward(); })
           .Case<attn::AttentionOp, attn::CheckBoundsOp, attn::RowTermsOp, attn::AttentionGradOp,
-                attn::MatmulOp, attn::MapOp, attn::ViewOp, attn::SumOp, attn::ScatterOp>(
+                attn::MatmulOp, attn::MapOp, attn::ViewOp, attn::ReduceOp, attn::ScatterOp>(
               [&](auto op) { tileNode(plan, op); });
     }
     graph.erase();

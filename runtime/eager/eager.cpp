@@ -128,6 +128,8 @@ private:
         options.countKeys(kept);
     } else if (const auto* linear = std::get_if<LinearNode>(&node)) {
       linearForward(*linear, frame, workers);
+    } else if (const auto* reduce = std::get_if<ReduceNode>(&node)) {
+      reduceForward(*reduce, frame, workers);
     } else {
       mapForward(std::get<MapNode>(node).expr, std::get<MapNode>(node).out, frame, workers);
     }
@@ -145,6 +147,8 @@ private:
       attentionBackward(*attention, frame, workers, record);
     else if (const auto* linear = std::get_if<LinearNode>(&node))
       linearBackward(*linear, frame, workers);
+    else if (const auto* reduce = std::get_if<ReduceNode>(&node))
+      reduceBackward(*reduce, frame, workers);
     else
       mapBackward(std::get<MapNode>(node), frame, workers);
   }

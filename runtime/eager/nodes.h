@@ -27,4 +27,7 @@ void linearBackward(const LinearNode& node, const Frame& frame, const Workers& w
 void mapForward(const Expr& expr, TensorId out, const Frame& frame, const Workers& workers);
 void mapBackward(const MapNode& node, const Frame& frame, const Workers& workers);
 
+void reduceForward(const ReduceNode& node, const Frame& frame, const Workers& workers);
+void reduceBackward(const ReduceNode& node, const Frame& frame, const Workers& workers);
+
 } // namespace samebits::eager

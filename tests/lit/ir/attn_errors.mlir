@@ -145,7 +145,7 @@
 // -----
 
 // expected-error @below {{needs a domain of its result's axes and one more}}
-%s = attn.sum over [4] { attn.yield } : !attn.tensor<[4], f32>
+%s = attn.reduce sum_in_order over [4] { attn.yield } : !attn.tensor<[4], f32>
 
 // -----
 

@@ -1,11 +1,11 @@
-#include "passes/specialise/role.h"
+#include "passes/pipelining/role.h"
 
 namespace samebits::passes {
 
 void Role::build(Block& code, tile::KernelOp kernel) {
   mapping.map(code.getArguments(), kernel.getBody()->getArguments());
   begin();
-  copyBlock(code, emit.i32(0));
+  copyBlock(code, {emit.i32(0), emit.i32(0)});
   end();
 }
 
@@ -13,55 +13,59 @@ Values Role::copiesOf(ValueRange values) const {
   return llvm::map_to_vector(values, [&](Value value) { return mapping.lookup(value); });
 }
 
-Values Role::carried(ValueRange values, Scalar steps) const {
+Values Role::carried(ValueRange values, const Uses& uses) const {
   Values copies = carriesValues() ? copiesOf(values) : Values();
-  copies.push_back(steps);
+  copies.append({uses.streamed, uses.resident});
   return copies;
 }
 
-Scalar Role::receive(ValueRange originals, ValueRange copies) {
-  mapping.map(originals, copies.drop_back());
-  return emit.wrap(copies.back());
+Role::Uses Role::receive(ValueRange originals, ValueRange copies) {
+  mapping.map(originals, copies.drop_back(2));
+  return {emit.wrap(copies.drop_back().back()), rings.reloads() ? emit.wrap(copies.back()) : emit.i32(0)};
 }
 
-Values Role::copyBlock(Block& block, Scalar steps) {
+Values Role::copyBlock(Block& block, Uses uses) {
   for (Operation& op : block) {
     emit.setLoc(op.getLoc());
     if (isa<scf::YieldOp>(op))
-      return carried(op.getOperands(), steps);
+      return carried(op.getOperands(), uses);
     if (&op == sweep) {
-      copySweep(steps);
-      steps = steps + stepCount();
+      copySweep(uses);
+      uses.streamed = uses.streamed + stepCount();
     } else if (auto stage = dyn_cast<tile::StageOp>(op)) {
-      acquire(*rings.find(stage), emit.i32(0));
+      acquire(*rings.find(stage), uses.resident);
     } else if (!op.isAncestor(sweep)) {
       copy(op);
     } else if (auto branch = dyn_cast<scf::IfOp>(op)) {
-      steps = copyBranch(branch, steps);
+      uses = copyBranch(branch, uses);
     } else {
-      steps = copyLoop(cast<scf::ForOp>(op), steps);
+      uses = copyLoop(cast<scf::ForOp>(op), uses);
+    }
+    if (op.isAncestor(sweep) && &block == rings.home() && rings.reloads()) {
+      leaveResident(uses.resident);
+      uses.resident = uses.resident + 1;
     }
   }
-  return {steps};
+  return {};
 }
 
-Scalar Role::copyBranch(scf::IfOp branch, Scalar steps) {
+Role::Uses Role::copyBranch(scf::IfOp branch, const Uses& uses) {
   SmallVector<Type> types;
   if (carriesValues())
     llvm::append_range(types, branch.getResultTypes());
-  types.push_back(steps.type());
+  types.append(2, emit.getI32Type());
   auto result = scf::IfOp::create(emit, types, mapping.lookup(branch.getCondition()), false, false);
   for (auto [from, to] : llvm::zip_equal(branch->getRegions(), result->getRegions()))
     emit.fill(to, {}, [&, arm = &from](Block&) {
-      scf::YieldOp::create(emit, arm->empty() ? Values{steps} : copyBlock(arm->front(), steps));
+      scf::YieldOp::create(emit, arm->empty() ? carried({}, uses) : copyBlock(arm->front(), uses));
     });
   return receive(branch.getResults(), result.getResults());
 }
 
-Scalar Role::copyLoop(scf::ForOp loop, Scalar steps) {
+Role::Uses Role::copyLoop(scf::ForOp loop, const Uses& uses) {
   const Values results =
       emit.loop(scalarFor(loop.getLowerBound()), scalarFor(loop.getUpperBound()), scalarFor(loop.getStep()),
-                carried(loop.getInitArgs(), steps), [&](Scalar counter, ValueRange soFar) {
+                carried(loop.getInitArgs(), uses), [&](Scalar counter, ValueRange soFar) {
                   mapping.map(loop.getInductionVar(), counter.value());
                   return copyBlock(*loop.getBody(), receive(loop.getRegionIterArgs(), soFar));
                 });

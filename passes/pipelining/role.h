@@ -1,11 +1,11 @@
 #pragma once
 
-#include "passes/specialise/rings.h"
+#include "passes/pipelining/signals.h"
 
 namespace samebits::passes {
 
 /// Copies a kernel's code for the waves of one role. All roles take the same branches and loops on their
-/// way to the sweep, and count its steps alike, which is how they agree on the buffers.
+/// way to the sweep, and count the uses of each ring alike, which is how they agree on the buffers.
 class Role {
 public:
   Role(Emitter& emit, tile::SweepOp sweep, const Rings& rings) : emit(emit), sweep(sweep), rings(rings) {}
@@ -17,6 +17,12 @@ public:
   void build(Block& code, tile::KernelOp kernel);
 
 protected:
+  /// How often the rings have been filled so far.
+  struct Uses {
+    Scalar streamed;
+    Scalar resident;
+  };
+
   virtual void begin() {}
   virtual void end() {}
   /// Whether the role has the values that loops and branches carry.
@@ -24,9 +30,10 @@ protected:
   /// Takes each op that is no stage, and neither is nor holds the sweep.
   virtual void copy(Operation& op) = 0;
   /// Takes a stage's place.
-  virtual void acquire(const Ring& ring, Scalar use) = 0;
-  /// Emits the sweep, after `steps` earlier steps.
-  virtual void copySweep(Scalar steps) = 0;
+  virtual void acquire(const SignalledRing& ring, Scalar use) = 0;
+  virtual void copySweep(const Uses& before) = 0;
+  /// Follows the last sweep that reads this use of the resident tiles, if there may be another use.
+  virtual void leaveResident(Scalar /*use*/) {}
 
   Scalar scalarFor(Value value) const { return emit.wrap(mapping.lookup(value)); }
   Values copiesOf(ValueRange values) const;
@@ -41,24 +48,19 @@ protected:
   IRMapping mapping;
 
 private:
-  /// Returns what the block yields, and last the count of steps.
-  Values copyBlock(Block& block, Scalar steps);
-  Scalar copyBranch(scf::IfOp branch, Scalar steps);
-  Scalar copyLoop(scf::ForOp loop, Scalar steps);
-  Values carried(ValueRange values, Scalar steps) const;
-  Scalar receive(ValueRange originals, ValueRange copies);
+  /// Returns what the block yields, and last the uses.
+  Values copyBlock(Block& block, Uses uses);
+  Uses copyBranch(scf::IfOp branch, const Uses& uses);
+  Uses copyLoop(scf::ForOp loop, const Uses& uses);
+  Values carried(ValueRange values, const Uses& uses) const;
+  Uses receive(ValueRange originals, ValueRange copies);
 };
 
 /// One group of waves, which starts every copy to shared memory.
 void buildProducer(Emitter& emit, Block& code, tile::KernelOp kernel, tile::SweepOp sweep,
                    const Rings& rings);
 /// All the others, which compute. If `group` is set, it is 0 or 1, and the two take turns at their products.
-void buildConsumers(Emitter& emit, Block& code, tile::KernelOp kernel, tile::SweepOp sweep,
-                    const Rings& rings, Scalar group, int waveSize);
-
-/// Whether nothing reads this product's result within its step.
-inline bool isTrailing(tile::IssueOp product) {
-  return llvm::all_of(product->getUsers(), [](Operation* user) { return isa<tile::YieldOp>(user); });
-}
+void buildConsumers(Emitter& emit, Block& code, tile::KernelOp kernel, const Step& step, const Rings& rings,
+                    Scalar group, int waveSize);
 
 } // namespace samebits::passes

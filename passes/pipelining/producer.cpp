@@ -1,7 +1,7 @@
 // The producer keeps the scalar code that leads to each stage, and nothing else.
 
 #include "ir/wave.h"
-#include "passes/specialise/role.h"
+#include "passes/pipelining/role.h"
 
 namespace samebits::passes {
 namespace {
@@ -30,7 +30,7 @@ private:
       emit.clone(op, mapping);
   }
 
-  void acquire(const Ring& ring, Scalar use) override {
+  void acquire(const SignalledRing& ring, Scalar use) override {
     // The phase before a signal's first counts as ended, so the first round does not wait.
     wave::AwaitSignalOp::create(emit, ring.drained(use).value(), (ring.parity(use) ^ 1).value());
     tile::StageOp stage = ring.stage;
@@ -40,8 +40,8 @@ private:
     wave::SignalCopiesOp::create(emit, ring.filled(use).value());
   }
 
-  void copySweep(Scalar steps) override {
-    forEachStep(steps, {}, [&](Scalar use, ValueRange) {
+  void copySweep(const Uses& before) override {
+    forEachStep(before.streamed, {}, [&](Scalar use, ValueRange) {
       for (Operation& op : sweep.getBody()->without_terminator()) {
         if (auto stage = dyn_cast<tile::StageOp>(op))
           acquire(*rings.find(stage), use);

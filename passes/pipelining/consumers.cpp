@@ -4,7 +4,7 @@
 // has the matrix unit, the other does its vector work.
 
 #include "ir/wave.h"
-#include "passes/specialise/role.h"
+#include "passes/pipelining/role.h"
 
 namespace samebits::passes {
 namespace {
@@ -13,13 +13,20 @@ bool reads(Operation& op, Value value) {
   return llvm::any_of(value.getUsers(), [&](Operation* user) { return op.isAncestor(user); });
 }
 
+SmallVector<tile::IssueOp> asynchronousOf(ArrayRef<Operation*> products) {
+  SmallVector<tile::IssueOp> found;
+  for (Operation* product : products)
+    if (auto issued = dyn_cast<tile::IssueOp>(product))
+      found.push_back(issued);
+  return found;
+}
+
 class Consumers final : public Role {
 public:
-  Consumers(Emitter& emit, tile::SweepOp sweep, const Rings& rings, Scalar group, int waveSize)
-      : Role(emit, sweep, rings), body(*sweep.getBody()), waveSize(waveSize) {
-    for (tile::IssueOp product : body.getOps<tile::IssueOp>())
-      (isTrailing(product) ? trailing : leading).push_back(product);
-    if (!leading.empty() && !trailing.empty() && leading.back()->isBeforeInBlock(trailing.front()))
+  Consumers(Emitter& emit, const Step& step, const Rings& rings, Scalar group, int waveSize)
+      : Role(emit, step.sweep, rings), body(*sweep.getBody()), waveSize(waveSize),
+        leading(asynchronousOf(step.leading)), trailing(asynchronousOf(step.trailing)) {
+    if (!leading.empty() && !trailing.empty())
       this->group = group;
   }
 
@@ -51,9 +58,9 @@ private:
   void copy(Operation& op) override { emit.clone(op, mapping); }
 
   /// The wait for a resident tile is left to the sweep, so that classifying its tiles hides some of it.
-  void acquire(const Ring& /*ring*/, Scalar /*use*/) override {}
+  void acquire(const SignalledRing& /*ring*/, Scalar /*use*/) override {}
 
-  void awaitTile(const Ring& ring, Scalar use) {
+  void awaitTile(const SignalledRing& ring, Scalar use) {
     wave::AwaitSignalOp::create(emit, ring.filled(use).value(), ring.parity(use).value());
     if (llvm::any_of(ring.stage->getUsers(), llvm::IsaPred<tile::IssueOp>))
       wave::ShowCopiesOp::create(emit);
@@ -65,13 +72,13 @@ private:
   }
 
   /// Whether a step's buffer is held into the next step.
-  bool isHeldOver(const Ring& ring) const {
+  bool isHeldOver(const SignalledRing& ring) const {
     return !trailing.empty() && llvm::any_of(ring.stage->getUsers(), [&](Operation* reader) {
       return !llvm::is_contained(leading, reader);
     });
   }
 
-  void release(const Ring& ring, Scalar use, Scalar guard) {
+  void release(const SignalledRing& ring, Scalar use, Scalar guard) {
     if (!ring.isReadByLanes())
       guard = guard && eq(emit.emit<wave::ThreadOp>() % waveSize, 0);
     wave::SignalOp::create(emit, ring.drained(use).value(), guard.value());
@@ -79,15 +86,24 @@ private:
 
   /// Gives back the buffers of the step before `use`, if the sweep has had one.
   void releaseHeldOver(Scalar use) {
-    for (const Ring& ring : rings.streamed)
+    for (const SignalledRing& ring : rings.streamed)
       if (isHeldOver(ring))
         release(ring, use + (ring.depth - 1), ne(use, firstUse));
   }
 
-  void copySweep(Scalar steps) override {
+  /// An item that had no sweep has not waited for its tiles, and must not give them back before they land.
+  void leaveResident(Scalar use) override {
+    for (const SignalledRing& ring : rings.resident) {
+      wave::AwaitSignalOp::create(emit, ring.filled(use).value(), ring.parity(use).value());
+      release(ring, use, emit.boolean(true));
+    }
+  }
+
+  void copySweep(const Uses& before) override {
+    const Scalar steps = before.streamed;
     firstUse = steps;
-    for (const Ring& ring : rings.resident)
-      awaitTile(ring, emit.i32(0));
+    for (const SignalledRing& ring : rings.resident)
+      awaitTile(ring, before.resident);
     const Values inits = llvm::map_to_vector(llvm::enumerate(copiesOf(sweep.getInits())), [&](auto each) {
       return isAccumulator(each.index()) ? tile::SettleOp::create(emit, each.value()) : each.value();
     });
@@ -118,7 +134,7 @@ private:
       for (const tile::IssueOp product :
            &op == firstTrailing() ? ArrayRef(trailing) : ArrayRef<tile::IssueOp>())
         settleOperands(product, &op);
-      for (const Ring& ring : rings.streamed)
+      for (const SignalledRing& ring : rings.streamed)
         if (reads(op, ring.stage->getResult(0)) && !llvm::is_contained(held, &ring)) {
           awaitTile(ring, use);
           held.push_back(&ring);
@@ -175,7 +191,7 @@ private:
   void awaitProducts(size_t stillRunning, Operation& now, Scalar use) {
     wave::AwaitProductsOp::create(emit, stillRunning);
     for (; running.size() > stillRunning; running.erase(running.begin()))
-      if (!isTrailing(running.front()))
+      if (!llvm::is_contained(trailing, running.front()))
         settle(running.front());
     if (!std::exchange(hasWaited, true))
       releaseHeldOver(use);
@@ -184,7 +200,7 @@ private:
 
   /// Gives back the buffers whose readers all came before `op`, and have ended.
   void releaseUnread(Operation& op, Scalar use) {
-    llvm::erase_if(held, [&](const Ring* ring) {
+    llvm::erase_if(held, [&](const SignalledRing* ring) {
       const bool isDone = !isHeldOver(*ring) && llvm::all_of(ring->stage->getUsers(), [&](Operation* reader) {
         return body.findAncestorOpInBlock(*reader)->isBeforeInBlock(&op) &&
                !llvm::is_contained(running, reader);
@@ -203,15 +219,15 @@ private:
   Scalar firstUse;
   // The state within a step.
   SmallVector<tile::IssueOp> running;
-  SmallVector<const Ring*> held;
+  SmallVector<const SignalledRing*> held;
   bool hasWaited = false;
 };
 
 } // namespace
 
-void buildConsumers(Emitter& emit, Block& code, tile::KernelOp kernel, tile::SweepOp sweep,
-                    const Rings& rings, Scalar group, int waveSize) {
-  Consumers(emit, sweep, rings, group, waveSize).build(code, kernel);
+void buildConsumers(Emitter& emit, Block& code, tile::KernelOp kernel, const Step& step, const Rings& rings,
+                    Scalar group, int waveSize) {
+  Consumers(emit, step, rings, group, waveSize).build(code, kernel);
 }
 
 } // namespace samebits::passes

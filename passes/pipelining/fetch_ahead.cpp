@@ -1,6 +1,5 @@
-// Turns each sweep into a loop that fetches tiles ahead of their use, and places its buffers and barriers.
-// No arithmetic moves, so the choice among the forms changes no bit. A step is the leading products, vector
-// work, and the trailing products. The first of these forms that fits shared memory is taken:
+// The lowering for targets whose tiles pass through registers. The first of these forms that fits shared
+// memory is taken:
 //
 //   staggered:   two buffers a tile, and barriers around the vector work. Half of the waves start one barrier
 //                late, so each SIMD always has one wave in its products and one in its vector work.
@@ -15,42 +14,27 @@
 //   alternating: as above.
 //   borrowing:   alternating, with the shares in a buffer that the leading products have finished with.
 
-#include "ir/module.h"
 #include "ir/wave.h"
 #include "passes/kernel/layouts.h"
-#include "passes/passes.h"
-#include "passes/target_of.h"
+#include "passes/pipelining/step.h"
 
 namespace samebits::passes {
 namespace {
 
 enum class Form { Staggered, Double, Alternating, Single, Sharing, Borrowing };
 
-/// The buffers of one shared tile.
-struct Ring {
-  Operation* writer = nullptr;
-  int offset = 0;
-  int bytes = 0;
-  int depth = 1;
+struct RefilledRing : Ring {
   int ahead = 0; ///< Step n writes tile n + ahead, and fetches the one after.
   Operation* refillBefore = nullptr;
-
-  tile::SharedType type() const { return cast<tile::SharedType>(writer->getResult(0).getType()); }
 };
 
 class Pipeline {
 public:
-  Pipeline(const Target& target, tile::KernelOp kernel, tile::SweepOp sweep)
-      : target(target), kernel(kernel), sweep(sweep), body(*sweep.getBody()), emit(sweep) {
-    // The leading products take an operand that stays in registers; the trailing ones, one made in the step.
-    for (tile::MatmulOp product : body.getOps<tile::MatmulOp>()) {
-      if (firstTrailing)
-        break;
-      (product.getLhs().getParentBlock() == &body ? firstTrailing : lastLeading) = product;
-    }
-    for (const tile::ShareOp share : body.getOps<tile::ShareOp>())
-      lastShare = share;
-  }
+  Pipeline(const Target& target, tile::KernelOp kernel, const Step& shape)
+      : target(target), kernel(kernel), shape(shape), sweep(shape.sweep), body(*sweep.getBody()), emit(sweep),
+        lastLeading(shape.leading.empty() ? nullptr : shape.leading.back()),
+        firstTrailing(shape.trailing.empty() ? nullptr : shape.trailing.front()),
+        lastShare(shape.shares.empty() ? tile::ShareOp() : shape.shares.back()) {}
 
   LogicalResult run() {
     for (const Form candidate : candidates()) {
@@ -62,9 +46,7 @@ public:
       build();
       return success();
     }
-    return sweep.emitError() << "the tiles of one step take " << placeRings()
-                             << " bytes of shared memory, and " << target.name << " has "
-                             << target.sharedBytes;
+    return shape.refuse(placeRings(), target);
   }
 
 private:
@@ -82,11 +64,11 @@ private:
   int placeRings() {
     staged.clear();
     int end = form == Form::Borrowing ? 0 : placeShares(0);
-    for (Operation& op : body) {
-      if (!isa<tile::StageOp>(op))
-        continue;
-      Ring ring{&op, end};
-      ring.bytes = SharedLayout::of(ring.type()).elementCount() * tile::bytesOf(ring.type().getElementType());
+    for (const Ring& found : shape.streamed) {
+      RefilledRing ring{found};
+      const tile::SharedType type = ring.stage.getType();
+      ring.offset = end;
+      ring.bytes = SharedLayout::of(type).elementCount() * tile::bytesOf(type.getElementType());
       if (form != Form::Single)
         scheduleRefill(ring);
       end += ring.depth * ring.bytes;
@@ -94,30 +76,28 @@ private:
     }
     if (form != Form::Borrowing)
       return end;
-    const Ring* lender =
-        llvm::find_if(staged, [&](const Ring& ring) { return ring.refillBefore == firstTrailing; });
+    const RefilledRing* lender =
+        llvm::find_if(staged, [&](const RefilledRing& ring) { return ring.refillBefore == firstTrailing; });
     return lender != staged.end() && placeShares(lender->offset) <= lender->offset + lender->bytes ? end
                                                                                                    : INT_MAX;
   }
 
   /// Returns where they end.
   int placeShares(int offset) {
-    for (tile::ShareOp share : body.getOps<tile::ShareOp>()) {
+    for (tile::ShareOp share : shape.shares) {
       share.setOffset(offset);
       offset += sharedBytesOf(share, static_cast<int>(kernel.getWaves()) * target.waveSize);
     }
     return offset;
   }
 
-  void scheduleRefill(Ring& ring) const {
-    auto readers = llvm::to_vector(ring.writer->getUsers());
-    llvm::sort(readers, [](Operation* a, Operation* b) { return a->isBeforeInBlock(b); });
-    const bool onlyLeads = lastLeading && !lastLeading->isBeforeInBlock(readers.back());
-    const bool onlyTrails = firstTrailing && !readers.front()->isBeforeInBlock(firstTrailing);
-    Operation* firstProduct = *body.getOps<tile::MatmulOp>().begin();
+  void scheduleRefill(RefilledRing& ring) const {
+    const bool onlyLeads = ring.onlyLeads;
+    const bool onlyTrails = ring.onlyTrails;
+    Operation* firstProduct = lastLeading ? shape.leading.front() : firstTrailing;
     ring.depth = 2;
     ring.ahead = 1;
-    ring.refillBefore = onlyTrails ? readers.front() : firstProduct;
+    ring.refillBefore = onlyTrails ? ring.firstReader : firstProduct;
     if (form == Form::Staggered && !onlyLeads && !onlyTrails) {
       ring.depth = 4; // The late waves may still read the tile before last. Three would need a division.
     } else if ((form == Form::Alternating || lastShare) && (onlyLeads || onlyTrails)) {
@@ -125,10 +105,6 @@ private:
       ring.ahead = onlyLeads;
       ring.refillBefore = onlyTrails ? firstProduct : form == Form::Sharing ? lastShare : firstTrailing;
     }
-  }
-
-  Value bufferOf(const Ring& ring, Scalar step) {
-    return tile::BufferOp::create(emit, ring.type(), (step % ring.depth * ring.bytes + ring.offset).value());
   }
 
   static Scalar withoutLowest(Scalar bits) { return bits & (bits - 1); }
@@ -140,17 +116,17 @@ private:
     IRMapping mapping;
     mapping.map(body.getArgument(0), lowest(bits).value());
     auto isScalar = [](Type type) { return type.isIntOrFloat(); };
-    for (Operation& op : llvm::make_range(body.begin(), ring.writer->getIterator()))
+    for (Operation& op : llvm::make_range(body.begin(), ring.stage->getIterator()))
       if (op.getNumRegions() == 0 && llvm::all_of(op.getOperandTypes(), isScalar) &&
           llvm::all_of(op.getResultTypes(), isScalar))
         emit.clone(op, mapping);
 
-    auto stage = cast<tile::StageOp>(ring.writer);
-    const Storage storage = storageOf(ring.type());
+    tile::StageOp stage = ring.stage;
+    const Storage storage = storageOf(stage.getType());
     const auto layout = fetchLayout(storage, static_cast<int>(kernel.getWaves()) * target.waveSize);
     const auto type =
         tile::RegistersType::get(emit.getContext(), storage.rows, storage.columns,
-                                 ring.type().getElementType(), layout.toAttribute(emit.getContext()));
+                                 stage.getType().getElementType(), layout.toAttribute(emit.getContext()));
     const Value rows = choose(ne(bits, 0), emit.wrap(mapping.lookupOrDefault(stage.getRows())), 0);
     auto op = tile::FetchOp::create(emit, type, mapping.lookupOrDefault(stage.getBase()),
                                     mapping.lookupOrDefault(stage.getPitch()), rows,
@@ -160,8 +136,8 @@ private:
   }
 
   /// Writes a fetched tile for the step that is `ring.ahead` after `step`, and fetches the next.
-  Value refill(const Ring& ring, Value fetched, Scalar step, Scalar pending) {
-    tile::CommitOp::create(emit, fetched, bufferOf(ring, step + ring.ahead));
+  Value refill(const RefilledRing& ring, Value fetched, Scalar step, Scalar pending) {
+    tile::CommitOp::create(emit, fetched, ring.bufferFor(step + ring.ahead));
     return fetch(ring, ring.ahead ? withoutLowest(withoutLowest(pending)) : withoutLowest(pending));
   }
 
@@ -180,7 +156,7 @@ private:
       barrier(); // An earlier sweep may still be reading.
       for (auto [ring, tile] : llvm::zip_equal(staged, fetched))
         if (ring.ahead) {
-          tile::CommitOp::create(emit, tile, bufferOf(ring, emit.i32(0)));
+          tile::CommitOp::create(emit, tile, ring.bufferFor(emit.i32(0)));
           tile = fetch(ring, withoutLowest(bits));
         }
       barrier();
@@ -209,7 +185,7 @@ private:
     mapping.map(body.getArgument(0), lowest(pending).value());
     mapping.map(body.getArguments().drop_front(), carried);
     for (const Ring& ring : staged)
-      mapping.map(ring.writer->getResult(0), bufferOf(ring, step));
+      mapping.map(ring.stage->getResult(0), ring.bufferFor(step));
 
     if (form == Form::Single) {
       barrier();
@@ -244,28 +220,22 @@ private:
 
   const Target& target;
   tile::KernelOp kernel;
+  const Step& shape;
   tile::SweepOp sweep;
   Block& body;
   Emitter emit;
-  Operation* lastLeading = nullptr;
-  Operation* firstTrailing = nullptr;
-  Operation* lastShare = nullptr;
+  Operation* lastLeading;
+  Operation* firstTrailing;
+  Operation* lastShare;
   Form form = Form::Single;
 
-  SmallVector<Ring> staged;
+  SmallVector<RefilledRing> staged;
 };
 
 } // namespace
 
-LogicalResult pipelineSweeps(ModuleOp module) {
-  const Target* target = targetOf(module);
-  if (!target)
-    return failure();
-  const mlir::WalkResult result = module.walk([&](tile::SweepOp sweep) {
-    return mlir::WalkResult(Pipeline(*target, sweep->getParentOfType<tile::KernelOp>(), sweep).run());
-  });
-  eraseDeadOps(module);
-  return failure(result.wasInterrupted());
+LogicalResult fetchAhead(const Target& target, tile::KernelOp kernel, const Step& step) {
+  return Pipeline(target, kernel, step).run();
 }
 
 } // namespace samebits::passes

@@ -1,0 +1,38 @@
+#include "passes/pipelining/step.h"
+
+namespace samebits::passes {
+
+Value Ring::bufferFor(Scalar use) const {
+  return tile::BufferOp::create(use.emitter(), tile::StageOp(stage).getType(),
+                                (use % depth * bytes + offset).value());
+}
+
+Step::Step(tile::SweepOp sweep) : sweep(sweep) {
+  Block& body = *sweep.getBody();
+  for (Operation& op : body)
+    if (isa<tile::MatmulOp, tile::IssueOp>(op))
+      (trailing.empty() && op.getOperand(0).getParentBlock() != &body ? leading : trailing).push_back(&op);
+  llvm::append_range(shares, body.getOps<tile::ShareOp>());
+  sweep->getParentOfType<tile::KernelOp>().walk([&](tile::StageOp stage) {
+    Ring ring{.stage = stage};
+    if (stage->getBlock() != &body) {
+      if (!stage->getParentOfType<tile::SweepOp>())
+        resident.push_back(ring);
+      return;
+    }
+    auto readers = llvm::map_to_vector(stage->getUsers(),
+                                       [&](Operation* user) { return body.findAncestorOpInBlock(*user); });
+    llvm::sort(readers, [](Operation* a, Operation* b) { return a->isBeforeInBlock(b); });
+    ring.firstReader = readers.front();
+    ring.onlyLeads = !leading.empty() && !leading.back()->isBeforeInBlock(readers.back());
+    ring.onlyTrails = !trailing.empty() && !readers.front()->isBeforeInBlock(trailing.front());
+    streamed.push_back(ring);
+  });
+}
+
+LogicalResult Step::refuse(int bytes, const Target& target) const {
+  return sweep->emitError() << "the tiles of a sweep take " << bytes << " bytes of shared memory, and "
+                            << target.name << " has " << target.sharedBytes;
+}
+
+} // namespace samebits::passes
