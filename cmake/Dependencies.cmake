@@ -4,9 +4,19 @@ if(NOT MLIR_FOUND)
                       "docs/install.md lists every package.")
 endif()
 find_package(Threads REQUIRED)
-find_package(fmt REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 find_package(CLI11 REQUIRED)
+
+if(SAMEBITS_CONDA_FORGE)
+  include_directories(SYSTEM ${conda}/include)
+  add_library(static_fmt STATIC cmake/static_fmt.cpp)
+  add_library(fmt::fmt ALIAS static_fmt)
+  get_target_property(links LLVMSupport INTERFACE_LINK_LIBRARIES)
+  list(TRANSFORM links REPLACE zstd::libzstd_shared ${conda}/lib/libzstd.a)
+  set_target_properties(LLVMSupport PROPERTIES INTERFACE_LINK_LIBRARIES "${links}")
+else()
+  find_package(fmt REQUIRED)
+endif()
 
 # hiprtc and Triton bring LLVMs of their own, so ours is linked statically and hidden.
 # Distributions point MLIR's static libraries at the shared LLVM: point them back.

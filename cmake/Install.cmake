@@ -1,8 +1,16 @@
 # The installed tree can be moved, and needs only the C and C++ libraries, zlib and zstd: fmt travels with it.
+# Built from conda-forge, it needs only glibc and libgcc, and brings a compiler for AMD's kernels.
 include(CMakePackageConfigHelpers)
 
 unset(links)
 set(programs samebits samebits-worker)
+if(SAMEBITS_CONDA_FORGE)
+  list(APPEND programs samebits-clang)
+  # Of what is linked into the programs and libraries.
+  foreach(package clangdev cli11 dlpack fmt lld llvmdev mlir nlohmann_json xxhash zlib zstd)
+    install(DIRECTORY ${conda}/licenses/${package} DESTINATION share/samebits/licenses)
+  endforeach()
+endif()
 set(libraries libsamebits libsamebits_runtime)
 # What scripts/build makes.
 add_custom_target(product DEPENDS ${programs} ${libraries})

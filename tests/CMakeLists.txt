@@ -1,4 +1,8 @@
 find_package(GTest REQUIRED)
+if(SAMEBITS_CONDA_FORGE)
+  # GoogleTest is a shared library there, so the tests share its C++ library.
+  target_link_libraries(GTest::gtest INTERFACE ${conda}/lib/libstdc++.so)
+endif()
 
 # samebits_test(NAME SOURCES a.cpp ... LIBRARIES lib ...) builds and registers NAME_test.
 function(samebits_test name)

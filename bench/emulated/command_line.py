@@ -10,23 +10,25 @@ from .attention import Shape
 from .emulator import BUILD
 
 
-def samebits(command: str, shape: Shape, *options: str | Path, dtype: str = "bf16") -> Any:
-    """The command's JSON report."""
-
+def attention_graph(shape: Shape, dtype: str = "bf16") -> dict[str, object]:
     def tensor(heads: int) -> dict[str, object]:
         return {"dtype": dtype, "shape": ["B", heads, "S", shape.head_size], "grad": True}
 
     node = {"op": "attention", "query": "q", "key": "k", "value": "v", "out": "o", "lse": "lse"}
-    graph = {
+    return {
         "version": 1,
         "inputs": {"q": tensor(shape.heads), "k": tensor(shape.kv_heads), "v": tensor(shape.kv_heads)},
         "nodes": [node | ({"mask_mod": "q_idx >= kv_idx"} if shape.causal else {})],
         "outputs": ["o", "lse"],
         "sizes": {"B": shape.batch, "S": shape.length},
     }
+
+
+def samebits(command: str, shape: Shape, *options: str | Path, dtype: str = "bf16") -> Any:
+    """The command's JSON report."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "graph.json")
-        path.write_text(json.dumps(graph))
+        path.write_text(json.dumps(attention_graph(shape, dtype)))
         done = subprocess.run(
             [BUILD / "bin/samebits", command, path, "--json", *options], capture_output=True, text=True
         )

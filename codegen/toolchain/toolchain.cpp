@@ -53,19 +53,22 @@ void addNvrtcs(std::vector<Toolchain>& found) {
   std::ranges::stable_partition(found, [](const Toolchain& each) { return each.whyNotLoadable.empty(); });
 }
 
-/// A tree that samebits-get-hiprtc made, from Debian's packages or from conda's.
+/// A tree that samebits-get-hiprtc made from Debian's packages.
 void addPrivateHiprtc(std::vector<Toolchain>& found, const fs::path& tree) {
   std::error_code ignored;
   const fs::path debian = fs::weakly_canonical(tree, ignored) / "usr/lib/x86_64-linux-gnu";
   if (const auto library = findLibrary(debian, "libhiprtc"))
     add(found, {.name = "hiprtc", .path = *library, .loader = debian / "ld-linux-x86-64.so.2"});
-  addLibraries(found, "hiprtc", {tree / "usr/lib"});
 }
 
 void addClang(std::vector<Toolchain>& found) {
-  std::vector<fs::path> folders = searchPath("PATH");
-  folders.emplace_back(SAMEBITS_LLVM_TOOLS);
   std::error_code ignored;
+  if (const fs::path own = ownFolder() / "../bin/samebits-clang"; fs::exists(own, ignored))
+    return add(found, {.name = "clang", .path = own.lexically_normal()});
+  std::vector<fs::path> folders = searchPath("PATH");
+#ifdef SAMEBITS_LLVM_TOOLS
+  folders.emplace_back(SAMEBITS_LLVM_TOOLS);
+#endif
   for (const fs::path& folder : folders)
     if (fs::exists(folder / "clang-22", ignored))
       return add(found, {.name = "clang", .path = folder / "clang-22"});

@@ -1,17 +1,18 @@
-# Sourced by build and test: finds or installs what they need. Messages go to stderr.
+# Sourced by build, test and wheel: finds or installs what they need. Messages go to stderr.
 
 root=$(cd "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/../.." && pwd)
 build=$root/build
 deps=$root/.deps
-conda_env=$deps/conda
+tools=$deps/tools
 venv=$deps/venv
 
 apt_build=(cmake ninja-build ccache clang-22 lld-22 llvm-22-dev llvm-22-tools libmlir-22-dev mlir-22-tools
   libfmt-dev nlohmann-json3-dev libcli11-dev libdlpack-dev libxxhash-dev libgtest-dev libgmock-dev
   zlib1g-dev libzstd-dev)
 apt_test=(clang-format-22 clang-tidy-22 libclang-rt-22-dev python3-dev python3-venv)
-conda_all=(cmake ninja ccache clangxx=22.1 clang-tools=22.1 compiler-rt=22.1 lld=22.1 llvmdev=22.1 mlir=22.1
-  lit 'fmt<11' nlohmann_json cli11 dlpack xxhash gtest gmock zlib zstd python=3.12)
+
+# CMake's options beyond the defaults. A change makes it run again.
+cmake_options=()
 
 say() { printf 'samebits: %s\n' "$*" >&2; }
 have() { command -v "$1" >/dev/null; }
@@ -41,44 +42,52 @@ install_with_apt() {
     apt-get install -y --no-install-recommends -o DPkg::Lock::Timeout=300 "$@"
 }
 
-install_with_conda() {
-  local tool
-  if [[ $(cat "$conda_env/.packages" 2>/dev/null) != "${conda_all[*]}" ]]; then
-    tool=$(type -P micromamba mamba conda | head -1) || true
-    [[ $tool ]] || return 1
-    say "installing LLVM 22 and the libraries from conda-forge into $conda_env"
-    quietly "$tool" create -y -p "$conda_env" --override-channels -c conda-forge "${conda_all[@]}" || return 1
-    echo "${conda_all[*]}" >"$conda_env/.packages"
-  fi
-  export PATH=$conda_env/bin:$PATH CMAKE_PREFIX_PATH=$conda_env CC=clang CXX=clang++ LDFLAGS=-fuse-ld=lld
+# make_venv FOLDER REQUIREMENTS_FILE
+make_venv() {
+  cmp -s "$2" "$1/requirements.txt" && return
+  say "installing Python packages into $1"
+  [[ -x $1/bin/pip ]] || quietly python3 -m venv "$1" || return 1
+  quietly "$1/bin/python" -m pip install --no-compile -r "$2" && cp "$2" "$1/requirements.txt"
 }
 
-# install_packages APT_PACKAGE...
+# CMake, Ninja, auditwheel and the client of conda-forge.
+install_tools() {
+  mkdir -p "$deps"
+  (flock 9 && make_venv "$tools" "$root/scripts/lib/tools.txt") 9>"$tools.lock" || {
+    say "cannot install the build's tools. That needs Python 3.10 or later with its venv module, and PyPI."
+    exit 3
+  }
+}
+
+is_set() { grep -qsxF -- "$1" "$build/CMakeCache.txt"; }
+
+# install_packages APT_PACKAGE... Without apt's, CMake fetches the same from conda-forge.
 install_packages() {
-  if [[ ! -e $conda_env/.packages && ${SAMEBITS_INSTALLER:-apt} == apt ]] && install_with_apt "$@"; then
+  local conda=SAMEBITS_CONDA_FORGE:BOOL=ON
+  if ! is_set $conda && [[ ${SAMEBITS_INSTALLER:-apt} == apt ]] && install_with_apt "$@"; then
     return
   fi
-  install_with_conda && return
-  say "cannot install the dependencies. Either install these packages:"
-  say "  $*"
-  say "or put micromamba, mamba or conda on PATH, and run this again."
-  exit 3
+  install_tools
+  export PATH=$tools/bin:$PATH
+  if ! is_set $conda; then
+    say "fetching LLVM 22 and the libraries from conda-forge into $build/conda-forge"
+    # CMake cannot change its compiler.
+    rm -f "$build/build.ninja"
+  fi
+  cmake_options+=("-D$conda" "-DSAMEBITS_RATTLER_PYTHON:FILEPATH=$tools/bin/python")
 }
 
 # Prints the path of one of LLVM 22's programs.
-llvm_tool() { type -P "$1-22" || type -P "$1"; }
-
-# CMake's options beyond the defaults. A change makes it run again.
-cmake_options=()
+llvm_tool() { PATH=$build/conda-forge/bin:$PATH type -P "$1-22"; }
 
 configure() {
   local option
   # A build folder that was copied with the checkout would go on building the original.
-  if [[ ! -f $build/build.ninja ]] || ! grep -qxF "CMAKE_HOME_DIRECTORY:INTERNAL=$root" "$build/CMakeCache.txt"; then
+  if [[ ! -f $build/build.ninja ]] || ! is_set "CMAKE_HOME_DIRECTORY:INTERNAL=$root"; then
     quietly cmake --fresh -S "$root" -B "$build" -G Ninja "${cmake_options[@]}"
   fi
   for option in "${cmake_options[@]}"; do
-    grep -qxF -- "${option#-D}" "$build/CMakeCache.txt" || quietly cmake "$build" "${cmake_options[@]}"
+    is_set "${option#-D}" || quietly cmake "$build" "${cmake_options[@]}"
   done
 }
 
@@ -104,15 +113,6 @@ build_targets() {
     configure
     ninja -C "$build" "$@" | sed -u '/^ninja: \(Entering directory\|no work to do\)/d;/Re-checking globbed/d' >&2
   ) 9>"$build/.lock"
-}
-
-install_python_packages() {
-  local requirements=$root/tests/requirements.txt
-  cmp -s "$requirements" "$venv/requirements.txt" && return
-  say "installing the tests' Python packages into $venv"
-  [[ -x $venv/bin/pip ]] || quietly python3 -m venv "$venv"
-  quietly "$venv/bin/python" -m pip install --no-compile -r "$requirements"
-  cp "$requirements" "$venv/requirements.txt"
 }
 
 # For the tests, which hold our declarations to the headers of both ROCm 6 and 7.

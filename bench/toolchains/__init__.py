@@ -1,0 +1,1 @@
+"""Compares toolchains for AMD targets."""
