@@ -7,6 +7,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <unistd.h>
+
 #include <cstring>
 
 namespace nb = nanobind;
@@ -16,6 +18,35 @@ namespace {
 
 void* pointerTo(uintptr_t address) {
   return reinterpret_cast<void*>(address); // NOLINT(performance-no-int-to-ptr): Python has only integers.
+}
+
+/// Lets other threads run Python while the library works.
+class Unlocked {
+public:
+  Unlocked() : state(PyEval_SaveThread()) {}
+  Unlocked(const Unlocked&) = delete;
+  Unlocked& operator=(const Unlocked&) = delete;
+
+  ~Unlocked() {
+    try {
+      PyEval_RestoreThread(state);
+    } catch (...) {
+      // Python is shutting down, and ends a daemon thread by unwinding it. Through C++ that would abort.
+      for (;;)
+        pause();
+    }
+  }
+
+private:
+  PyThreadState* state;
+};
+
+/// Runs Python's signal handlers, which only the main thread has. What one raises stays pending.
+int handlerRaised(void*) {
+  if (gettid() != getpid())
+    return 0;
+  const nb::gil_scoped_acquire locked;
+  return PyErr_CheckSignals();
 }
 
 /// A Python number as a tensor of rank 0 in host memory.
@@ -68,7 +99,7 @@ public:
   void launch(uintptr_t workspace, uintptr_t saved, uintptr_t stream) {
     scratch.workspace = pointerTo(workspace);
     scratch.saved = pointerTo(saved);
-    const nb::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     entry.program.launch(entry.direction(), bindings, scratch, pointerTo(stream));
   }
 
@@ -113,6 +144,7 @@ samebits::Program compile(const std::string& graph, const std::string& backend, 
   options.fast = fast;
   options.schedule_seed = scheduleSeed;
   options.compute_units = computeUnits;
+  options.interrupt = handlerRaised;
   return samebits::Graph::parse(graph).compile(options);
 }
 
@@ -120,8 +152,9 @@ void translate(const std::exception_ptr& exception, void*) {
   try {
     std::rethrow_exception(exception);
   } catch (const samebits::Failure& failure) {
-    PyErr_SetString(failure.status() == SAMEBITS_BAD_INPUT ? PyExc_ValueError : PyExc_RuntimeError,
-                    failure.what());
+    if (failure.status() != SAMEBITS_INTERRUPTED)
+      PyErr_SetString(failure.status() == SAMEBITS_BAD_INPUT ? PyExc_ValueError : PyExc_RuntimeError,
+                      failure.what());
   }
 }
 
@@ -135,7 +168,10 @@ NB_MODULE(_native, module) { // NOLINT(performance-unnecessary-value-param): nan
   nb::class_<samebits::Program>(module, "Program")
       .def_prop_ro("backend", &samebits::Program::backend)
       .def_prop_ro("target", &samebits::Program::target)
-      .def_prop_ro("toolchain", &samebits::Program::toolchain);
+      .def_prop_ro("toolchain", &samebits::Program::toolchain)
+      .def(
+          "wait", [](const samebits::Program& program, uintptr_t stream) { program.wait(pointerTo(stream)); },
+          nb::call_guard<Unlocked>());
   nb::class_<Entry>(module, "Entry")
       .def(nb::init<samebits::Program, bool, decltype(Entry::tensors), decltype(Entry::numbers)>())
       .def_ro("program", &Entry::program);
@@ -145,7 +181,7 @@ NB_MODULE(_native, module) { // NOLINT(performance-unnecessary-value-param): nan
       .def_prop_ro("saved_bytes", &Call::savedBytes)
       .def("launch", &Call::launch);
   module.def("compile", compile, "graph"_a, "backend"_a, "target"_a, "device"_a, "backward"_a, "fast"_a,
-             "schedule_seed"_a, "compute_units"_a, nb::call_guard<nb::gil_scoped_release>());
+             "schedule_seed"_a, "compute_units"_a, nb::call_guard<Unlocked>());
   module.def("validate", [](const std::string& graph) { samebits::Graph::parse(graph); }, "graph"_a);
   // Programs are kept until the process ends, on purpose.
   nb::set_leak_warnings(false);

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch finds no GPU")
 on_each_device = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
@@ -34,3 +35,16 @@ def assert_close(actual, expected):
 
 def assert_same_bits(actual, expected):
     torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+
+
+class Calls(TorchDispatchMode):
+    """Records the operators of one namespace, or of all."""
+
+    def __init__(self, namespace="samebits"):
+        super().__init__()
+        self.namespace, self.seen = namespace, []
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        if self.namespace in (None, function.namespace):
+            self.seen.append((function, args))
+        return function(*args, **(kwargs or {}))

@@ -8,8 +8,9 @@ from torch.distributed.pipelining import microbatch
 from torch.nn.attention.flex_attention import BlockMask, create_block_mask
 from torch.utils import _pytree
 
-from samebits.torch import flex_attention, mask_from_mod
+from samebits.torch import flex_attention, mask_from_mod, options
 from tests.python.devices import (
+    Calls,
     assert_close,
     assert_same_bits,
     causal,
@@ -110,3 +111,43 @@ def test_lists_are_honoured_and_read_at_each_call(device):
         assert_close(ours, with_gradients(plain_attention(*tensors, kept=kept), tensors))
         mask.full_kv_num_blocks[1, 0, 2] = 1
         kept[1, 0, 8:, 4:8] = False
+
+
+def test_lists_reach_the_kernels_in_place():
+    mask = create_block_mask(causal, None, None, 12, 12, "cpu", BLOCK_SIZE=4)
+    tensors = operands("cpu")
+    flex_attention(*tensors, block_mask=mask)
+    with Calls(namespace=None) as calls:
+        flex_attention(*tensors, block_mask=mask)
+    ((_, (_, _, _, inputs, *_)),) = calls.seen
+    lists = mask.kv_num_blocks, mask.kv_indices, mask.full_kv_num_blocks, mask.full_kv_indices
+    assert [each.data_ptr() for each in inputs[3:]] == [each.data_ptr() for each in lists]
+
+
+@on_each_device
+def test_lists_give_the_bits_of_their_mod(device):
+    tensors = operands(device, 1, 2, 200, 16, dtype=torch.bfloat16, grad=True)
+    masks = create_block_mask(causal, None, None, 200, 200, device, BLOCK_SIZE=64), mask_from_mod(causal)
+    with options(backend="emulator"):
+        assert_same_bits(*(with_gradients(flex_attention(*tensors, None, mask), tensors) for mask in masks))
+
+
+@on_each_device
+@pytest.mark.parametrize("shape", [None, (), (1,), (1, 1)])
+def test_an_origin_keeps_the_bits_when_a_cache_drops_keys(device, shape):
+    query, key, value = operands(device, 1, 2, 200, 16, dtype=torch.bfloat16)
+
+    def last_row(dropped, origin):
+        mask = mask_from_mod(lambda b, h, q_idx, kv_idx: kv_idx + dropped >= 50, origin)
+        return flex_attention(query[:, :, -1:], key[:, :, dropped:], value[:, :, dropped:], None, mask, 0.5)
+
+    with options(backend="emulator"):
+        whole = last_row(0, 0)
+        assert_same_bits(last_row(37, -37 if shape is None else torch.full(shape, -37)), whole)
+        assert not torch.equal(last_row(37, 0), whole)
+
+
+@pytest.mark.parametrize("origin", [torch.zeros(2), torch.zeros(3, dtype=int), torch.zeros(2, 12, 1, dtype=int)])
+def test_an_origin_of_the_wrong_kind_is_refused(origin):
+    with pytest.raises(ValueError, match="origin must be integers of shape"):
+        flex_attention(*operands("cpu"), block_mask=mask_from_mod(causal, origin))

@@ -11,11 +11,11 @@ import pytest
 import torch
 from torch._subclasses import FakeTensorMode
 from torch.autograd import forward_ad
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 from samebits.torch import AuxRequest, _graph, flex_attention, mask_from_mod, options, run_graph
 from tests.python.devices import (
+    Calls,
     assert_close,
     assert_same_bits,
     causal,
@@ -52,17 +52,6 @@ def biased_operands(device, *samples, grad=False):
 
 def gradients_of(attention):
     return torch.func.grad(lambda *each: attention(*each).square().sum(), argnums=(0, 1, 2, 3))
-
-
-class Calls(TorchDispatchMode):
-    def __init__(self):
-        super().__init__()
-        self.seen = []
-
-    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        if function.namespace == "samebits":
-            self.seen.append((function, args))
-        return function(*args, **(kwargs or {}))
 
 
 @on_each_device

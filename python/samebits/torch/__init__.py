@@ -6,6 +6,7 @@ if tuple(map(int, torch.__version__.split(".")[:2])) < (2, 8):
     raise ImportError(f"samebits needs PyTorch 2.8 or later; this is {torch.__version__}")
 
 from samebits.torch._flex import AuxOutput, AuxRequest, flex_attention
+from samebits.torch._launch import synchronize
 from samebits.torch._mod_mask import mask_from_mod
 from samebits.torch._mods import TraceError
 from samebits.torch._options import options
@@ -19,4 +20,5 @@ __all__ = [
     "mask_from_mod",
     "options",
     "run_graph",
+    "synchronize",
 ]

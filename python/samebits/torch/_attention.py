@@ -1,7 +1,6 @@
-"""Turns one call of attention into a graph, and runs it."""
+"""Runs one call of attention, on whichever kind of tensor it is given."""
 
 import functools
-import json
 from typing import Any
 
 import torch
@@ -9,13 +8,14 @@ from torch import Tensor
 from torch.nn.attention.flex_attention import BlockMask
 
 from samebits.torch import _autograd, _dtensor, _options
-from samebits.torch._block_mask import Mask, as_mod, read_mask
-from samebits.torch._graph import DTYPE_NAMES, Signature, signature_of
+from samebits.torch._attention_graph import HOST, ZERO, attention_graph
+from samebits.torch._block_mask import Mask, read_mask
 from samebits.torch._launch import Job
 from samebits.torch._mods import Mod, Mods, takes_mods
 
 _FLOATS = torch.bfloat16, torch.float16, torch.float32
-_LISTS = "counts", "indices", "full_counts", "full_indices"
+# Between these, a scale that is an input gives the bits of one that is compiled in.
+_LEAST_SCALE, _GREATEST_SCALE = 2.0**-20, 2.0**20
 
 
 def attend(
@@ -96,8 +96,7 @@ def _attend_local(
     starts: tuple[Tensor, ...],
     sharded: Tensor | None,
 ) -> tuple[Tensor, Tensor]:
-    mask = as_mod(mask, key)
-    rest = scale, sinks, mask.block_size, mask.lists, starts, sharded, _options.for_call()
+    rest = scale, sinks, mask.block_size, mask.lists, mask.origin, starts, sharded, _options.for_call()
     out, lse = _attend_traced(score_mod, mask.mod, query, key, value, *rest)
     return out, lse
 
@@ -109,71 +108,47 @@ def _attend_traced(
     query: Tensor,
     key: Tensor,
     value: Tensor,
-    scale: float | None,
+    scale: float | str | None,
     sinks: Tensor | None,
     block_size: tuple[int, ...],
     lists: tuple[Tensor, ...],
+    origin: Tensor | int | None,
     starts: tuple[Tensor, ...],
     sharded: Tensor | None,
     options: str,
 ) -> tuple[Tensor, ...]:
     """`starts` are the cu_seqlens of packed sequences. `sharded` is the DTensor that `query` is a part of."""
-    tensors, integers, floats = [query, key, value, *lists, *starts], [], []
+    tensors = [query, key, value, *lists, *starts]
+    integers: list[int] = []
+    floats: list[float] = []
     if sinks is not None:
         tensors.append(sinks.float())
-    stated: float | str | None = None if scale is None else float(scale)
+    if scale is not None:
+        scale = float(scale)
+        if _LEAST_SCALE < scale < _GREATEST_SCALE:
+            floats, scale = [scale], HOST
+    origin_form: str | int | None = None
+    if isinstance(origin, Tensor):
+        tensors.append(origin)
+        origin_form = origin.ndim
+    elif origin is not None:
+        integers, origin_form = ([], ZERO) if origin == 0 else ([origin], HOST)
     for each in captured:
         if isinstance(each, Tensor):
             tensors.append(each if sharded is None else _dtensor.whole(each, sharded))
-        elif isinstance(each, float | torch.SymFloat):
+        elif isinstance(each, (float, torch.SymFloat)):
             floats.append(float(each))
         else:
             integers.append(each)
     q, k, v = query.shape, key.shape, value.shape
-    sizes = int(q[1]), int(q[-1]), int(k[1]), int(k[-1]), int(v[1]), int(v[-1])
-    key_batch = None if starts else "B" if k[0] == q[0] else 1
-    by_head = tuple([bool(each.size(1) != 1) for each in lists])
-    signature = _signature(
-        mods, query.dtype, sizes, key_batch, stated, sinks is not None, block_size, by_head
+    signature = attention_graph(
+        mods,
+        query.dtype,
+        (int(q[1]), int(q[-1]), int(k[1]), int(k[-1]), int(v[1]), int(v[-1])),
+        None if starts else "B" if k[0] == q[0] else 1,
+        scale,
+        sinks is not None,
+        (int(block_size[0]), int(block_size[1]), len(lists), bool(lists[0].size(1) != 1)) if lists else None,
+        origin_form,
     )
     return tuple(_autograd.run(Job(signature, options, integers, floats), tensors))
-
-
-@functools.lru_cache(maxsize=1024)
-def _signature(
-    mods: Mods,
-    dtype: torch.dtype,
-    sizes: tuple[int, ...],
-    key_batch: str | int | None,
-    scale: float | str | None,
-    has_sinks: bool,
-    block_size: tuple[int, ...],
-    lists_by_head: tuple[bool, ...],
-) -> Signature:
-    """Only head counts, head sizes, types and what the mods do are compiled in. Packed keys have no batch."""
-    inputs: dict[str, Any] = {}
-    node: dict[str, Any] = {"op": "attention", "out": "out", "lse": "lse", **mods.node}
-
-    def declare(name: str, dtype: str, *shape: str | int, **more: bool) -> str:
-        inputs[name] = {"dtype": dtype, "shape": shape, **more}
-        return name
-
-    operands = ("query", "B", "Lq"), ("key", key_batch, "Lkv"), ("value", key_batch, "Lkv")
-    for (name, batch, length), heads, size in zip(operands, sizes[::2], sizes[1::2], strict=True):
-        shape = (length, heads, size) if batch is None or key_batch is None else (batch, heads, length, size)
-        node[name] = declare(name, DTYPE_NAMES[dtype], *shape)
-    if lists_by_head:
-        node["blocks"] = {"size": block_size}
-    for role, by_head in zip(_LISTS, lists_by_head, strict=False):
-        axes: list[str | int] = [f"_{role}_{axis}" for axis in range(4 if role.endswith("indices") else 3)]
-        # Grouped heads share tiles only if they are known to share lists.
-        axes[1] = axes[1] if by_head else 1
-        node["blocks"][role] = declare(f"_{role}", "i32", *axes)
-    for role in ("cu_seqlens_q", "cu_seqlens_kv") if key_batch is None else ():
-        node[role] = declare(f"_{role}", "i32", "_starts")
-    if has_sinks:
-        node["sinks"] = declare("_sinks", "f32", sizes[0])
-    if scale is not None:
-        node["scale"] = declare(scale, "f32", host=True) if isinstance(scale, str) else scale
-    graph = {"version": 1, "inputs": inputs | mods.inputs, "nodes": [node], "outputs": ["out", "lse"]}
-    return signature_of(json.dumps(graph))

@@ -17,6 +17,7 @@ class Mask(NamedTuple):
     block_size: tuple[int, ...] = ()
     # Counts [batch, heads, rows] and indices, of the partial blocks and then, if it has them, the full ones.
     lists: tuple[Tensor, ...] = ()
+    origin: Tensor | int | None = None
 
 
 def read_mask(block_mask: BlockMask | Mod | None, query: Tensor, key: Tensor) -> Mask:
@@ -25,7 +26,7 @@ def read_mask(block_mask: BlockMask | Mod | None, query: Tensor, key: Tensor) ->
     batch, heads, queries, _ = query.shape
     if isinstance(block_mask, ModMask):
         _check_batch(block_mask.batch, batch)
-        return Mask(block_mask.mask_mod)
+        return Mask(block_mask.mask_mod, (), (), _read_origin(block_mask.origin, query))
     rows, columns = block_mask.BLOCK_SIZE
     if rows == columns == WHOLE:
         _check_batch(block_mask.kv_num_blocks.shape[0], batch)
@@ -79,24 +80,13 @@ def _check_batch(made_for: int | None, batch: int) -> None:
         )
 
 
-def as_mod(mask: Mask, key: Tensor) -> Mask:
-    """The lists as a table of each block's state, which a mod reads."""
-    mod, block_size, lists = mask
-    if mod is None or not lists:
-        return mask
-    rows, columns = block_size
-    spare = (key.shape[2] + columns - 1) // columns
-    table = lists[0].new_zeros((*lists[0].shape, spare + 1), dtype=torch.int64)
-    for state, counts, indices in zip((1, 2), lists[::2], lists[1::2], strict=False):
-        in_use = torch.arange(indices.shape[-1], device=indices.device) < counts.unsqueeze(-1)
-        table = table.scatter(-1, torch.where(in_use, indices, spare).long().clamp(0, spare), state)
-    table = table.int()
-    heads = table.shape[1]
-    by_batch, by_head = bool(table.shape[0] != 1), bool(heads != 1)
-
-    def listed(b: Tensor, h: Tensor, q_idx: Tensor, kv_idx: Tensor) -> Tensor:
-        state = table[b if by_batch else 0, h % heads if by_head else 0, q_idx // rows, kv_idx // columns]
-        kept: Tensor = (state == 2) | ((state == 1) & mod(b, h, q_idx, kv_idx))
-        return kept
-
-    return Mask(listed)
+def _read_origin(origin: Tensor | int | None, query: Tensor) -> Tensor | int | None:
+    if not isinstance(origin, Tensor):
+        return origin
+    rows = (query.shape[0], query.shape[2])[: origin.ndim]
+    if origin.is_floating_point() or origin.shape != rows:
+        raise ValueError(
+            f"origin must be integers of shape [], [batch] or [batch, queries]; it is {origin.dtype} "
+            f"{list(origin.shape)}, and the query {list(query.shape)}"
+        )
+    return origin.to(query.device, torch.int64)

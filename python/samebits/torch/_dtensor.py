@@ -85,8 +85,11 @@ class Shard:
         return None if mod is None else offset_mod
 
     def mask(self) -> Mask:
-        mod, block_size, lists = self._mask
-        return Mask(self.offset(mod), block_size, tuple(self._own_rows(each) for each in lists))
+        mod, block_size, lists, origin = self._mask
+        if isinstance(origin, Tensor):
+            for axis, of_query in enumerate((_BATCH, _QUERY)[: origin.ndim]):
+                origin = origin.narrow(axis, self._first[of_query], self._extents[of_query])
+        return Mask(self.offset(mod), block_size, tuple(self._own_rows(each) for each in lists), origin)
 
     def _own_rows(self, blocks: Tensor) -> Tensor:
         first, extents, rows = self._first, self._extents, self._mask.block_size[0]

@@ -117,7 +117,7 @@ class Signature:
             if node["op"] == "attention":
                 query = values[node["query"]]
                 shape = query.shape
-                out = empty_like_query(query, values[node["value"]].shape[-1], place)
+                out = _empty_like_query(query, values[node["value"]].shape[-1], place)
                 if "lse" in node:
                     rows = (shape[0], shape[1], shape[2]) if len(shape) == 4 else (shape[1], shape[0])
                     place = device if node["lse"] in outputs else _META
@@ -145,13 +145,13 @@ def _differ(extents: Sequence[int], tensor: Tensor) -> bool:
     return any(guard_or_false(a != b) for a, b in zip(extents, tensor.shape, strict=True))
 
 
-def empty_like_query(query: Tensor, head_size: int, device: torch.device) -> Tensor:
+def _empty_like_query(query: Tensor, head_size: int, device: torch.device) -> Tensor:
     """As in PyTorch, a query that is a view of [batch, length, heads, ...] gives a result like it."""
-    *rows, _ = query.shape
-    strides = query.stride()
-    if len(rows) == 3 and strides[1] < strides[2]:
-        return torch.empty_permuted((*rows, head_size), (0, 2, 1, 3), dtype=query.dtype, device=device)
-    return torch.empty(*rows, head_size, dtype=query.dtype, device=device)
+    shape, strides = query.shape, query.stride()
+    if shape[-1] == head_size and strides[-1] == 1 and device is not _META:
+        return torch.empty_like(query)
+    order = (0, 2, 1, 3) if len(shape) == 4 and strides[1] < strides[2] else tuple(range(len(shape)))
+    return torch.empty_permuted((*shape[:-1], head_size), order, dtype=query.dtype, device=device)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -19,6 +19,8 @@ from samebits.torch._graph import DTYPE_NAMES, Signature, signature_of
 
 _ALIGNMENT = _native.scratch_alignment
 _log = logging.getLogger("samebits")
+# One for each GPU in use. All that run on a GPU report to the same word.
+_program_on: dict[int, _native.Program] = {}
 
 
 class Job(NamedTuple):
@@ -30,21 +32,15 @@ class Job(NamedTuple):
     floats: Sequence[float]
 
 
+@functools.lru_cache(maxsize=1024)
 def _compile(
-    graph: str, training: bool, gpu: int, options: _options.Options
+    graph: str, training: bool, fast: bool, gpu: int, backend: str, target: str, seed: int, units: int
 ) -> tuple[_native.Entry, _native.Entry]:
     """The entries of the forward and the backward pass."""
-    program = _native.compile(
-        graph,
-        options.backend or "",
-        options.target or "",
-        gpu,
-        training,
-        bool(options.fast),
-        options.schedule_seed,
-        options.compute_units,
-    )
+    program = _native.compile(graph, backend, target, gpu, training, bool(fast), seed, units)
     _log.info("new program: backend %s %s %s", program.backend, program.target, program.toolchain)
+    if backend == "gpu":
+        _program_on.setdefault(gpu, program)
     signature = signature_of(graph)
     names = signature.tensors + signature.outputs
     differentiated = *signature.outputs, *(signature.tensors[i] for i in signature.differentiable)
@@ -55,27 +51,24 @@ def _compile(
     )
 
 
-_compile_for_cpu = functools.lru_cache(maxsize=1024)(_compile)
-
-
-@functools.cache
-def _compile_for_gpu(graph: str, training: bool, gpu: int, fast: bool) -> tuple[_native.Entry, _native.Entry]:
-    """Never forgotten, as a CUDA graph may hold the kernels."""
-    return _compile(graph, training, gpu, _options.Options(backend="gpu", fast=fast))
+def synchronize() -> None:
+    """Waits for each GPU that samebits has used, and raises ValueError if a kernel has met bad input."""
+    for gpu, program in list(_program_on.items()):
+        torch.cuda.synchronize(gpu)
+        program.wait(torch.cuda.current_stream(gpu).cuda_stream)
 
 
 def _entries(job: Job, training: bool, first: Tensor) -> tuple[_native.Entry, _native.Entry]:
-    options = _options.parse(job.options)
+    graph, (backend, target, fast, seed, units, _) = job.signature.text, _options.parse(job.options)
     if first.is_cuda:
-        return _compile_for_gpu(job.signature.text, training, first.get_device(), options.fast)
+        return _compile(graph, training, fast, first.get_device(), "gpu", "", 0, 0)
     if not first.is_cpu:
         raise ValueError(f"samebits runs on AMD and NVIDIA GPUs and on the CPU, not on {first.device}")
-    backend = options.backend or os.environ.get("SAMEBITS_BACKEND") or "eager"
-    target = options.target or os.environ.get("SAMEBITS_TARGET")
+    backend = backend or os.environ.get("SAMEBITS_BACKEND") or "eager"
+    target = target or os.environ.get("SAMEBITS_TARGET", "")
     if backend == "gpu":
         raise ValueError("the backend is gpu, and the tensors are on the CPU")
-    chosen = options._replace(backend=backend, target=target, save_to=None)
-    return _compile_for_cpu(job.signature.text, training, 0, chosen)
+    return _compile(graph, training, fast, 0, backend, target, seed, units)
 
 
 def _aligned_bytes(count: int, device: torch.device) -> Tensor:

@@ -35,13 +35,16 @@ class ModMask(BlockMask):
     BLOCK_SIZE = WHOLE, WHOLE
     seq_lengths = _AnyLength(WHOLE), _AnyLength(WHOLE)
 
-    def __init__(self, mask_mod: Mod, batch: int | None) -> None:
-        self.mask_mod, self.batch = mask_mod, batch
+    def __init__(self, mask_mod: Mod, origin: Tensor | int | None = None, batch: int | None = None) -> None:
+        self.mask_mod, self.origin, self.batch = mask_mod, origin, batch
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("__") or name in ("mask_mod", "batch"):
+        if name == "mask_mod" or name not in BlockMask.__annotations__:
             raise AttributeError(name)
-        one = torch.ones((1, 1, 1), dtype=torch.int32, device="cpu").expand(self._batch_size(), 1, 1)
+        batch = self._batch_size()
+        if batch != 1 and self.origin is not None:
+            raise ValueError("a samebits mask_from_mod with an origin cannot be cut; make one for each part")
+        one = torch.ones((1, 1, 1), dtype=torch.int32, device="cpu").expand(batch, 1, 1)
         lists = one, one.new_zeros(()).expand(*one.shape, 1), None, None
         return getattr(BlockMask(self.seq_lengths, *lists, *lists, self.BLOCK_SIZE, self.mask_mod), name)
 
@@ -73,11 +76,14 @@ class ModMask(BlockMask):
         return self
 
     def __getitem__(self, index: Any) -> BlockMask:
-        return ModMask(_sliced, None)
+        return ModMask(_sliced)
 
 
-def mask_from_mod(mask_mod: Mod, *, batch: int | None = None) -> BlockMask:
+def mask_from_mod(mask_mod: Mod, origin: Tensor | int | None = None, *, batch: int | None = None) -> BlockMask:
     """A BlockMask for any lengths that costs nothing to make: samebits finds the empty tiles itself.
+
+    `origin` is the kv_idx of the first key of each query's document, for a cache that has dropped keys: an
+    integer, or a tensor [], [batch] or [batch, queries]. It may be negative, and changes only the rounding.
 
     `batch` is needed only to cut the mask into micro-batches, and only if the mod reads `b` without
     indexing a tensor that has one row for each sequence.
@@ -86,4 +92,6 @@ def mask_from_mod(mask_mod: Mod, *, batch: int | None = None) -> BlockMask:
         raise TypeError(
             f"mask_mod must be a function of b, h, q_idx and kv_idx, not {type(mask_mod).__name__}"
         )
-    return ModMask(mask_mod, batch)
+    if origin is not None and not isinstance(origin, (int, torch.SymInt, Tensor)):
+        raise TypeError(f"origin must be an integer or a tensor, not {type(origin).__name__}")
+    return ModMask(mask_mod, origin, batch)
