@@ -1,0 +1,25 @@
+"""The one table of what a mod may do with a value that depends on the position."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from samebits.torch._mods import elementwise, indexing, reductions  # noqa: F401 (they fill the table)
+from samebits.torch._mods.arrays import TABLE, overloads
+
+__all__ = ["DECOMPOSED", "TABLE", "decomposition_of"]
+
+# PyTorch writes these in terms of the table's rows. Only those are listed whose gradient that keeps.
+DECOMPOSED = frozenset(
+    overloads(
+        "addcmul addcdiv lerp.Scalar lerp.Tensor nan_to_num xlogy.Tensor xlogy.Scalar_Self xlogy.Scalar_Other logit mish hardsigmoid hardswish "
+        "heaviside round.decimals deg2rad rad2deg _softmax _log_softmax roll"
+    )
+)
+
+
+@functools.cache
+def decomposition_of(overload: Any) -> Callable[..., Any]:
+    from torch._decomp import get_decompositions
+
+    return get_decompositions([overload])[overload]
