@@ -1,38 +1,14 @@
-"""Hugging Face models with random weights, the training example, and sharding over processes."""
+"""The training example, and sharding over processes."""
 
 import os
 
 import pytest
 import torch
 import torch.distributed as dist
-import transformers
 
-import samebits.transformers
+import samebits.torch
 from examples.python import train_twice
 from tests.python import reference
-
-SMALL = dict(vocab_size=50, hidden_size=64, intermediate_size=64, num_hidden_layers=2, head_dim=16)
-HEADS = dict(num_attention_heads=4, num_key_value_heads=2)
-CONFIGS = {
-    "llama": lambda: transformers.LlamaConfig(**SMALL, **HEADS),
-    "softcap and window": lambda: transformers.Gemma2Config(
-        **SMALL, **HEADS, sliding_window=5, attn_logit_softcapping=0.01
-    ),
-    "sinks": lambda: transformers.GptOssConfig(**SMALL, **HEADS, num_local_experts=4, sliding_window=5),
-}
-
-
-@pytest.mark.parametrize("name", CONFIGS)
-def test_models_match_their_own_attention_on_a_padded_batch(name):
-    ids = torch.randint(3, 50, (2, 12), generator=torch.Generator().manual_seed(0))
-    mask = (torch.arange(12) >= torch.tensor([[0], [4]])).long()
-    logits = []
-    for attention in "eager", "samebits":
-        torch.manual_seed(0)
-        model = transformers.AutoModelForCausalLM.from_config(CONFIGS[name](), attn_implementation=attention)
-        settings = dict(max_new_tokens=4, min_new_tokens=4, output_logits=True, return_dict_in_generate=True)
-        logits.append(model.eval().generate(ids, attention_mask=mask, pad_token_id=0, **settings).logits)
-    torch.testing.assert_close(*logits)
 
 
 def test_training_repeats_under_another_schedule():

@@ -5,20 +5,24 @@ import torch
 if tuple(map(int, torch.__version__.split(".")[:2])) < (2, 8):
     raise ImportError(f"samebits needs PyTorch 2.8 or later; this is {torch.__version__}")
 
+from samebits.torch._difference import first_difference
 from samebits.torch._flex import AuxOutput, AuxRequest, flex_attention
 from samebits.torch._launch import synchronize
 from samebits.torch._mod_mask import mask_from_mod
 from samebits.torch._mods import TraceError
 from samebits.torch._options import options
 from samebits.torch._run_graph import run_graph
+from samebits.torch._sdpa import scaled_dot_product_attention
 
 __all__ = [
     "AuxOutput",
     "AuxRequest",
     "TraceError",
+    "first_difference",
     "flex_attention",
     "mask_from_mod",
     "options",
     "run_graph",
+    "scaled_dot_product_attention",
     "synchronize",
 ]

@@ -1,0 +1,171 @@
+"""Which of PyTorch's functions run on our kernels, and which are reported."""
+
+import functools
+import inspect
+import logging
+import types
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from samebits.torch._enabled import products, rows
+from samebits.torch._enabled.launch import FLOATS
+from samebits.torch._mode_stack import OurMode
+from samebits.torch._sdpa import scaled_dot_product_attention
+
+_LARGEST_HEAD = 256
+
+
+def _attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor | None:
+    if dropout_p or query.dtype not in FLOATS or max(query.shape[-1], value.shape[-1]) > _LARGEST_HEAD:
+        return None
+    return scaled_dot_product_attention(query, key, value, attn_mask, 0.0, is_causal, scale, enable_gqa)
+
+
+_COVERED: dict[str, Callable[..., Tensor | None]] = {
+    "scaled_dot_product_attention": _attention,
+    "linear": products.linear,
+    "matmul": products.matmul,
+    "__matmul__": products.matmul,
+    "mm": products.mm,
+    "mv": products.mv,
+    "bmm": products.bmm,
+    "addmm": products.addmm,
+    "baddbmm": products.baddbmm,
+    "_grouped_mm": products.grouped_mm,
+    "sum": rows.total,
+    "mean": rows.mean,
+    "softmax": rows.softmax,
+    "log_softmax": rows.log_softmax,
+    "logsumexp": rows.logsumexp,
+    "cross_entropy": rows.cross_entropy,
+    "rms_norm": rows.rms_norm,
+    "layer_norm": rows.layer_norm,
+}
+# Each adds floats in an order that PyTorch may choose by the shape.
+_REPORTED = """
+    __rmatmul__ addmm_ baddbmm_ addbmm addbmm_ addmv addmv_ dot vdot inner vecdot einsum tensordot bilinear
+    multi_dot chain_matmul _scaled_mm _scaled_grouped_mm cdist pdist cosine_similarity pairwise_distance
+    conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d convolution lstm gru rnn_tanh
+    rnn_relu lstm_cell gru_cell batch_norm group_norm instance_norm local_response_norm native_layer_norm
+    _fused_rms_norm _weight_norm normalize norm vector_norm matrix_norm var std var_mean std_mean nansum
+    nanmean sum_to_size prod cumsum cumsum_ cumprod logcumsumexp softmin gumbel_softmax _softmax _safe_softmax
+    _log_softmax cross_entropy_loss index_add index_add_ scatter_add scatter_add_ scatter_reduce
+    scatter_reduce_ embedding_bag adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d flex_attention
+    _scaled_dot_product_flash_attention _scaled_dot_product_flash_attention_for_cpu
+    _scaled_dot_product_efficient_attention _scaled_dot_product_cudnn_attention
+""".split()  # noqa: SIM905
+# Their backward passes sum over what they broadcast.
+_BROADCASTING = "add sub mul div true_divide __add__ __sub__ __mul__ __truediv__".split()  # noqa: SIM905
+
+
+def _forms(name: str) -> Iterator[Any]:
+    """An operator is a function of several modules, a method, and in an exported program an overload."""
+    for owner in torch, Tensor, F, torch.special, torch.linalg, torch.ops.higher_order:
+        if callable(function := getattr(owner, name, None)):
+            yield function
+    if not name.startswith("__") and (packet := getattr(torch.ops.aten, name, None)) is not None:
+        yield packet
+        yield from (getattr(packet, each) for each in packet.overloads())
+
+
+_NAMES = {form: name for name in (*_COVERED, *_REPORTED, *_BROADCASTING) for form in _forms(name)}
+_KEYWORDS = {name: frozenset(inspect.signature(each).parameters) for name, each in _COVERED.items()}
+_POSITIONS = {name: each.__code__.co_argcount for name, each in _COVERED.items()}
+_SYNONYMS = {"axis": "dim", "keepdims": "keepdim"}
+
+
+def _opened(function: Any) -> Callable[..., Any]:
+    """A mode is off inside a function that it was given. This copy does not ask for the mode."""
+    names = function.__globals__ | {"has_torch_function": lambda _: False}
+    return types.FunctionType(function.__code__, names, "opened", function.__defaults__)
+
+
+_multi_head_attention = _opened(F.multi_head_attention_forward)
+
+
+@functools.cache
+def _warn(what: str) -> None:
+    logging.getLogger("samebits").warning(
+        "samebits does not cover %s: PyTorch computes it, and a row's bits may change with its batch", what
+    )
+
+
+def _report(what: str) -> None:
+    _warn(what)
+
+
+# What torch.compiler.assume_constant_result does, without its import of Dynamo.
+_report._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    dense = tensor.layout == torch.strided and not tensor.is_nested
+    return dense and (tensor.is_cuda or tensor.is_cpu) and not hasattr(type(tensor), "__tensor_flatten__")
+
+
+def _run(name: str, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    given = [*args, *kwargs.values()]
+    tensors = [x for each in given for x in (each if isinstance(each, list | tuple) else [each]) if isinstance(x, Tensor)]
+    floats = [each for each in tensors if each.is_floating_point() or each.is_complex()]
+    if not floats or floats[0].is_meta:
+        return func(*args, **kwargs)
+    if name not in _COVERED:
+        _report(name)
+        return func(*args, **kwargs)
+    others = [each for each in tensors if not _is_plain(each)] if name != "scaled_dot_product_attention" else []
+    named = {_SYNONYMS.get(key, key): value for key, value in kwargs.items() if key != "_stacklevel"}
+    unknown = [key for key in named if key not in _KEYWORDS[name] and named[key] is not None]
+    if not others and not unknown and len(args) <= _POSITIONS[name]:
+        result = _COVERED[name](*args, **{key: named[key] for key in named if key in _KEYWORDS[name]})
+        if result is not None:
+            return result
+    # If the call is wrong, this says why.
+    result = func(*args, **kwargs)
+    if others:
+        _report(f"{name} of a {type(others[0]).__name__} of layout {others[0].layout} on {others[0].device.type}")
+    elif unknown:
+        _report(f"{name} with '{unknown[0]}'")
+    else:
+        _report(f"{name} with these arguments" if floats[0].dtype in FLOATS else f"{name} in {floats[0].dtype}")
+    return result
+
+
+def _spread(tensor: Tensor, other: Tensor) -> Tensor:
+    by_row = tensor.requires_grad and tensor.dim() > 1 and other.dim() > 0 and tensor.shape[-1] == 1
+    if by_row and other.shape[-1] != 1 and tensor.dtype in FLOATS and _is_plain(tensor):
+        return rows.spread(tensor, other.shape[-1])
+    return tensor
+
+
+class Enabled(OurMode):
+    def __init__(self, lasts: bool = False) -> None:
+        self.lasts = lasts
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if func is F.multi_head_attention_forward:
+            with self:
+                return _multi_head_attention(*args, **kwargs)
+        name = _NAMES.get(func)
+        if name is None:
+            return func(*args, **kwargs)
+        if name not in _BROADCASTING:
+            return _run(name, func, args, kwargs)
+        if len(args) == 2 and isinstance(args[0], Tensor) and isinstance(args[1], Tensor) and torch.is_grad_enabled():
+            args = _spread(args[0], args[1]), _spread(args[1], args[0])
+        return func(*args, **kwargs)
