@@ -4,7 +4,7 @@
 
 #include <llvm/ADT/StringMap.h>
 
-namespace samebits {
+namespace samebits::inline codegen {
 namespace {
 
 using Op = PlanValue::Op;
@@ -141,4 +141,4 @@ Plan exportPlan(tile::PlanOp op, bool backward, ArrayRef<tile::KernelOp> kernels
   return plan;
 }
 
-} // namespace samebits
+} // namespace samebits::inline codegen

@@ -6,7 +6,7 @@
 #include <fmt/format.h>
 #include <llvm/ADT/StringMap.h>
 
-namespace samebits {
+namespace samebits::inline codegen {
 namespace {
 
 /// How an op is written: {0} and up are its operands, {s} is the signed type of the first, and {t} is the
@@ -234,4 +234,4 @@ std::string printKernels(ArrayRef<tile::KernelOp> kernels, const Target& target)
   return text;
 }
 
-} // namespace samebits
+} // namespace samebits::inline codegen

@@ -5,10 +5,10 @@
 
 #include <string>
 
-namespace samebits {
+namespace samebits::inline codegen {
 
 /// One translation unit with the target's prelude and the kernels, which must be at wave level. Each op
 /// becomes one statement.
 std::string printKernels(ArrayRef<tile::KernelOp> kernels, const Target& target);
 
-} // namespace samebits
+} // namespace samebits::inline codegen

@@ -7,7 +7,7 @@
 #include <cstring>
 #include <locale>
 
-namespace samebits {
+namespace samebits::inline frontend {
 namespace {
 
 template <typename Unit> const auto& utf8() {
@@ -77,4 +77,4 @@ std::string describeCharacter(std::string_view text) {
                      : fmt::format("'{}' (U+{:04X})", text.substr(0, length), uint32_t{code});
 }
 
-} // namespace samebits
+} // namespace samebits::inline frontend

@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-namespace samebits {
+namespace samebits::inline frontend {
 
 /// UTF-8 without a byte order mark, from UTF-8 or from the UTF-16 that Windows tools write.
 std::string toUtf8(std::string_view bytes);
@@ -18,4 +18,4 @@ int wordCharacterLength(std::string_view text);
 /// Names the character that starts `text` in a message, with its code if it is not plain ASCII.
 std::string describeCharacter(std::string_view text);
 
-} // namespace samebits
+} // namespace samebits::inline frontend

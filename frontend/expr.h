@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <vector>
 
-namespace samebits {
+namespace samebits::inline frontend {
 
 /// In the order of promotion. A Float computes in f32, a Double in f64, and an Int in 64 bits, wrapping.
 enum class ScalarType : uint8_t { Bool, Int, Float, Double };
@@ -112,4 +112,4 @@ struct SplitExpr {
   Expr rest;
 };
 
-} // namespace samebits
+} // namespace samebits::inline frontend

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-namespace samebits {
+namespace samebits::inline frontend {
 
 int ExprBuilder::intern(ExprNode node) {
   const auto [entry, isNew] = known.try_emplace(
@@ -110,4 +110,4 @@ Expr ExprBuilder::finish(int result) const {
   return expr;
 }
 
-} // namespace samebits
+} // namespace samebits::inline frontend

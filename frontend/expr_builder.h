@@ -6,7 +6,7 @@
 #include <map>
 #include <tuple>
 
-namespace samebits {
+namespace samebits::inline frontend {
 
 /// Appends nodes to an Expr, sharing equal ones. A value is the index of its node.
 class ExprBuilder {
@@ -48,4 +48,4 @@ private:
   std::map<std::tuple<ExprOp, ScalarType, int64_t, uint64_t, std::vector<int>>, int> known;
 };
 
-} // namespace samebits
+} // namespace samebits::inline frontend

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace samebits {
+namespace samebits::inline frontend {
 
 std::vector<int> copyExpr(ExprBuilder& builder, const Expr& expr, const ReplaceNode& replace) {
   std::vector<int> values;
@@ -27,4 +27,4 @@ std::vector<bool> computedFrom(const Expr& expr, const std::function<bool(const 
   return found;
 }
 
-} // namespace samebits
+} // namespace samebits::inline frontend

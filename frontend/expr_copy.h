@@ -6,7 +6,7 @@
 #include <optional>
 
 // Making one expression out of another.
-namespace samebits {
+namespace samebits::inline frontend {
 
 /// May give another value for a node, whose operands are already values of the builder.
 using ReplaceNode = std::function<std::optional<int>(const ExprNode&)>;
@@ -25,4 +25,4 @@ inline std::vector<bool> computedFrom(const Expr& expr, ModVariable which) {
   return computedFrom(expr, [&](const ExprNode& node) { return isVariable(node, which); });
 }
 
-} // namespace samebits
+} // namespace samebits::inline frontend

@@ -8,7 +8,7 @@
 
 #include <algorithm>
 
-namespace samebits {
+namespace samebits::inline frontend {
 namespace {
 
 using enum ExprOp;
@@ -124,4 +124,4 @@ std::optional<Faults> faultsOf(const Graph& graph, const AttentionNode& node) {
   return node.checksBounds ? Derivation(graph).run(node) : std::nullopt;
 }
 
-} // namespace samebits
+} // namespace samebits::inline frontend

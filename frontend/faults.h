@@ -2,7 +2,7 @@
 
 #include "frontend/graph.h"
 
-namespace samebits {
+namespace samebits::inline frontend {
 
 /// Where the mods of a node read out of range or divide an integer by zero, in a way that reaches a result.
 /// Both expressions have the names of a mask.
@@ -17,4 +17,4 @@ struct Faults {
 /// Nothing if the node does not check its bounds, or its mods cannot fault.
 std::optional<Faults> faultsOf(const Graph& graph, const AttentionNode& node);
 
-} // namespace samebits
+} // namespace samebits::inline frontend

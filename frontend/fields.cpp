@@ -9,7 +9,7 @@
 #include <charconv>
 #include <cmath>
 
-namespace samebits {
+namespace samebits::inline frontend {
 namespace {
 
 constexpr auto typeNames = std::to_array<std::pair<std::string_view, DType>>({
@@ -151,4 +151,4 @@ std::optional<TensorId> Fields::optionalTensor(std::string_view key) const {
   return find(key) ? std::optional(tensor(key)) : std::nullopt;
 }
 
-} // namespace samebits
+} // namespace samebits::inline frontend

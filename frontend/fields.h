@@ -2,7 +2,7 @@
 
 #include "frontend/graph_scope.h"
 
-namespace samebits {
+namespace samebits::inline frontend {
 
 /// Reads the fields of one JSON object of a graph file.
 class Fields {
@@ -40,4 +40,4 @@ int64_t readCount(const GraphScope& scope, const Json& value, std::string_view s
 /// The tensor that a string names.
 TensorId readTensorName(const GraphScope& scope, const Json& name, std::string_view subject);
 
-} // namespace samebits
+} // namespace samebits::inline frontend

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace samebits {
+namespace samebits::inline frontend {
 namespace {
 
 void append(std::vector<TensorId>& list, std::initializer_list<std::optional<TensorId>> tensors) {
@@ -171,4 +171,4 @@ void checkShapeRule(const Graph& graph, const ShapeRule& rule, int64_t first, in
   }
 }
 
-} // namespace samebits
+} // namespace samebits::inline frontend

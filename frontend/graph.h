@@ -9,7 +9,7 @@
 #include <variant>
 #include <vector>
 
-namespace samebits {
+namespace samebits::inline frontend {
 
 /// An index into Graph::tensors.
 using TensorId = int;
@@ -185,4 +185,4 @@ void requireDifferentiable(const Graph& graph);
 /// Bad input, naming both axes, unless the extents `first` and `second` obey the rule.
 void checkShapeRule(const Graph& graph, const ShapeRule& rule, int64_t first, int64_t second);
 
-} // namespace samebits
+} // namespace samebits::inline frontend

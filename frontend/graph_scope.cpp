@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-namespace samebits {
+namespace samebits::inline frontend {
 namespace {
 
 template <typename Map> std::optional<int> lookUp(const Map& ids, std::string_view name) {
@@ -95,4 +95,4 @@ void GraphScope::failUndefined(const SourceLocation& where, std::string_view wha
          quote(name), later->second.line);
 }
 
-} // namespace samebits
+} // namespace samebits::inline frontend

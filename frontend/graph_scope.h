@@ -5,7 +5,7 @@
 
 #include <map>
 
-namespace samebits {
+namespace samebits::inline frontend {
 
 /// The graph that is being read, with the names that it has defined so far.
 class GraphScope {
@@ -48,4 +48,4 @@ private:
   std::map<std::string, LaterResult, std::less<>> laterResults;
 };
 
-} // namespace samebits
+} // namespace samebits::inline frontend

@@ -10,7 +10,7 @@
 #include <charconv>
 #include <map>
 
-namespace samebits {
+namespace samebits::inline frontend {
 namespace {
 
 bool isNumber(std::string_view word) {
@@ -222,4 +222,4 @@ std::string toJsonString(std::string_view text) {
   return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
-} // namespace samebits
+} // namespace samebits::inline frontend

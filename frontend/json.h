@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-namespace samebits {
+namespace samebits::inline frontend {
 
 /// A JSON value that knows its place in the file, which general JSON libraries do not keep.
 struct Json {
@@ -33,4 +33,4 @@ Json parseJson(std::string_view bytes, const std::string& fileName);
 /// In double quotes, with escapes.
 std::string toJsonString(std::string_view text);
 
-} // namespace samebits
+} // namespace samebits::inline frontend

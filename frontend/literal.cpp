@@ -6,7 +6,7 @@
 #include <charconv>
 #include <limits>
 
-namespace samebits {
+namespace samebits::inline frontend {
 
 std::variant<int64_t, double> readLiteral(std::string_view text, bool negated, const SourceLocation& where) {
   std::string digits(text);
@@ -34,4 +34,4 @@ std::variant<int64_t, double> readLiteral(std::string_view text, bool negated, c
   return negated ? -real : real;
 }
 
-} // namespace samebits
+} // namespace samebits::inline frontend

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace samebits {
+namespace samebits::inline frontend {
 namespace {
 
 /// What `root` needs of `nodes`, operands first. A chain can be too long to recurse over.
@@ -78,4 +78,4 @@ SplitExpr splitLongSums(std::vector<ExprNode> nodes, int result, const std::map<
   return split;
 }
 
-} // namespace samebits
+} // namespace samebits::inline frontend

@@ -4,7 +4,7 @@
 
 #include <map>
 
-namespace samebits {
+namespace samebits::inline frontend {
 
 /// A shorter sum is cheaper unrolled than in a launch of its own.
 inline constexpr int64_t shortestLongSum = 32;
@@ -20,4 +20,4 @@ struct SumLoop {
 SplitExpr splitLongSums(std::vector<ExprNode> nodes, int result, const std::map<int, SumLoop>& loops,
                         int rank);
 
-} // namespace samebits
+} // namespace samebits::inline frontend

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-namespace samebits {
+namespace samebits::inline frontend {
 
 void NodeOperands::requireLayout(std::string_view key, std::string_view layout) const {
   const TensorDecl& tensor = (*this)[key];
@@ -52,4 +52,4 @@ void NodeOperands::failOnType(std::string_view key, std::string_view wanted) con
          nameOf((*this)[key].dtype));
 }
 
-} // namespace samebits
+} // namespace samebits::inline frontend

@@ -2,7 +2,7 @@
 
 #include "frontend/fields.h"
 
-namespace samebits {
+namespace samebits::inline frontend {
 
 /// Checks a node's operands, which it finds by their keys.
 class NodeOperands {
@@ -33,4 +33,4 @@ private:
   const Fields& fields;
 };
 
-} // namespace samebits
+} // namespace samebits::inline frontend

@@ -12,7 +12,7 @@
 #include <algorithm>
 #include <set>
 
-namespace samebits {
+namespace samebits::inline frontend {
 namespace {
 
 using enum ExprOp;
@@ -191,4 +191,4 @@ Origins findOrigins(const Expr& mask) {
   return Search(mask).run();
 }
 
-} // namespace samebits
+} // namespace samebits::inline frontend

@@ -9,7 +9,7 @@
 
 #include <algorithm>
 
-namespace samebits {
+namespace samebits::inline frontend {
 namespace {
 
 constexpr int formatVersion = 1;
@@ -129,4 +129,4 @@ Graph loadGraph(const std::filesystem::path& path) {
   return parseGraph(readGraphText(path), path.string());
 }
 
-} // namespace samebits
+} // namespace samebits::inline frontend

@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <string_view>
 
-namespace samebits {
+namespace samebits::inline frontend {
 
 /// Reads and checks a graph. A fault is bad input, located in `fileName`.
 Graph parseGraph(std::string_view text, std::string_view fileName, bool isFromBundle = false);
@@ -15,4 +15,4 @@ std::string readGraphText(const std::filesystem::path& path);
 
 Graph loadGraph(const std::filesystem::path& path);
 
-} // namespace samebits
+} // namespace samebits::inline frontend

@@ -9,7 +9,7 @@
 #include <cmath>
 #include <limits>
 
-namespace samebits {
+namespace samebits::inline frontend {
 namespace {
 
 using Kind = ShapeRule::Kind;
@@ -197,4 +197,4 @@ AttentionNode readAttention(const Json& object, GraphScope& scope) {
   return node;
 }
 
-} // namespace samebits
+} // namespace samebits::inline frontend

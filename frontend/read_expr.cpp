@@ -13,7 +13,7 @@
 #include <limits>
 #include <span>
 
-namespace samebits {
+namespace samebits::inline frontend {
 namespace {
 
 using namespace operations;
@@ -366,4 +366,4 @@ Expr readExpr(const Json& source, const ExprContext& context, GraphScope& scope,
   return ExprReader(context, scope, split).read(statements);
 }
 
-} // namespace samebits
+} // namespace samebits::inline frontend

@@ -2,7 +2,7 @@
 
 #include "frontend/graph_scope.h"
 
-namespace samebits {
+namespace samebits::inline frontend {
 
 /// Where an expression stands, which decides the names that it sees and the type that it gives.
 struct ExprContext {
@@ -24,4 +24,4 @@ struct ExprContext {
 Expr readExpr(const Json& source, const ExprContext& context, GraphScope& scope,
               std::optional<SplitExpr>* split = nullptr);
 
-} // namespace samebits
+} // namespace samebits::inline frontend

@@ -5,7 +5,7 @@
 #include "frontend/read_expr.h"
 #include "support/spelling.h"
 
-namespace samebits {
+namespace samebits::inline frontend {
 namespace {
 
 Node readLinear(const Json& object, GraphScope& scope) {
@@ -81,4 +81,4 @@ Node readNode(const Json& object, GraphScope& scope) {
          suggestSpelling(op->text, {"attention", "linear", "map", "reduce"}));
 }
 
-} // namespace samebits
+} // namespace samebits::inline frontend

@@ -7,7 +7,7 @@
 #include <array>
 #include <charconv>
 
-namespace samebits {
+namespace samebits::inline frontend {
 namespace {
 
 /// Python's, loosest first.
@@ -236,4 +236,4 @@ Statements parseStatements(const Json& source, const std::string& file) {
   return Parser(source, file).parse();
 }
 
-} // namespace samebits
+} // namespace samebits::inline frontend

@@ -2,7 +2,7 @@
 
 #include "frontend/tokens.h"
 
-namespace samebits {
+namespace samebits::inline frontend {
 
 /// An expression as it is written.
 struct Syntax {
@@ -34,4 +34,4 @@ struct Statements {
 /// The result points into `source`.
 Statements parseStatements(const Json& source, const std::string& file);
 
-} // namespace samebits
+} // namespace samebits::inline frontend

@@ -7,7 +7,7 @@
 #include <array>
 #include <cctype>
 
-namespace samebits {
+namespace samebits::inline frontend {
 namespace {
 
 using namespace std::string_view_literals;
@@ -123,4 +123,4 @@ std::vector<Token> tokenize(const Json& source, const std::string& file) {
   return tokenizer.finish(source);
 }
 
-} // namespace samebits
+} // namespace samebits::inline frontend

@@ -2,7 +2,7 @@
 
 #include "frontend/json.h"
 
-namespace samebits {
+namespace samebits::inline frontend {
 
 struct Token {
   enum class Kind : uint8_t { Name, Number, Mark, LineEnd, End };
@@ -16,4 +16,4 @@ struct Token {
 /// Splits an expression, given as a scalar or a list of lines, as Python would. The last token is End.
 std::vector<Token> tokenize(const Json& source, const std::string& file);
 
-} // namespace samebits
+} // namespace samebits::inline frontend

@@ -1,7 +1,7 @@
 #include "fuzz/trial.h"
 
-#include "api/check/promises.h"
-#include "api/pipeline/cache_key.h"
+#include "check/promises.h"
+#include "driver/cache_key.h"
 #include "frontend/parse.h"
 #include "runtime/eager/compare.h"
 

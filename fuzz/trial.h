@@ -1,6 +1,6 @@
 #pragma once
 
-#include "api/pipeline/engine.h"
+#include "driver/engine.h"
 #include "fuzz/case.h"
 
 namespace samebits::fuzz {

@@ -1,6 +1,6 @@
 #include "ir/emitter.h"
 
-namespace samebits {
+namespace samebits::inline ir {
 namespace {
 
 using arith::CmpFPredicate;
@@ -222,4 +222,4 @@ void Emitter::fill(Region& region, mlir::TypeRange arguments, function_ref<void(
   body(*createBlock(&region, {}, arguments, SmallVector<mlir::Location>(arguments.size(), getLoc())));
 }
 
-} // namespace samebits
+} // namespace samebits::inline ir

@@ -4,7 +4,7 @@
 
 #include <concepts>
 
-namespace samebits {
+namespace samebits::inline ir {
 
 class Emitter;
 
@@ -128,4 +128,4 @@ private:
   template <typename T> static T unwrap(T argument) { return argument; }
 };
 
-} // namespace samebits
+} // namespace samebits::inline ir

@@ -4,7 +4,7 @@
 #include "ir/wave.h"
 
 // 16-bit floats at wave level, where two of them travel as one i32.
-namespace samebits {
+namespace samebits::inline ir {
 
 inline bool isShortFloat(Type element) {
   return element.isBF16() || element.isF16();
@@ -23,4 +23,4 @@ inline Scalar widenHalf(Type element, Scalar word, int half) {
   return word.emitter().emit<wave::WidenF16Op>(shiftRightUnsigned(word, 16 * half));
 }
 
-} // namespace samebits
+} // namespace samebits::inline ir

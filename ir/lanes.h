@@ -3,7 +3,7 @@
 #include "ir/emitter.h"
 #include "ir/wave.h"
 
-namespace samebits {
+namespace samebits::inline ir {
 
 /// `value` as lane `lane` has it.
 inline Scalar fromLane(Scalar value, Scalar lane) {
@@ -61,4 +61,4 @@ inline Values forEachLane(Scalar bits, ValueRange inits, function_ref<Values(Sca
   return all;
 }
 
-} // namespace samebits
+} // namespace samebits::inline ir

@@ -1,6 +1,6 @@
 #include "ir/layout.h"
 
-namespace samebits {
+namespace samebits::inline ir {
 
 static SmallVector<int> project(ArrayRef<Position> bases, int Position::* axis) {
   return llvm::map_to_vector(bases, [&](Position base) { return base.*axis; });
@@ -96,4 +96,4 @@ Bases longestRun(const SharedLayout& layout, ArrayRef<Position> elements, int el
   return run;
 }
 
-} // namespace samebits
+} // namespace samebits::inline ir

@@ -10,7 +10,7 @@
 // Element 3 of thread 5 is (0,1) ^ (0,2) ^ (0,4) ^ (2,0): row 2, column 7. A shared layout with rows
 // {8, 20} and columns {1, 2, 4} keeps it at offset 20 ^ 1 ^ 2 ^ 4 = 19. The 4 in row bit 1 is a swizzle:
 // rows 2 and 3 have their halves exchanged, which moves them to other banks.
-namespace samebits {
+namespace samebits::inline ir {
 
 using Bases = SmallVector<Position>;
 
@@ -50,4 +50,4 @@ struct SharedLayout {
 /// The longest run of a thread's `elements` that `layout` keeps together, up to 16 bytes.
 Bases longestRun(const SharedLayout& layout, ArrayRef<Position> elements, int elementBytes);
 
-} // namespace samebits
+} // namespace samebits::inline ir

@@ -10,7 +10,7 @@
 #include <mlir/Interfaces/InferTypeOpInterface.h>
 
 // The names of MLIR and LLVM that the compiler uses everywhere.
-namespace samebits {
+namespace samebits::inline ir {
 
 namespace arith = mlir::arith;
 namespace math = mlir::math;
@@ -37,4 +37,4 @@ using mlir::Type;
 using mlir::Value;
 using mlir::ValueRange;
 
-} // namespace samebits
+} // namespace samebits::inline ir

@@ -6,7 +6,7 @@
 
 #include <mlir/IR/Iterators.h>
 
-namespace samebits {
+namespace samebits::inline ir {
 
 static constexpr StringRef targetAttribute = "attn.target";
 static constexpr StringRef deterministicAttribute = "attn.deterministic";
@@ -39,4 +39,4 @@ void eraseDeadOps(Operation* root) {
   });
 }
 
-} // namespace samebits
+} // namespace samebits::inline ir

@@ -2,7 +2,7 @@
 
 #include "ir/mlir.h"
 
-namespace samebits {
+namespace samebits::inline ir {
 
 /// Adds the project's dialects, and those of MLIR that they are mixed with.
 void registerDialects(mlir::DialectRegistry& registry);
@@ -17,4 +17,4 @@ bool isDeterministic(ModuleOp module);
 /// Erases each op under `root` that has no effect and no live user.
 void eraseDeadOps(Operation* root);
 
-} // namespace samebits
+} // namespace samebits::inline ir

@@ -1,6 +1,6 @@
 #pragma once
 
-namespace samebits {
+namespace samebits::inline ir {
 
 /// A place in a tile, or the step that one bit of a layout stands for.
 struct Position {
@@ -12,4 +12,4 @@ struct Position {
   Position transposed() const { return {column, row}; }
 };
 
-} // namespace samebits
+} // namespace samebits::inline ir

@@ -1,6 +1,6 @@
 #include "ir/regions.h"
 
-namespace samebits {
+namespace samebits::inline ir {
 
 static unsigned bitsOf(std::initializer_list<attn::Variable> variables) {
   unsigned bits = 0;
@@ -85,4 +85,4 @@ Scalar loadInside(Emitter& emit, Value tensor, ArrayRef<Scalar> indices) {
                                  emit.boolean(true), valuesOf(indices));
 }
 
-} // namespace samebits
+} // namespace samebits::inline ir

@@ -4,7 +4,7 @@
 #include "ir/emitter.h"
 
 // Reading and copying the straight-line regions of the attn dialect.
-namespace samebits {
+namespace samebits::inline ir {
 
 /// Which variables each value of a region is computed from.
 class Dependence {
@@ -51,4 +51,4 @@ Scalars indicesOf(Emitter& emit, size_t rank);
 /// Loads an element that is known to exist.
 Scalar loadInside(Emitter& emit, Value tensor, ArrayRef<Scalar> indices);
 
-} // namespace samebits
+} // namespace samebits::inline ir

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-namespace samebits {
+namespace samebits::inline runtime {
 namespace {
 
 /// Checks all but the named sizes. `prefix` is "grad_" for a gradient.
@@ -129,4 +129,4 @@ TensorMap allocateResults(const Graph& graph, std::span<const int64_t> sizes, bo
   return results;
 }
 
-} // namespace samebits
+} // namespace samebits::inline runtime

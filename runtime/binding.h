@@ -5,7 +5,7 @@
 
 #include <span>
 
-namespace samebits {
+namespace samebits::inline runtime {
 
 /// A value for each of Graph::sizes.
 using Sizes = std::vector<int64_t>;
@@ -45,4 +45,4 @@ void checkSequenceTables(const Graph& graph, const ViewMap& tensors, bool allows
 void checkSequenceTables(const Graph& graph, const AttentionNode& node, const ViewMap& tensors,
                          std::span<const int64_t> sizes, bool allowsTail = true);
 
-} // namespace samebits
+} // namespace samebits::inline runtime

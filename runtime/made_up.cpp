@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-namespace samebits {
+namespace samebits::inline runtime {
 namespace {
 
 void applyOverrides(const Graph& graph, const MadeUpOptions& options, Sizes& sizes) {
@@ -154,4 +154,4 @@ std::vector<std::string> describeUnusedTensors(const Graph& graph, const TensorM
   return lines;
 }
 
-} // namespace samebits
+} // namespace samebits::inline runtime

@@ -3,7 +3,7 @@
 #include "frontend/graph.h"
 #include "runtime/tensor.h"
 
-namespace samebits {
+namespace samebits::inline runtime {
 
 struct MadeUpOptions {
   /// Overrides the graph's `sizes`. An unknown name, or one that a given tensor contradicts, is bad input.
@@ -20,4 +20,4 @@ TensorMap completeInputs(const Graph& graph, TensorMap given, const MadeUpOption
 /// A line for each tensor that is neither an input nor the gradient of an output, with a likely spelling.
 std::vector<std::string> describeUnusedTensors(const Graph& graph, const TensorMap& given);
 
-} // namespace samebits
+} // namespace samebits::inline runtime

@@ -7,7 +7,7 @@
 #include <cmath>
 #include <numbers>
 
-namespace samebits {
+namespace samebits::inline runtime {
 namespace {
 
 /// By the series of atanh, since the last bit of std::log differs between libraries.
@@ -61,4 +61,4 @@ void fillWithNoise(Tensor& tensor, uint64_t seed, std::string_view name) {
   });
 }
 
-} // namespace samebits
+} // namespace samebits::inline runtime

@@ -2,7 +2,7 @@
 
 #include "runtime/tensor.h"
 
-namespace samebits {
+namespace samebits::inline runtime {
 
 /// SplitMix64. Unlike the standard library's distributions, it gives the same numbers on any machine.
 class Random {
@@ -25,4 +25,4 @@ private:
 /// Standard normal values, which depend on the seed, the name and their row-major index.
 void fillWithNoise(Tensor& tensor, uint64_t seed, std::string_view name);
 
-} // namespace samebits
+} // namespace samebits::inline runtime

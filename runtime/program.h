@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-namespace samebits {
+namespace samebits::inline runtime {
 
 /// Raised by any release that changes the bits of a deterministic result.
 inline constexpr int numericsVersion = 3;
@@ -100,4 +100,4 @@ struct Program {
   Plan backward;
 };
 
-} // namespace samebits
+} // namespace samebits::inline runtime

@@ -12,7 +12,7 @@
 #include <fstream>
 #include <optional>
 
-namespace samebits {
+namespace samebits::inline runtime {
 namespace {
 
 static_assert(std::endian::native == std::endian::little, "safetensors files are little-endian");
@@ -177,4 +177,4 @@ void writeSafetensors(const std::filesystem::path& path, const TensorMap& tensor
   writeFileWhole(path, pieces);
 }
 
-} // namespace samebits
+} // namespace samebits::inline runtime

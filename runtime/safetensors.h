@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <string_view>
 
-namespace samebits {
+namespace samebits::inline runtime {
 
 /// Damage is bad input that names the file and, where it can, the tensor.
 TensorMap readSafetensors(const std::filesystem::path& path);
@@ -14,4 +14,4 @@ TensorMap parseSafetensors(std::string_view bytes, std::string_view fileName);
 /// Equal tensors give equal bytes. A failure leaves the old file as it was.
 void writeSafetensors(const std::filesystem::path& path, const TensorMap& tensors);
 
-} // namespace samebits
+} // namespace samebits::inline runtime

@@ -1,6 +1,6 @@
 #include "runtime/binding.h"
 
-namespace samebits {
+namespace samebits::inline runtime {
 namespace {
 
 /// An i32 tensor of rank 1 or 2, if the caller has it.
@@ -80,4 +80,4 @@ void checkSequenceTables(const Graph& graph, const ViewMap& tensors, bool allows
       checkSequenceTables(graph, *attention, inputs, sizes, allowsTail);
 }
 
-} // namespace samebits
+} // namespace samebits::inline runtime

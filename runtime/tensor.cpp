@@ -10,7 +10,7 @@
 #include <limits>
 #include <unistd.h>
 
-namespace samebits {
+namespace samebits::inline runtime {
 namespace {
 
 template <typename T> T& element(std::byte* data, int64_t index) {
@@ -156,4 +156,4 @@ void copyElements(const TensorView& from, const TensorView& to) {
     copyAxis(from, to, 0, static_cast<const std::byte*>(from.data), static_cast<std::byte*>(to.data));
 }
 
-} // namespace samebits
+} // namespace samebits::inline runtime

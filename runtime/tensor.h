@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-namespace samebits {
+namespace samebits::inline runtime {
 
 /// A strided tensor that somebody else owns, in host or device memory.
 struct TensorView {
@@ -64,4 +64,4 @@ void requireMemory(double bytes, std::string_view name);
 /// Copies between host views of one type and shape.
 void copyElements(const TensorView& from, const TensorView& to);
 
-} // namespace samebits
+} // namespace samebits::inline runtime

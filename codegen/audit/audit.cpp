@@ -8,7 +8,7 @@
 #include <algorithm>
 #include <span>
 
-namespace samebits {
+namespace samebits::inline codegen {
 namespace {
 
 /// Whether this is a compare-and-swap in a short loop that adds floats, which is what compilers make of an
@@ -81,4 +81,4 @@ std::string describe(const Finding& finding) {
                      finding.reason, finding.source);
 }
 
-} // namespace samebits
+} // namespace samebits::inline codegen

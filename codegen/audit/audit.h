@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-namespace samebits {
+namespace samebits::inline codegen {
 
 enum class FindingKind {
   FloatAtomic,       ///< The only kind that an object built with --fast may hold.
@@ -33,4 +33,4 @@ std::vector<Finding> auditCodeObject(std::string_view bytes);
 /// One line: kernel, address, instruction, reason and source.
 std::string describe(const Finding& finding);
 
-} // namespace samebits
+} // namespace samebits::inline codegen

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <utility>
 
-namespace samebits {
+namespace samebits::inline codegen {
 namespace {
 
 using emulator::Instruction;
@@ -118,4 +118,4 @@ std::vector<MissingWait> findMissingWaits(const ObjectFile& object) {
   return found;
 }
 
-} // namespace samebits
+} // namespace samebits::inline codegen

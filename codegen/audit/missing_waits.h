@@ -2,7 +2,7 @@
 
 #include "emulator/isa/object_file.h"
 
-namespace samebits {
+namespace samebits::inline codegen {
 
 struct MissingWait {
   uint32_t index = 0; ///< Of the instruction that comes too early.
@@ -14,4 +14,4 @@ struct MissingWait {
 /// result, and the barriers meant to publish it, that come first.
 std::vector<MissingWait> findMissingWaits(const emulator::ObjectFile& object);
 
-} // namespace samebits
+} // namespace samebits::inline codegen

@@ -6,7 +6,7 @@
 #include <elf.h>
 #include <set>
 
-namespace samebits {
+namespace samebits::inline codegen {
 namespace {
 
 using emulator::Hazard;
@@ -71,4 +71,4 @@ std::string addMissingWaitStates(std::string object) {
   return object;
 }
 
-} // namespace samebits
+} // namespace samebits::inline codegen

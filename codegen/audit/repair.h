@@ -2,7 +2,7 @@
 
 #include <string>
 
-namespace samebits {
+namespace samebits::inline codegen {
 
 /// Lengthens s_nop instructions, where that gives a hazardous pair the wait states that it lacks. No code
 /// moves.
@@ -11,4 +11,4 @@ namespace samebits {
 /// leave too few. What this cannot repair is left for the audit to refuse.
 std::string addMissingWaitStates(std::string object);
 
-} // namespace samebits
+} // namespace samebits::inline codegen

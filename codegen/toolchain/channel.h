@@ -11,7 +11,7 @@
 #include <sys/socket.h>
 #include <vector>
 
-namespace samebits {
+namespace samebits::inline codegen {
 
 using Message = std::vector<std::string>;
 
@@ -66,4 +66,4 @@ template <typename Receive> std::optional<Message> receiveMessage(const Receive&
   return message;
 }
 
-} // namespace samebits
+} // namespace samebits::inline codegen

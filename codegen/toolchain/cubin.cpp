@@ -5,7 +5,7 @@
 #include "support/files.h"
 #include "support/system.h"
 
-namespace samebits {
+namespace samebits::inline codegen {
 namespace {
 
 namespace fs = std::filesystem;
@@ -38,4 +38,4 @@ std::string disassembleCubin(const std::string& cubin) {
   return text;
 }
 
-} // namespace samebits
+} // namespace samebits::inline codegen

@@ -2,9 +2,9 @@
 
 #include <string>
 
-namespace samebits {
+namespace samebits::inline codegen {
 
 /// Through the CUDA toolkit's nvdisasm. Without that, Error(Unavailable).
 std::string disassembleCubin(const std::string& cubin);
 
-} // namespace samebits
+} // namespace samebits::inline codegen

@@ -7,7 +7,7 @@
 
 #include <functional>
 
-namespace samebits {
+namespace samebits::inline codegen {
 namespace {
 
 /// Nothing that the cache's key leaves out may change the code, and comgr keeps no cache of its own.
@@ -71,4 +71,4 @@ std::string ToolchainDriver::compileWithClang(const std::string& source,
   return object;
 }
 
-} // namespace samebits
+} // namespace samebits::inline codegen

@@ -4,7 +4,7 @@
 
 #include <memory>
 
-namespace samebits {
+namespace samebits::inline codegen {
 
 class Process;
 
@@ -25,4 +25,4 @@ private:
   std::unique_ptr<Process> worker;
 };
 
-} // namespace samebits
+} // namespace samebits::inline codegen

@@ -12,7 +12,7 @@
 #include <sched.h>
 #include <thread>
 
-namespace samebits {
+namespace samebits::inline codegen {
 namespace {
 
 using Options = std::vector<std::string>;
@@ -157,4 +157,4 @@ std::vector<std::string> KernelCompiler::compile(const std::vector<std::string>&
   return objects;
 }
 
-} // namespace samebits
+} // namespace samebits::inline codegen

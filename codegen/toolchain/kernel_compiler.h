@@ -2,7 +2,7 @@
 
 #include "codegen/toolchain/driver.h"
 
-namespace samebits {
+namespace samebits::inline codegen {
 
 /// How many sources can be compiled at once.
 size_t usableCores();
@@ -40,4 +40,4 @@ private:
   std::vector<std::unique_ptr<ToolchainDriver>> drivers;
 };
 
-} // namespace samebits
+} // namespace samebits::inline codegen

@@ -18,7 +18,7 @@
 #include <sys/wait.h>
 #include <system_error>
 
-namespace samebits {
+namespace samebits::inline codegen {
 namespace {
 
 constexpr double patienceSeconds = 600;
@@ -200,4 +200,4 @@ std::string Process::finish() {
   return words.empty() ? ending : ending + ": " + words;
 }
 
-} // namespace samebits
+} // namespace samebits::inline codegen

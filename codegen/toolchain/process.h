@@ -5,7 +5,7 @@
 
 #include <vector>
 
-namespace samebits {
+namespace samebits::inline codegen {
 
 /// Where samebits-worker is. Error(Unavailable) if it is not.
 std::filesystem::path workerProgram();
@@ -43,4 +43,4 @@ private:
   bool hung = false;
 };
 
-} // namespace samebits
+} // namespace samebits::inline codegen

@@ -2,7 +2,7 @@
 
 #include <cstddef>
 
-namespace samebits {
+namespace samebits::inline codegen {
 
 /// The functions that hiprtc and NVRTC have in common, under names that differ only in their prefix.
 /// Each returns 0 on success.
@@ -20,4 +20,4 @@ struct RtcApi {
   int (*destroyProgram)(Program*);
 };
 
-} // namespace samebits
+} // namespace samebits::inline codegen

@@ -7,7 +7,7 @@
 #include <cstdlib>
 #include <sys/resource.h>
 
-namespace samebits {
+namespace samebits::inline codegen {
 namespace {
 
 namespace fs = std::filesystem;
@@ -54,4 +54,4 @@ std::string describeHostProblem() {
   return "";
 }
 
-} // namespace samebits
+} // namespace samebits::inline codegen

@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <string>
 
-namespace samebits {
+namespace samebits::inline codegen {
 
 /// A new folder for a toolchain's files, under TMPDIR or, if that is unusable, /tmp. It goes with this
 /// object.
@@ -25,4 +25,4 @@ private:
 /// Empty if nothing would.
 std::string describeHostProblem();
 
-} // namespace samebits
+} // namespace samebits::inline codegen

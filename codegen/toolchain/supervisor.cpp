@@ -15,7 +15,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-namespace samebits {
+namespace samebits::inline codegen {
 namespace {
 
 [[noreturn]] void becomeProgram(char** arguments, pid_t supervisor) {
@@ -95,4 +95,4 @@ int supervise(char** arguments) {
   return 0;
 }
 
-} // namespace samebits
+} // namespace samebits::inline codegen

@@ -4,7 +4,7 @@
 // ignores SIGCHLD or reaps all its children cannot learn how a child ended.
 #pragma once
 
-namespace samebits {
+namespace samebits::inline codegen {
 
 /// A socket to the parent. Its end stops the program. The supervisor sends the wait status there, as an int.
 inline constexpr int controlDescriptor = 3;
@@ -13,4 +13,4 @@ inline constexpr int controlDescriptor = 3;
 /// it started, and removes the folder unless that is "". `arguments` starts at PARENT.
 int supervise(char** arguments);
 
-} // namespace samebits
+} // namespace samebits::inline codegen

@@ -7,7 +7,7 @@
 #include <dlfcn.h>
 #include <sys/stat.h>
 
-namespace samebits {
+namespace samebits::inline codegen {
 namespace {
 
 namespace fs = std::filesystem;
@@ -125,4 +125,4 @@ std::string_view installAdvice(std::string_view target) {
   return "install the CUDA toolkit, 12 or later, and set CUDA_HOME, or pip install nvidia-cuda-nvrtc-cu12";
 }
 
-} // namespace samebits
+} // namespace samebits::inline codegen

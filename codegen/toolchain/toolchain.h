@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-namespace samebits {
+namespace samebits::inline codegen {
 
 /// An installed compiler of kernel source, not yet started.
 struct Toolchain {
@@ -29,4 +29,4 @@ std::string fingerprintOf(const Toolchain& toolchain);
 /// What to install so that `target` can be compiled.
 std::string_view installAdvice(std::string_view target);
 
-} // namespace samebits
+} // namespace samebits::inline codegen

@@ -2,7 +2,7 @@
 
 #include "support/targets.h"
 
-namespace samebits {
+namespace samebits::inline codegen {
 namespace {
 
 struct TriedToolchain {
@@ -34,4 +34,4 @@ std::string_view untriedAdvice(std::string_view target) {
   return "samebits has not been tested with this toolchain. `samebits qualify` checks its results";
 }
 
-} // namespace samebits
+} // namespace samebits::inline codegen

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <limits>
 
-namespace samebits {
+namespace samebits::inline codegen {
 namespace {
 
 constexpr int unfixed = std::numeric_limits<int>::max();
@@ -64,4 +64,4 @@ std::vector<Workaround> workaroundsFor(std::string_view target, int compilerVers
   return table;
 }
 
-} // namespace samebits
+} // namespace samebits::inline codegen

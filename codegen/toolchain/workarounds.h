@@ -3,7 +3,7 @@
 #include <string_view>
 #include <vector>
 
-namespace samebits {
+namespace samebits::inline codegen {
 
 /// A fault of the hardware or of its compiler, and how samebits keeps clear of it.
 struct Workaround {
@@ -19,4 +19,4 @@ struct Workaround {
 
 std::vector<Workaround> workaroundsFor(std::string_view target, int compilerVersion);
 
-} // namespace samebits
+} // namespace samebits::inline codegen

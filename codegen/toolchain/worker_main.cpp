@@ -10,7 +10,7 @@
 #include <malloc.h>
 #include <unistd.h>
 
-namespace samebits {
+namespace samebits::inline codegen {
 namespace {
 
 [[noreturn]] void exitWithLoaderError() {
@@ -63,7 +63,7 @@ Message compile(const RtcApi& api, const Message& request) {
 }
 
 } // namespace
-} // namespace samebits
+} // namespace samebits::inline codegen
 
 int main(int argc, char** argv) {
   if (argc > 4 && std::string_view(argv[1]) == "supervise")

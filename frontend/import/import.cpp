@@ -5,7 +5,7 @@
 #include "ir/attn.h"
 #include "support/spelling.h"
 
-namespace samebits {
+namespace samebits::inline frontend {
 namespace {
 
 class Importer {
@@ -174,4 +174,4 @@ mlir::OwningOpRef<ModuleOp> importGraph(const Graph& graph, mlir::MLIRContext& c
   return module;
 }
 
-} // namespace samebits
+} // namespace samebits::inline frontend

@@ -4,7 +4,7 @@
 
 #include <limits>
 
-namespace samebits {
+namespace samebits::inline frontend {
 namespace {
 
 Scalar load(Emitter& emit, Value tensor, ArrayRef<Scalar> indices) {
@@ -155,4 +155,4 @@ void importExpr(Emitter& emit, Region& region, const Expr& expr, StringRef file,
   emit.setLoc(nodeLocation);
 }
 
-} // namespace samebits
+} // namespace samebits::inline frontend

@@ -3,7 +3,7 @@
 #include "support/system.h"
 #include "support/targets.h"
 
-namespace samebits {
+namespace samebits::inline runtime {
 namespace {
 
 constexpr std::array<std::string_view, 3> backendNames{"gpu", "emulator", "eager"};
@@ -101,4 +101,4 @@ std::string chooseTarget(const std::string& target) {
   return gpu ? gpu->info().target : std::string(defaultTarget);
 }
 
-} // namespace samebits
+} // namespace samebits::inline runtime

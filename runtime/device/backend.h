@@ -2,7 +2,7 @@
 
 #include "runtime/device/gpu.h"
 
-namespace samebits {
+namespace samebits::inline runtime {
 
 enum class Backend : uint8_t { Gpu, Emulator, Eager };
 
@@ -32,4 +32,4 @@ std::string chooseTarget(const std::string& target);
 
 Vendor vendorOf(std::string_view target);
 
-} // namespace samebits
+} // namespace samebits::inline runtime

@@ -8,7 +8,7 @@
 #include <span>
 #include <string_view>
 
-namespace samebits {
+namespace samebits::inline runtime {
 
 /// Kernel arguments may take 4 KiB on every target.
 inline constexpr size_t maxKernelArguments = 512;
@@ -79,4 +79,4 @@ public:
   virtual void download(void* host, const void* device, size_t bytes) = 0;
 };
 
-} // namespace samebits
+} // namespace samebits::inline runtime

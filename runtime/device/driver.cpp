@@ -3,7 +3,7 @@
 #include "support/error.h"
 #include "support/system.h"
 
-namespace samebits {
+namespace samebits::inline runtime {
 namespace {
 
 std::string errorName(const DriverApi& api, int code) {
@@ -159,4 +159,4 @@ const Driver& cudaDriver() {
   return *driver;
 }
 
-} // namespace samebits
+} // namespace samebits::inline runtime

@@ -3,7 +3,7 @@
 #include "runtime/device/device.h"
 #include "runtime/device/driver_api.h"
 
-namespace samebits {
+namespace samebits::inline runtime {
 
 /// A vendor's runtime, loaded and initialised: the common functions, and what the vendors do differently.
 class Driver {
@@ -40,4 +40,4 @@ protected:
 const Driver& hipDriver();
 const Driver& cudaDriver();
 
-} // namespace samebits
+} // namespace samebits::inline runtime

@@ -54,7 +54,7 @@
   X(popContext, cuCtxPopCurrent_v2, (void** context))                                                        \
   X(setFunctionAttribute, cuFuncSetAttribute, (void* function, int attribute, int value))
 
-namespace samebits {
+namespace samebits::inline runtime {
 
 /// hipDeviceProp_tR0600, the layout of ROCm 6 and 7.
 struct alignas(8) HipProperties {
@@ -103,4 +103,4 @@ struct CudaApi {
 #undef SAMEBITS_DECLARE_COMMON
 #undef SAMEBITS_DECLARE
 
-} // namespace samebits
+} // namespace samebits::inline runtime

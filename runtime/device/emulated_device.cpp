@@ -4,7 +4,7 @@
 
 #include <cstring>
 
-namespace samebits {
+namespace samebits::inline runtime {
 namespace {
 
 alignas(256) constexpr std::array<std::byte, zeroPageBytes> zeros{};
@@ -99,4 +99,4 @@ void EmulatedDevice::download(void* host, const void* device, size_t bytes) {
     std::memcpy(host, device, bytes);
 }
 
-} // namespace samebits
+} // namespace samebits::inline runtime

@@ -5,7 +5,7 @@
 
 #include <map>
 
-namespace samebits {
+namespace samebits::inline runtime {
 
 /// By their bytes.
 using DecodedObjects = std::map<std::string, emulator::CodeObject>;
@@ -52,4 +52,4 @@ private:
   uint32_t errorCode = 0;
 };
 
-} // namespace samebits
+} // namespace samebits::inline runtime

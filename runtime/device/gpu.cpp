@@ -6,7 +6,7 @@
 #include <map>
 #include <mutex>
 
-namespace samebits {
+namespace samebits::inline runtime {
 namespace {
 
 /// Makes a device current for as long as it lives.
@@ -256,4 +256,4 @@ std::shared_ptr<Gpu> openGpu(Vendor vendor, int index) {
   return gpu;
 }
 
-} // namespace samebits
+} // namespace samebits::inline runtime

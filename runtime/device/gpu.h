@@ -2,7 +2,7 @@
 
 #include "runtime/device/device.h"
 
-namespace samebits {
+namespace samebits::inline runtime {
 
 enum class Vendor : uint8_t { Amd, Nvidia };
 
@@ -19,4 +19,4 @@ int countGpus(Vendor vendor);
 /// A GPU stays open until the process ends.
 std::shared_ptr<Gpu> openGpu(Vendor vendor, int index);
 
-} // namespace samebits
+} // namespace samebits::inline runtime

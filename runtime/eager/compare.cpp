@@ -7,7 +7,7 @@
 #include <cmath>
 #include <limits>
 
-namespace samebits {
+namespace samebits::inline runtime {
 namespace {
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
@@ -163,4 +163,4 @@ std::string describe(const Comparison& comparison) {
       comparison.clusters);
 }
 
-} // namespace samebits
+} // namespace samebits::inline runtime

@@ -2,7 +2,7 @@
 
 #include "runtime/eager/eager.h"
 
-namespace samebits {
+namespace samebits::inline runtime {
 
 /// What one output or gradient should be, and how near a good kernel comes.
 struct ExpectedResult {
@@ -42,4 +42,4 @@ std::vector<Comparison> compareResults(const std::vector<ExpectedResult>& refere
 /// One line: the error and the bound, and for a failure the worst element and the clusters.
 std::string describe(const Comparison& comparison);
 
-} // namespace samebits
+} // namespace samebits::inline runtime

@@ -5,8 +5,7 @@
 
 #include <algorithm>
 
-namespace samebits {
-namespace eager {
+namespace samebits::eager {
 namespace {
 
 /// A node's rough share of the time, for reports of progress.
@@ -187,7 +186,9 @@ std::vector<double> toDoubles(const Array& contiguous) {
 }
 
 } // namespace
-} // namespace eager
+} // namespace samebits::eager
+
+namespace samebits::inline runtime {
 
 void runEagerForward(const Graph& graph, const ViewMap& tensors, const EagerOptions& options) {
   eager::Interpreter(graph, tensors, false, options).forward(true);
@@ -231,4 +232,4 @@ UnroundedResults runEagerUnrounded(const Graph& graph, const TensorMap& inputs, 
   return results;
 }
 
-} // namespace samebits
+} // namespace samebits::inline runtime

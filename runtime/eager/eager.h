@@ -5,7 +5,7 @@
 
 #include <functional>
 
-namespace samebits {
+namespace samebits::inline runtime {
 
 enum class Precision : uint8_t {
   F32,   ///< The fallback: f32 arithmetic, with each node's results rounded to their type.
@@ -51,4 +51,4 @@ using UnroundedResults = std::map<std::string, std::vector<double>, std::less<>>
 UnroundedResults runEagerUnrounded(const Graph& graph, const TensorMap& inputs, bool grad,
                                    const EagerOptions& options = {});
 
-} // namespace samebits
+} // namespace samebits::inline runtime

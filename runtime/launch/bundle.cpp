@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <fcntl.h>
 
-namespace samebits {
+namespace samebits::inline runtime {
 namespace {
 
 namespace fs = std::filesystem;
@@ -93,4 +93,4 @@ void requireBundleFits(const Program& program, std::string_view folder, std::str
     fail(ErrorKind::BadInput, "{} is deterministic; give --fast when compiling it", folder);
 }
 
-} // namespace samebits
+} // namespace samebits::inline runtime

@@ -6,7 +6,7 @@
 #include <functional>
 #include <memory>
 
-namespace samebits {
+namespace samebits::inline runtime {
 
 /// Raised when an older samebits could not read a new bundle. Every earlier version is still read.
 inline constexpr int bundleVersion = 2;
@@ -37,4 +37,4 @@ Bundle readBundle(const std::filesystem::path& folder);
 void requireBundleFits(const Program& program, std::string_view folder, std::string_view target,
                        bool backward, bool fast);
 
-} // namespace samebits
+} // namespace samebits::inline runtime

@@ -3,7 +3,7 @@
 #include "runtime/device/device.h"
 #include "support/targets.h"
 
-namespace samebits {
+namespace samebits::inline runtime {
 namespace {
 
 void require(bool holds, std::string_view subject) {
@@ -69,4 +69,4 @@ void validateProgram(const Graph& graph, const CompiledProgram& compiled) {
     validatePlan(graph, program, program.backward);
 }
 
-} // namespace samebits
+} // namespace samebits::inline runtime

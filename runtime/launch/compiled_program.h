@@ -3,7 +3,7 @@
 #include "frontend/graph.h"
 #include "runtime/program.h"
 
-namespace samebits {
+namespace samebits::inline runtime {
 
 struct CompiledProgram {
   Program program;
@@ -15,4 +15,4 @@ struct CompiledProgram {
 /// Bad input unless every index in the program lies within the program and the graph.
 void validateProgram(const Graph& graph, const CompiledProgram& compiled);
 
-} // namespace samebits
+} // namespace samebits::inline runtime

@@ -5,7 +5,7 @@
 #include <map>
 #include <mutex>
 
-namespace samebits {
+namespace samebits::inline runtime {
 namespace {
 
 struct Codes {
@@ -37,4 +37,4 @@ void raisePending(const ErrorWord& word) {
   fail(ErrorKind::Internal, "a kernel reported the unknown error {}", pending);
 }
 
-} // namespace samebits
+} // namespace samebits::inline runtime

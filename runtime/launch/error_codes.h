@@ -4,7 +4,7 @@
 
 // A kernel reports an error by writing a code to its device's error word. Codes are the process's, since the
 // launch that finds one may be another program's.
-namespace samebits {
+namespace samebits::inline runtime {
 
 /// Never 0, and the same for the same message.
 uint32_t codeOfError(const std::string& message);
@@ -12,4 +12,4 @@ uint32_t codeOfError(const std::string& message);
 /// Clears the word. Bad input, with the message of its code, if it held one.
 void raisePending(const ErrorWord& word);
 
-} // namespace samebits
+} // namespace samebits::inline runtime

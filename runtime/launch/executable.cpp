@@ -9,7 +9,7 @@
 #include <limits>
 #include <memory_resource>
 
-namespace samebits {
+namespace samebits::inline runtime {
 namespace {
 
 using Op = PlanValue::Op;
@@ -205,4 +205,4 @@ void Executable::launch(Direction direction, const Operands& operands, const Scr
   }
 }
 
-} // namespace samebits
+} // namespace samebits::inline runtime

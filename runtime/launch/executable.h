@@ -4,7 +4,7 @@
 #include "runtime/launch/compiled_program.h"
 #include "runtime/launch/fault_proof.h"
 
-namespace samebits {
+namespace samebits::inline runtime {
 
 enum class Direction : uint8_t { Forward, Backward };
 
@@ -65,4 +65,4 @@ private:
   std::vector<FaultProof> proofs;                  ///< For each node.
 };
 
-} // namespace samebits
+} // namespace samebits::inline runtime

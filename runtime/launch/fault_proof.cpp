@@ -7,7 +7,7 @@
 #include <cmath>
 #include <memory_resource>
 
-namespace samebits {
+namespace samebits::inline runtime {
 namespace {
 
 /// Of an Int or a Bool. Doubles cannot overflow here, and are exact for all that is not made `anything`.
@@ -130,4 +130,4 @@ bool FaultProof::holds(const Graph& graph, std::span<const int64_t> sizes,
   return ranges.back().high == 0;
 }
 
-} // namespace samebits
+} // namespace samebits::inline runtime

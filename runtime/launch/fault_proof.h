@@ -5,7 +5,7 @@
 
 #include <span>
 
-namespace samebits {
+namespace samebits::inline runtime {
 
 /// Proves from the sizes of a launch that an attention's mods cannot fault, as it can for most. The kernel
 /// that looks for faults then need not run.
@@ -24,4 +24,4 @@ private:
   bool hasExactLengths = false;
 };
 
-} // namespace samebits
+} // namespace samebits::inline runtime

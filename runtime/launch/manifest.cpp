@@ -6,7 +6,7 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
-namespace samebits {
+namespace samebits::inline runtime {
 
 using Json = nlohmann::json;
 
@@ -168,4 +168,4 @@ Bundle parseManifest(std::string_view text, std::string_view fileName,
   }
 }
 
-} // namespace samebits
+} // namespace samebits::inline runtime

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <numeric>
 
-namespace samebits {
+namespace samebits::inline runtime {
 namespace {
 
 /// Sets the strides, and returns how many elements the tensor spans.
@@ -134,4 +134,4 @@ TensorMap runOnDevice(const Executable& executable, const TensorMap& inputs, boo
   return run.results();
 }
 
-} // namespace samebits
+} // namespace samebits::inline runtime

@@ -4,7 +4,7 @@
 
 #include <deque>
 
-namespace samebits {
+namespace samebits::inline runtime {
 
 /// How a host tensor is laid out on the device.
 enum class Layout : uint8_t {
@@ -62,4 +62,4 @@ private:
 TensorMap runOnDevice(const Executable& executable, const TensorMap& inputs, bool grad,
                       const Staging& staging = {});
 
-} // namespace samebits
+} // namespace samebits::inline runtime

@@ -165,7 +165,8 @@ TEST(Expression, WarnsOnlyOfFaultsThatReachAKeptPosition) {
               warnings.ends_with("a number is divided by zero at a kept position, which gave 0\n"))
       << warnings;
   evaluate("t[i0 + 2]", "i32", options);
-  EXPECT_TRUE(warnings.find("index [4] is out of range for 't' of shape [4]") != std::string::npos) << warnings;
+  EXPECT_TRUE(warnings.find("index [4] is out of range for 't' of shape [4]") != std::string::npos)
+      << warnings;
 }
 
 /// The largest relative gap between eager's gradients and central differences of its forward pass.

@@ -1,7 +1,7 @@
 samebits_test(emulator
   SOURCES compiled_code_test.cpp fault_test.cpp instruction_test.cpp launch_test.cpp own_kernels_test.cpp
           timing_test.cpp
-  LIBRARIES samebits_assemble samebits_isa samebits_pipeline)
+  LIBRARIES samebits_assemble samebits_isa samebits_driver)
 add_dependencies(emulator_test samebits-worker)
 
 # The loops for hosts without AVX2 have to give the same bits.

@@ -1,7 +1,7 @@
 // Each case is a sound kernel in which one part, between < and >, can be dropped to plant a fault.
-#include "api/pipeline/audited_objects.h"
 #include "codegen/audit/audit.h"
 #include "codegen/audit/repair.h"
+#include "driver/audited_objects.h"
 #include "tests/emulator/rig.h"
 #include "tests/expect_error.h"
 

@@ -1,7 +1,7 @@
 // Faults planted in the machine code of samebits' own attention kernels.
-#include "api/pipeline/compile.h"
 #include "bench/emulated/assemble.h"
 #include "codegen/audit/audit.h"
+#include "driver/compile.h"
 #include "emulator/isa/object_file.h"
 #include "frontend/parse.h"
 #include "runtime/device/emulated_device.h"

@@ -1,7 +1,7 @@
 // Offsets past 2^31 elements and 4 GiB. The tensors lie in huge mappings of which few pages are touched, and
 // must give the bits of compact ones.
 
-#include "api/check/sequence.h"
+#include "check/sequence.h"
 #include "runtime/binding.h"
 #include "tests/kernels/harness.h"
 

@@ -1,6 +1,6 @@
 // The main case, causal bf16 attention with head size 128: its results, its promises and its cost.
 
-#include "api/check/sequence.h"
+#include "check/sequence.h"
 #include "tests/kernels/harness.h"
 
 namespace samebits {

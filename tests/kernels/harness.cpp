@@ -1,7 +1,7 @@
 #include "tests/kernels/harness.h"
 
-#include "api/check/bits.h"
-#include "api/check/sequence.h"
+#include "check/bits.h"
+#include "check/sequence.h"
 #include "runtime/eager/compare.h"
 #include "runtime/made_up.h"
 

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "api/check/promises.h"
-#include "api/check/sequence.h"
-#include "api/pipeline/engine.h"
+#include "check/promises.h"
+#include "check/sequence.h"
+#include "driver/engine.h"
 #include "tests/eager/graphs.h"
 
 #include <gtest/gtest.h>

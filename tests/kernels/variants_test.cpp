@@ -1,7 +1,7 @@
 // Attention in other types, head sizes and storage, and with mods. Literal shapes leave out the kernels that
 // they cannot need, which saves compiling them.
 
-#include "api/check/promises.h"
+#include "check/promises.h"
 #include "tests/expect_error.h"
 #include "tests/kernels/harness.h"
 

@@ -1,5 +1,5 @@
 samebits_test(runtime SOURCES launch_test.cpp overlap_test.cpp storage_test.cpp promises_test.cpp
-  ${PROJECT_SOURCE_DIR}/api/library/overlap.cpp LIBRARIES samebits_check)
+  ${PROJECT_SOURCE_DIR}/api/overlap.cpp LIBRARIES samebits_check)
 
 find_path(HIP_INCLUDE_DIR hip/hip_runtime_api.h
   HINTS $ENV{ROCM_PATH}/include /opt/rocm/include ${PROJECT_BINARY_DIR}/lib/samebits/hiprtc/usr/include

@@ -72,8 +72,9 @@ TEST_F(Library, AProgramOutlivesAFailedHipCallAndTheHostKeepsItsDevice) {
   const Program program = causalGraph().compile(optionsFor("gpu", 1));
   Step step(program, {kDLROCM, 1});
   const std::vector<float> expected = step.run();
-  for (const char* function : {"hipGetDevice", "hipSetDevice", "hipModuleLaunchKernel", "hipStreamIsCapturing",
-                               "hipThreadExchangeStreamCaptureMode", "hipStreamSynchronize"}) {
+  for (const char* function :
+       {"hipGetDevice", "hipSetDevice", "hipModuleLaunchKernel", "hipStreamIsCapturing",
+        "hipThreadExchangeStreamCaptureMode", "hipStreamSynchronize"}) {
     setenv("STAND_IN_FAIL", function, 1);
     const std::string message = failureOf(SAMEBITS_UNAVAILABLE, [&] { program.wait(), step.run(); });
     unsetenv("STAND_IN_FAIL");

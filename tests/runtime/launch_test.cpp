@@ -1,4 +1,4 @@
-#include "api/pipeline/engine.h"
+#include "driver/engine.h"
 #include "runtime/made_up.h"
 #include "tests/expect_error.h"
 #include "tests/runtime/handmade.h"

@@ -1,4 +1,4 @@
-#include "api/library/overlap.h"
+#include "api/overlap.h"
 #include "tests/expect_error.h"
 
 #include <algorithm>

@@ -1,8 +1,8 @@
 // The promise checker, against an engine that is not the compiler: eager in f64, which after rounding to
 // bf16 keeps every promise, and which can be given any fault.
 
-#include "api/check/probe_graph.h"
-#include "api/check/promises.h"
+#include "check/probe_graph.h"
+#include "check/promises.h"
 #include "frontend/parse.h"
 #include "runtime/eager/eager.h"
 #include "runtime/made_up.h"

@@ -1,5 +1,5 @@
-#include "api/pipeline/cache.h"
-#include "api/pipeline/cache_key.h"
+#include "driver/cache.h"
+#include "driver/cache_key.h"
 #include "runtime/launch/bundle.h"
 #include "support/files.h"
 #include "tests/expect_error.h"

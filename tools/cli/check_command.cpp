@@ -1,4 +1,4 @@
-#include "api/check/promises.h"
+#include "check/promises.h"
 #include "runtime/eager/compare.h"
 #include "tools/cli/job.h"
 

@@ -1,5 +1,5 @@
-#include "api/lower.h"
 #include "codegen/toolchain/cubin.h"
+#include "driver/lower.h"
 #include "runtime/launch/bundle.h"
 #include "support/targets.h"
 #include "tools/cli/job.h"

@@ -1,7 +1,7 @@
-#include "api/pipeline/cache.h"
 #include "codegen/toolchain/kernel_compiler.h"
 #include "codegen/toolchain/tried_toolchains.h"
 #include "codegen/toolchain/workarounds.h"
+#include "driver/cache.h"
 #include "runtime/device/gpu.h"
 #include "support/targets.h"
 #include "tools/cli/report.h"

@@ -1,4 +1,4 @@
-#include "api/check/promises.h"
+#include "check/promises.h"
 #include "codegen/toolchain/kernel_compiler.h"
 #include "support/files.h"
 #include "support/interrupt.h"

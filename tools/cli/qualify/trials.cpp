@@ -1,6 +1,6 @@
 #include "tools/cli/qualify/trials.h"
 
-#include "api/check/promises.h"
+#include "check/promises.h"
 #include "emulator/timing.h"
 #include "runtime/eager/compare.h"
 #include "support/checksum.h"

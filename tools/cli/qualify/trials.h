@@ -1,6 +1,6 @@
 #pragma once
 
-#include "api/pipeline/engine.h"
+#include "driver/engine.h"
 #include "tools/cli/qualify/cases.h"
 #include "tools/cli/report.h"
 
