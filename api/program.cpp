@@ -71,10 +71,10 @@ samebits_options readOptions(const samebits_options* options) {
 }
 
 BackendChoice chooseBackend(const samebits_options& options, const std::string& target, Backend withoutGpu) {
-  return chooseBackend({.backend = orEmpty(options.backend),
-                        .target = target,
-                        .gpuIndex = options.device,
-                        .withoutGpu = withoutGpu});
+  return runtime::chooseBackend({.backend = orEmpty(options.backend),
+                                 .target = target,
+                                 .gpuIndex = options.device,
+                                 .withoutGpu = withoutGpu});
 }
 
 samebits_program makeProgram(const Graph& graph, std::shared_ptr<const CompiledProgram> compiled,

@@ -52,7 +52,6 @@ const llvm::StringMap<const char*>& patterns() {
   return table;
 }
 
-/// By the names of the predicates of `cmpi` and `cmpf`.
 /// fmt's `{:a}` would take its point from the locale.
 std::string hexadecimal(double value) {
   std::array<char, 64> digits{};
@@ -60,6 +59,7 @@ std::string hexadecimal(double value) {
   return digits.data();
 }
 
+/// By the names of the predicates of `cmpi` and `cmpf`.
 std::string comparisonPattern(StringRef predicate, bool onFloats) {
   static const llvm::StringMap<std::pair<const char*, const char*>> symbolsAndOpposites{
       {"eq", {"==", "!="}}, {"ne", {"!=", "=="}}, {"lt", {"<", ">="}},
@@ -106,8 +106,13 @@ public:
   Printer(std::string& text, const Target& target) : text(text), target(target) {}
 
   void print(tile::KernelOp kernel) {
-    const auto parameters = llvm::map_to_vector(kernel.getBody()->getArguments(),
-                                                [&](Value argument) { return declare(argument); });
+    auto parameters = llvm::map_to_vector(kernel.getBody()->getArguments(),
+                                          [&](Value argument) { return declare(argument); });
+    for (const int index : kernel.getTensorMaps()) {
+      std::string& name = names[kernel.getBody()->getArgument(index)];
+      parameters[index] = "SB_TENSOR_MAP " + name;
+      name.insert(0, "(u64)&");
+    }
     line("\nSB_{}KERNEL({}) void {}({}) {{", kernel.getPaired() ? "PAIRED_" : "",
          kernel.getWaves() * target.waveSize, kernel.getSymName().str(), fmt::join(parameters, ", "));
     if (kernel.getSharedBytes() > 0)

@@ -92,7 +92,8 @@ private:
     for (const int64_t length : chooseLengths(longest))
       offsets.push_back(offsets.back() + length);
     addTable(name, {{std::ssize(offsets), "Offsets"}}, offsets);
-    return {offsets.back(), totalName};
+    return {offsets.back() + draft.choices.weighted(fmt::format("data.{}.tail", totalName), {8, 1, 1}) * 19,
+            totalName};
   }
 
   /// Slots that no sequence owns are NaN, and unused table entries point nowhere.
@@ -184,6 +185,9 @@ Draft::Fields chooseOptions(Draft& draft, const Problem& problem, const std::str
   }
   if (choices.chance(name + ".scales", 0.2))
     fields.emplace_back("scale", choices.oneOf(name + ".scale", {"0.125", "0.03", "0.5", "-0.1", "0"}));
+  if (choices.chance(name + ".origin", 0.08))
+    fields.emplace_back("origin", choices.oneOf(name + ".origin.form", {R"("17 * b + 5")", R"("-1000 - b")",
+                                                                        R"("q_idx // 50 * 50")"}));
   if (choices.chance(name + ".sinks", 0.15)) {
     draft.addInput({"sinks", DType::F32, {problem.heads}}, 3);
     fields.emplace_back("sinks", R"("sinks")");

@@ -42,6 +42,19 @@ std::string loadOf(Draft& draft, const Operand& source, const Operand& out) {
   return kind == 4 ? fmt::format("(sum({} for j in range(5)) / 2)", load()) : load();
 }
 
+std::string randomElement(Draft& draft, const Operand& out, const std::vector<Operand>& sources) {
+  std::vector<TermWriter::Variable> variables;
+  for (size_t axis = out.shape.size(); axis-- > 0;)
+    variables.push_back({fmt::format("i{}", axis), out.shape[axis]});
+  std::vector<std::string> subjects;
+  subjects.reserve(sources.size());
+  for (const Operand& source : sources)
+    subjects.push_back(loadOf(draft, source, out));
+  const Sort sort = isFloat(out.dtype) ? Sort::Smooth : out.dtype == DType::Bool ? Sort::Bool : Sort::Integer;
+  return TermWriter(draft, variables, subjects)
+      .write(sort, fmt::format("{}.{}", out.name, static_cast<char>(sort)));
+}
+
 /// Makes `wanted` by a `linear` of a new input.
 void addProjection(Draft& draft, const Operand& wanted) {
   Operand source{wanted.name + "_source", wanted.dtype, wanted.shape};
@@ -120,6 +133,31 @@ Operand addLoneMap(Draft& draft) {
   return out;
 }
 
+/// A maximum has a kink at each tie, so its terms are plain loads.
+Operand addLoneReduce(Draft& draft) {
+  Choices& choices = draft.choices;
+  Operand source{"x", chooseFloatType(choices, "x.dtype"),
+                 chooseShape(choices, choices.weighted("y.rank", {1, 4, 2}))};
+  const Operand out{"y", DType::F32, source.shape};
+  const bool isLong = out.shape.size() < 2 && choices.chance("data.over.long", 0.3);
+  source.shape.push_back(
+      {isLong ? choices.below("data.over.terms", 5000) : choices.choose("data.over", drawLength), "Over"});
+  draft.addInput(source);
+  std::vector<std::string> indices(source.shape.size());
+  for (size_t axis = 0; axis < indices.size(); ++axis)
+    indices[axis] = fmt::format("i{}", axis);
+  const bool isMaximum = choices.chance("y.max", 0.3);
+  draft.addNode(
+      "reduce",
+      {{"kind", isMaximum ? R"("max")" : R"("sum")"},
+       {"out", R"("y")"},
+       {"shape", toJson(out.shape)},
+       {"over", R"("Over")"},
+       {"expr", toJsonString(isMaximum ? fmt::format("x[{}]", join(indices, ", "))
+                                       : randomElement(draft, {"y", DType::F32, source.shape}, {source}))}});
+  return out;
+}
+
 Operand addLoneLinear(Draft& draft, bool mayCompute) {
   Choices& choices = draft.choices;
   const Operand input{"x", chooseFloatType(choices, "x.dtype"),
@@ -140,6 +178,8 @@ void addGraph(Draft& draft) {
     result = attention.out;
     if (choices.chance("lse.output", 0.7))
       draft.addOutput(attention.lse);
+  } else if (kind == 1 && choices.chance("reduces", 0.3)) {
+    result = addLoneReduce(draft);
   } else {
     result = kind == 1 ? addLoneMap(draft) : addLoneLinear(draft, isCompound);
   }
@@ -171,16 +211,7 @@ DType chooseFloatType(Choices& choices, const std::string& name) {
 }
 
 void addRandomMap(Draft& draft, const Operand& out, const std::vector<Operand>& sources) {
-  std::vector<TermWriter::Variable> variables;
-  for (size_t axis = out.shape.size(); axis-- > 0;)
-    variables.push_back({fmt::format("i{}", axis), out.shape[axis]});
-  std::vector<std::string> subjects;
-  subjects.reserve(sources.size());
-  for (const Operand& source : sources)
-    subjects.push_back(loadOf(draft, source, out));
-  const Sort sort = isFloat(out.dtype) ? Sort::Smooth : out.dtype == DType::Bool ? Sort::Bool : Sort::Integer;
-  draft.addMap(out, TermWriter(draft, variables, subjects)
-                        .write(sort, fmt::format("{}.{}", out.name, static_cast<char>(sort))));
+  draft.addMap(out, randomElement(draft, out, sources));
 }
 
 Operand addLinear(Draft& draft, const Operand& input, const std::string& out, const Extent& width) {
@@ -232,7 +263,7 @@ Case generateCase(Mode mode, Choices& choices) {
   // Promises from 3 on compile further programs, so fewer graphs try them.
   if (deterministic)
     result.promise = static_cast<int>(choices.chance("probes", 0.3)
-                                          ? choices.weighted("data.promise", {0, 0, 0, 2, 2, 4, 2, 1})
+                                          ? choices.weighted("data.promise", {0, 0, 0, 2, 2, 4, 2, 1, 2})
                                           : choices.weighted("data.promise", {4, 1, 1}));
   return result;
 }

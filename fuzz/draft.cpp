@@ -5,13 +5,6 @@
 namespace samebits::fuzz {
 namespace {
 
-std::string toJson(const Shape& shape) {
-  std::vector<std::string> extents;
-  for (const Extent& extent : shape)
-    extents.push_back(extent.name.empty() ? extent.text() : toJsonString(extent.name));
-  return "[" + join(extents, ", ") + "]";
-}
-
 Tensor allocate(const Operand& operand) {
   std::vector<int64_t> shape;
   for (const Extent& extent : operand.shape)
@@ -20,6 +13,13 @@ Tensor allocate(const Operand& operand) {
 }
 
 } // namespace
+
+std::string toJson(const Shape& shape) {
+  std::vector<std::string> extents;
+  for (const Extent& extent : shape)
+    extents.push_back(extent.name.empty() ? extent.text() : toJsonString(extent.name));
+  return "[" + join(extents, ", ") + "]";
+}
 
 std::string join(const std::vector<std::string>& parts, std::string_view separator) {
   std::string text;

@@ -59,6 +59,7 @@ private:
 /// Mostly short, and often next to a multiple of a tile.
 int64_t drawLength(Random& random);
 
+std::string toJson(const Shape& shape);
 std::string join(const std::vector<std::string>& parts, std::string_view separator);
 
 } // namespace samebits::fuzz

@@ -114,6 +114,14 @@ def Tile_ArgumentOp : Tile_Op<"argument", [Pure]> {
   let assemblyFormat = "$value attr-dict";
 }
 
+def Tile_TensorMapOp : Tile_Op<"tensor_map", [Pure]> {
+  let summary = "Names a matrix of 16-bit elements to the copy engine, for boxes one panel wide";
+  let description = [{ Only a kernel can use the result. `pitch` counts bytes. With no rows it names nothing. }];
+  let arguments = (ins I64:$address, I64:$rows, I64:$columns, I64:$pitch, I32Attr:$box_rows);
+  let results = (outs I64:$map);
+  let assemblyFormat = "operands attr-dict";
+}
+
 def Tile_AllocateOp : Tile_Op<"allocate"> {
   let summary = "Memory that lives from the first launch that uses it to the last";
   let arguments = (ins I64:$bytes);
@@ -162,9 +170,12 @@ def Tile_LaunchOp : Tile_Op<"launch", [HasParent<"PlanOp">, DeclareOpInterfaceMe
 
 def Tile_KernelOp : Tile_Op<"kernel", [IsolatedFromAbove, NoTerminator, SingleBlock, Symbol]> {
   let summary = "What one workgroup does";
-  let description = [{ A `paired` kernel leaves registers for a second workgroup on its compute unit. }];
+  let description = [{
+    A `paired` kernel leaves registers for a second workgroup on its compute unit. `tensor_maps` lists the
+    arguments that are such.
+  }];
   let arguments = (ins SymbolNameAttr:$sym_name, I32Attr:$waves, DefaultValuedAttr<I32Attr, "0">:$shared_bytes,
-                       UnitAttr:$paired);
+                       UnitAttr:$paired, DefaultValuedAttr<DenseI32ArrayAttr, "{}">:$tensor_maps);
   let regions = (region SizedRegion<1>:$code);
   let assemblyFormat = "$sym_name `waves` $waves attr-dict-with-keyword $code";
 }
@@ -248,12 +259,12 @@ def Tile_LoadOp : Tile_Op<"load", [MemoryEffects<[MemRead]>, SingleBlock]> {
     lies in runs of 32 bytes that far apart, in an order that only loads and stores of one layout agree on.
 
     With `by_lines`, each wave passes its rows through the start of shared memory, so that an instruction
-    moves whole cache lines.
+    moves whole cache lines. `mapped` is that of `tile.stage`, which pipelining may turn this into.
   }];
-  let arguments = (ins I32:$columns, UnitAttr:$by_lines);
+  let arguments = (ins I32:$columns, Variadic<I64>:$mapped, UnitAttr:$by_lines);
   let results = (outs Tile_Registers:$tile);
   let regions = (region SizedRegion<1>:$locate);
-  let assemblyFormat = "$columns attr-dict `:` qualified(type($tile)) $locate";
+  let assemblyFormat = "$columns (`,` $mapped^)? attr-dict `:` qualified(type($tile)) $locate";
 }
 
 def Tile_StoreOp : Tile_Op<"store", [SingleBlock]> {
@@ -269,11 +280,16 @@ class Tile_WindowOp<string mnemonic, Type result> : Tile_Op<mnemonic, [MemoryEff
   let description = [{
     The window has `rows` rows of `columns` elements, `pitch` bytes apart from `base` on; the rest of
     the tile is zero. If there is a `locate` region, it gives each row's address instead.
+
+    `mapped` is empty, or a tensor map and the column and row there of the same tile. A negative row means
+    that the map does not hold it.
   }];
-  let arguments = (ins I64:$base, I32:$pitch, I32:$rows, I32:$columns);
+  let arguments = (ins I64:$base, I32:$pitch, I32:$rows, I32:$columns, Variadic<I64>:$mapped);
   let results = (outs result:$tile);
   let regions = (region MaxSizedRegion<1>:$locate);
-  let assemblyFormat = "operands attr-dict `:` qualified(type($tile)) ($locate^)?";
+  let assemblyFormat = [{
+    $base `,` $pitch `,` $rows `,` $columns (`,` $mapped^)? attr-dict `:` qualified(type($tile)) ($locate^)?
+  }];
 }
 
 def Tile_StageOp : Tile_WindowOp<"stage", Tile_Shared> {

@@ -34,6 +34,7 @@ struct PlanValue {
     ErrorWord, ///< Its address.
     ErrorCode, ///< What the error word must hold to raise Plan::errors[a].
     MayFault,  ///< 0 if the sizes prove that the mods of Graph::nodes[a] cannot fault, else 1.
+    TensorMap, ///< Stands for Plan::tensorMaps[a] among a kernel's arguments.
     // Here a, b and c are earlier values. Overflow is an error, and division by zero gives 0.
     Add,
     Sub,
@@ -54,11 +55,21 @@ struct PlanValue {
   int64_t c = 0;
 };
 
+/// A matrix of 16-bit elements, as NVIDIA's copy engine reads it: in boxes 128 bytes wide, and swizzled. In a
+/// plan, all but `boxRows` are the ids of values.
+struct MappedMatrix {
+  int64_t address = 0;
+  int64_t rows = 0; ///< With none, the kernel does not use it.
+  int64_t columns = 0;
+  int64_t pitch = 0; ///< In bytes.
+  int boxRows = 0;
+};
+
 /// A launch with an empty grid is skipped.
 struct Launch {
   int kernel = 0;                     ///< An index into Program::kernels.
   std::array<PlanValueId, 3> grid{};  ///< In workgroups.
-  std::vector<PlanValueId> arguments; ///< Each takes 8 bytes.
+  std::vector<PlanValueId> arguments; ///< Each takes 8 bytes, but for tensor maps.
 };
 
 /// A limit of the kernels. A zero `condition` is bad input, and nothing is launched.
@@ -75,6 +86,7 @@ struct Requirement {
 struct Plan {
   std::vector<PlanTensor> tensors;
   std::vector<PlanValue> values;
+  std::vector<MappedMatrix> tensorMaps;
   std::vector<Requirement> requirements;
   std::vector<std::string> errors; ///< The messages of those that its kernels can report.
   std::vector<Launch> launches;

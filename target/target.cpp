@@ -72,6 +72,7 @@ Target sm90() {
   target.widestKeyTile = 128;
   target.wavesPerProduct = 4;
   target.copiesAsynchronously = true;
+  target.hasTensorMaps = true;
   target.multipliesAsynchronously = true;
   target.multipliesInFragments = true;
   target.roundsToBf16 = true;

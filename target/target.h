@@ -62,6 +62,7 @@ struct Target {
   int wavesPerProduct = 1; ///< The waves of a group, which run one matrix instruction together.
   /// Tiles go from global to shared memory while other work runs, and through no register.
   bool copiesAsynchronously = false;
+  bool hasTensorMaps = false; ///< By which one thread can have a whole 16-bit tile copied.
   /// A 16-bit product runs on while its waves do other work, and reads panels of shared memory by itself.
   bool multipliesAsynchronously = false;
   /// Any other takes both operands in small square blocks, of which none holds a row's product with itself.

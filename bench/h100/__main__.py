@@ -11,12 +11,12 @@ from pathlib import Path
 import torch
 
 from bench.h100.cases import MAIN, OTHER_SIZES
-from bench.h100.measure import decoding_bandwidth, measure
+from bench.h100.measure import measure
+from bench.h100.paged import report_paged
 from bench.h100.repeat import report_repeats
 from bench.h100.report import plot, tables
 
 _CASES = {case.name: case for case in MAIN + OTHER_SIZES}
-_DECODED = [(64, 4096), (8, 32768), (1, 131072), (1, 8192)]
 
 
 def run(names: list[str], runs: int, picture: Path | None) -> None:
@@ -26,8 +26,8 @@ def run(names: list[str], runs: int, picture: Path | None) -> None:
     print("\n".join(tables(results)))
     if picture:
         plot(results, card, picture)
-    for batch, length in _DECODED:
-        print(f"decoding {batch} sequences of {length} keys: {decoding_bandwidth(batch, length):.2f} TB/s")
+    for line in report_paged():
+        print(line)
     for line in report_repeats(runs) if runs else ():
         print(line)
 

@@ -1,6 +1,5 @@
 """Checks and times the contenders."""
 
-import json
 import statistics
 import time
 from collections.abc import Callable
@@ -10,8 +9,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-import samebits.torch as ours
-from bench.h100.cases import HEADS, KEY_HEADS, Case, checked_part
+from bench.h100.cases import Case, checked_part
 from bench.h100.contenders import Contender, contenders_for
 
 _ROUNDS = 3
@@ -92,29 +90,3 @@ def measure(case: Case) -> dict[str, Figures]:
         figures[name].forward_tflops = teraflop / statistics.median(forward)
         figures[name].backward_tflops = 2.5 * teraflop / statistics.median(backward)
     return figures
-
-
-def decoding_bandwidth(batch: int, length: int, page: int = 16, head_size: int = 128) -> float:
-    """The terabytes of keys and values read in a second, for one token a sequence, from shuffled pages."""
-    pages = batch * length // page
-    noise = partial(torch.randn, device="cuda", dtype=torch.bfloat16)
-    tensors = {
-        "query": noise(batch, HEADS, 1, head_size),
-        "key": noise(pages, page, KEY_HEADS, head_size),
-        "value": noise(pages, page, KEY_HEADS, head_size),
-        "page_table": torch.randperm(pages, device="cuda").int().view(batch, -1),
-        "kv_lens": torch.full((batch,), length, device="cuda", dtype=torch.int32),
-    }
-    inputs = {
-        name: {"dtype": "bf16" if tensor.is_floating_point() else "i32", "shape": list(tensor.shape)}
-        for name, tensor in tensors.items()
-    }
-    node = {"op": "attention", "out": "out"} | {name: name for name in tensors}
-    graph = json.dumps({"version": 1, "inputs": inputs, "nodes": [node], "outputs": ["out"]})
-
-    last_pages = tensors["page_table"][-1]
-    key, value = (tensors[name][last_pages, :, -1].flatten(0, 1).float() for name in ("key", "value"))
-    expected = (checked_part(tensors["query"]).float() @ key.T * head_size**-0.5).softmax(-1) @ value
-    require_close("decoding", checked_part(ours.run_graph(graph, tensors)["out"]), expected)
-    seconds = statistics.median(device_seconds(partial(ours.run_graph, graph, tensors)))
-    return 2 * tensors["key"].nbytes / seconds / 1e12

@@ -46,6 +46,7 @@ template <typename T> SB_DEVICE T sb_shared_load(u32, u32 offset) { return *(con
 
 template <int Arrivals> SB_DEVICE void sb_init_signal(u32 offset) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(SB_SHARED_BASE + offset), "n"(Arrivals) : "memory");
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); // For the copy engine.
 }
 SB_DEVICE void sb_signal(u32 offset, bool guard) {
   asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; @p mbarrier.arrive.shared::cta.b64 _, [%0]; }" ::"r"(
@@ -53,6 +54,13 @@ SB_DEVICE void sb_signal(u32 offset, bool guard) {
 }
 SB_DEVICE void sb_signal_copies(u32 offset) {
   asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(SB_SHARED_BASE + offset) : "memory");
+}
+SB_DEVICE void sb_hold_signal(u32 offset) {
+  asm volatile("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" ::"r"(SB_SHARED_BASE + offset) : "memory");
+  __syncwarp();
+}
+template <int Bytes> SB_DEVICE void sb_expect_bytes(u32 offset) {
+  asm volatile("mbarrier.expect_tx.relaxed.cta.shared::cta.b64 [%0], %1;" ::"r"(SB_SHARED_BASE + offset), "n"(Bytes) : "memory");
 }
 SB_DEVICE void sb_await_signal(u32 offset, u32 parity) {
   asm volatile("{ .reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra again; }" ::"r"(
@@ -70,8 +78,19 @@ template <int Bytes> SB_DEVICE void sb_copy(u32 offset, u64 address, bool guard)
     SB_COPY("ca");
 }
 // cp.async writes through the generic proxy, and wgmma reads through the asynchronous one.
-SB_DEVICE void sb_show_copies() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+SB_DEVICE void sb_show_copies(bool guard) {
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p fence.proxy.async.shared::cta; }" ::"r"((u32)guard) : "memory");
+}
 SB_DEVICE void sb_await_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+struct alignas(64) TensorMap {
+  u64 opaque[16];
+};
+#define SB_TENSOR_MAP const __grid_constant__ TensorMap
+SB_DEVICE void sb_copy_box(u32 offset, u64 map, u32 column, u32 row, u32 signal) {
+  asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3}], [%4];" ::"r"(
+                   SB_SHARED_BASE + offset), "l"(map), "r"(column), "r"(row), "r"(SB_SHARED_BASE + signal) : "memory");
+}
 
 // Barrier 0 is the whole workgroup's.
 SB_DEVICE void sb_take_turn(u32 group) { asm volatile("bar.sync %0, 256;" ::"r"(group + 1) : "memory"); }

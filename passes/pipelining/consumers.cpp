@@ -63,7 +63,7 @@ private:
   void awaitTile(const SignalledRing& ring, Scalar use) {
     wave::AwaitSignalOp::create(emit, ring.filled(use).value(), ring.parity(use).value());
     if (llvm::any_of(ring.stage->getUsers(), llvm::IsaPred<tile::IssueOp>))
-      wave::ShowCopiesOp::create(emit);
+      wave::ShowCopiesOp::create(emit, isCopiedByLanes(ring).value());
     mapping.map(ring.stage->getResult(0), ring.bufferFor(use));
   }
 

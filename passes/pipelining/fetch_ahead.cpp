@@ -130,7 +130,7 @@ private:
     const Value rows = choose(ne(bits, 0), emit.wrap(mapping.lookupOrDefault(stage.getRows())), 0);
     auto op = tile::FetchOp::create(emit, type, mapping.lookupOrDefault(stage.getBase()),
                                     mapping.lookupOrDefault(stage.getPitch()), rows,
-                                    mapping.lookupOrDefault(stage.getColumns()));
+                                    mapping.lookupOrDefault(stage.getColumns()), ValueRange());
     stage.getLocate().cloneInto(&op.getLocate(), mapping);
     return op;
   }

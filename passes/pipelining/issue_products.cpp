@@ -10,7 +10,7 @@ static void stageInstead(tile::LoadOp load) {
   const auto shared =
       tile::SharedType::get(emit.getContext(), type.getRows(), type.getColumns(), type.getElementType(), {});
   auto stage = tile::StageOp::create(emit, inPanels(shared), emit.i64(0).value(), emit.i32(0).value(),
-                                     emit.i32(type.getRows()).value(), load.getColumns());
+                                     emit.i32(type.getRows()).value(), load.getColumns(), load.getMapped());
   stage.getLocate().takeBody(load.getLocate());
   load->replaceAllUsesWith(stage);
   load.erase();

@@ -1,6 +1,7 @@
 // The producer keeps the scalar code that leads to each stage, and nothing else.
 
 #include "ir/wave.h"
+#include "passes/kernel/panels.h"
 #include "passes/pipelining/role.h"
 
 namespace samebits::passes {
@@ -8,7 +9,8 @@ namespace {
 
 class Producer final : public Role {
 public:
-  using Role::Role;
+  Producer(Emitter& emit, tile::SweepOp sweep, const Rings& rings, const Target& target)
+      : Role(emit, sweep, rings), target(target) {}
 
 private:
   bool carriesValues() const override { return false; }
@@ -33,11 +35,38 @@ private:
   void acquire(const SignalledRing& ring, Scalar use) override {
     // The phase before a signal's first counts as ended, so the first round does not wait.
     wave::AwaitSignalOp::create(emit, ring.drained(use).value(), (ring.parity(use) ^ 1).value());
+    const Scalar filled = ring.filled(use);
+    if (!ring.isMapped()) {
+      copyByLanes(ring, use);
+      wave::SignalCopiesOp::create(emit, filled.value());
+      return;
+    }
+    const Scalar thread = emit.emit<wave::ThreadOp>() % (target.wavesPerProduct * target.waveSize);
+    emit.when(!isCopiedByLanes(ring) && eq(thread, 0), [&] { copyBoxes(ring, use); });
+    emit.when(isCopiedByLanes(ring), [&] {
+      copyByLanes(ring, use);
+      wave::HoldSignalOp::create(emit, filled.value());
+    });
+    wave::SignalOp::create(emit, filled.value(), eq(thread % target.waveSize, 0).value());
+  }
+
+  void copyByLanes(const SignalledRing& ring, Scalar use) {
     tile::StageOp stage = ring.stage;
     const Values window = copiesOf(stage.getOperands());
     auto op = tile::CopyOp::create(emit, ring.bufferFor(use), window[0], window[1], window[2], window[3]);
     stage.getLocate().cloneInto(&op.getLocate(), mapping);
-    wave::SignalCopiesOp::create(emit, ring.filled(use).value());
+  }
+
+  void copyBoxes(const SignalledRing& ring, Scalar use) {
+    tile::StageOp stage = ring.stage;
+    const Scalars mapped = emit.wrap(copiesOf(stage.getMapped()));
+    const int panelBytes = stage.getType().getRows() * panelWidth;
+    const int panelColumns = panelWidth / tile::bytesOf(stage.getType().getElementType());
+    wave::ExpectBytesOp::create(emit, ring.filled(use).value(), ring.bytes);
+    for (int panel = 0; panel < ring.bytes / panelBytes; ++panel)
+      wave::CopyBoxOp::create(emit, (ring.offsetFor(use) + panel * panelBytes).value(), mapped[0].value(),
+                              (mapped[1].i32() + panel * panelColumns).value(), mapped[2].i32().value(),
+                              ring.filled(use).value());
   }
 
   void copySweep(const Uses& before) override {
@@ -51,13 +80,15 @@ private:
       return Values();
     });
   }
+
+  const Target& target;
 };
 
 } // namespace
 
-void buildProducer(Emitter& emit, Block& code, tile::KernelOp kernel, tile::SweepOp sweep,
-                   const Rings& rings) {
-  Producer(emit, sweep, rings).build(code, kernel);
+void buildProducer(Emitter& emit, Block& code, tile::KernelOp kernel, tile::SweepOp sweep, const Rings& rings,
+                   const Target& target) {
+  Producer(emit, sweep, rings, target).build(code, kernel);
 }
 
 } // namespace samebits::passes

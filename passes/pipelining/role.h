@@ -37,6 +37,8 @@ protected:
 
   Scalar scalarFor(Value value) const { return emit.wrap(mapping.lookup(value)); }
   Values copiesOf(ValueRange values) const;
+  /// Whether this use of the ring is one that the copy engine cannot fill.
+  Scalar isCopiedByLanes(const SignalledRing& ring) const;
   /// The number of steps of the sweep.
   Scalar stepCount() const;
   /// Loops over the bits of the sweep. `step` gets the number of all earlier steps.
@@ -57,8 +59,8 @@ private:
 };
 
 /// One group of waves, which starts every copy to shared memory.
-void buildProducer(Emitter& emit, Block& code, tile::KernelOp kernel, tile::SweepOp sweep,
-                   const Rings& rings);
+void buildProducer(Emitter& emit, Block& code, tile::KernelOp kernel, tile::SweepOp sweep, const Rings& rings,
+                   const Target& target);
 /// All the others, which compute. If `group` is set, it is 0 or 1, and the two take turns at their products.
 void buildConsumers(Emitter& emit, Block& code, tile::KernelOp kernel, const Step& step, const Rings& rings,
                     Scalar group, int waveSize);

@@ -10,6 +10,9 @@ struct SignalledRing : Ring {
 
   /// Whether lanes load from it, and so each must say when it is done. Otherwise one speaks for its wave.
   bool isReadByLanes() const { return !llvm::all_of(stage->getUsers(), llvm::IsaPred<tile::IssueOp>); }
+  /// Whether the copy engine may fill it. Then each wave of the producer arrives once, and otherwise each
+  /// lane.
+  bool isMapped() const { return !tile::StageOp(stage).getMapped().empty(); }
   Scalar filled(Scalar use) const;
   Scalar drained(Scalar use) const;
   Scalar parity(Scalar use) const { return use / depth & 1; }

@@ -37,11 +37,12 @@ private:
     }
   }
 
-  void initialiseSignals(const Rings& rings, int producerThreads) {
+  void initialiseSignals(const Rings& rings) {
     emit.when(eq(emit.emit<wave::ThreadOp>(), 0), [&] {
       for (const SignalledRing& ring : rings.all())
         for (int use = 0; use < ring.depth; ++use) {
-          wave::InitSignalOp::create(emit, ring.filled(emit.i32(use)).value(), producerThreads);
+          wave::InitSignalOp::create(emit, ring.filled(emit.i32(use)).value(),
+                                     target.wavesPerProduct * (ring.isMapped() ? 1 : target.waveSize));
           wave::InitSignalOp::create(emit, ring.drained(emit.i32(use)).value(),
                                      consumers * (ring.isReadByLanes() ? target.waveSize : 1));
         }
@@ -63,7 +64,7 @@ private:
   void buildRoles(Block& code, const Rings& rings) {
     const int groupThreads = target.wavesPerProduct * target.waveSize;
     const int consumerGroups = consumers / target.wavesPerProduct;
-    initialiseSignals(rings, groupThreads);
+    initialiseSignals(rings);
     const Scalar group = emit.emit<wave::UniformOp>(emit.emit<wave::ThreadOp>() / groupThreads);
     auto roles = scf::IfOp::create(emit, mlir::TypeRange(), eq(group, consumerGroups).value(), false, false);
     // One consumer group and the producer already have all the registers that a thread can name.
@@ -72,7 +73,7 @@ private:
     emit.fill(roles.getThenRegion(), {}, [&](Block&) {
       if (isPair)
         wave::ShedRegistersOp::create(emit, target.groups.producerRegisters + 2 * spare);
-      buildProducer(emit, code, kernel, sweep, rings);
+      buildProducer(emit, code, kernel, sweep, rings, target);
       scf::YieldOp::create(emit);
     });
     emit.fill(roles.getElseRegion(), {}, [&](Block&) {

@@ -3,8 +3,7 @@
 namespace samebits::passes {
 
 Value Ring::bufferFor(Scalar use) const {
-  return tile::BufferOp::create(use.emitter(), tile::StageOp(stage).getType(),
-                                (use % depth * bytes + offset).value());
+  return tile::BufferOp::create(use.emitter(), tile::StageOp(stage).getType(), offsetFor(use).value());
 }
 
 Step::Step(tile::SweepOp sweep) : sweep(sweep) {

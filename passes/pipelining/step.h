@@ -25,6 +25,7 @@ struct Ring {
   int depth = 1;
 
   /// `use` counts the tiles before this one.
+  Scalar offsetFor(Scalar use) const { return use % depth * bytes + offset; }
   Value bufferFor(Scalar use) const;
 };
 

@@ -25,6 +25,14 @@ static SmallVector<Value> isolate(Region& code) {
   return arguments;
 }
 
+static SmallVector<int> tensorMapsAmong(ArrayRef<Value> arguments) {
+  SmallVector<int> indices;
+  for (auto [index, argument] : llvm::enumerate(arguments))
+    if (argument.getDefiningOp<tile::TensorMapOp>())
+      indices.push_back(static_cast<int>(index));
+  return indices;
+}
+
 LogicalResult outlineKernels(ModuleOp module) {
   eraseDeadOps(module);
   SmallVector<tile::KernelOp> kernels;
@@ -43,6 +51,8 @@ LogicalResult outlineKernels(ModuleOp module) {
             tile::KernelOp::create(builder, dispatch.getLoc(), name, dispatch.getWaves()));
         kernel->setSharedBytes(dispatch.getSharedBytes());
         kernel->setPaired(dispatch.getPaired());
+        if (const SmallVector<int> maps = tensorMapsAmong(arguments); !maps.empty())
+          kernel->setTensorMaps(maps);
         kernel->getCode().takeBody(dispatch.getCode());
       }
       mlir::OpBuilder builder(dispatch);

@@ -5,6 +5,7 @@
 #include "passes/tiling/backward.h"
 #include "passes/tiling/scattered_sum.h"
 #include "passes/tiling/table_check.h"
+#include "passes/tiling/tensor_map.h"
 
 namespace samebits::passes {
 namespace {
@@ -70,7 +71,11 @@ private:
   }
 
   Value load(const View& view, int columns) {
-    return tiles.load(view.element, columns, view.shape.back(), [&](Scalar row) { return rowIn(view, row); });
+    return tiles.load(
+        view.element, columns, view.shape.back(), [&](Scalar row) { return rowIn(view, row); },
+        mapTile(scores.plan, view,
+                {block.sequence.batch, keyHead, block.sequence.begin + block.first, emit.i32(0)},
+                schedule.rows, block.first + schedule.rows <= block.sequence.length));
   }
 
   void store(Value total, Scalar factor, const Sum& sum) {
@@ -94,7 +99,8 @@ private:
   }
 
   Value stage(const View& view, Scalar first, int columns) {
-    return scores.queries.stage(tiles, view, corner.queries, corner.head, first, schedule.tile, columns);
+    return scores.queries.stage(scores.plan, tiles, view, corner.queries, corner.head, first, schedule.tile,
+                                columns);
   }
 
   /// Each term as a tile of one row.

@@ -5,7 +5,7 @@
 #include "passes/tiling/epilogue.h"
 #include "passes/tiling/nodes.h"
 #include "passes/tiling/schedule.h"
-#include "passes/tiling/tiles.h"
+#include "passes/tiling/tensor_map.h"
 
 namespace samebits::passes {
 namespace {
@@ -16,7 +16,7 @@ constexpr int depthBytes = 128;
 class Product {
 public:
   Product(PlanBuilder& plan, attn::MatmulOp op)
-      : emit(plan.emit), schedule(plainSchedule(plan.target)), tiles(emit, schedule.rows),
+      : plan(plan), emit(plan.emit), schedule(plainSchedule(plan.target)), tiles(emit, schedule.rows),
         epilogue(plan, op.getOut()), rhsByRows(op.getRhsByRows()) {
     auto matrixOf = [&](const View& view) {
       return AlignedRows(plan, view, view.rank() - 2, AlignedRows::Flattened);
@@ -66,9 +66,12 @@ private:
     const Value right =
         tiles.stage(rhs.element, rows, columns,
                     {rhs.addressOf({row, column}), (rhs.strides[0] * rhs.elementBytes()).i32(),
-                     minOf(rhs.shape[0].i32() - row, rows), minOf(rhs.shape[1].i32() - column, columns)});
-    const Value left = tiles.load(lhs.element, schedule.tile, lhs.shape[1].i32() - first,
-                                  [&](Scalar number) { return rowIn(lhs, number, first); });
+                     minOf(rhs.shape[0].i32() - row, rows), minOf(rhs.shape[1].i32() - column, columns),
+                     mapTile(plan, rhs, {row, column}, rows, emit.boolean(true))});
+    const Value left = tiles.load(
+        lhs.element, schedule.tile, lhs.shape[1].i32() - first,
+        [&](Scalar number) { return rowIn(lhs, number, first); },
+        mapTile(plan, lhs, {firstRow, first}, schedule.rows, emit.boolean(true)));
     return rhsByRows ? tiles.matmul(left, right, sum) : tiles.dotRows(left, right, sum);
   }
 
@@ -105,6 +108,7 @@ private:
                 [&](Scalar row) { return rowIn(out, row, firstColumn); });
   }
 
+  PlanBuilder& plan;
   Emitter& emit;
   Schedule schedule;
   Tiles tiles;

@@ -45,6 +45,10 @@ Scalar PlanBuilder::host(const HostQuery& query) {
   return value;
 }
 
+void PlanBuilder::leaveKernel() {
+  emit.setInsertionPoint(plan.getBody()->findAncestorOpInBlock(*emit.getBlock()->getParentOp()));
+}
+
 Scalar PlanBuilder::extentOf(int64_t dim) {
   return attn::isLiteral(dim) ? emit.i64(dim) : host({.kind = tile::HostValue::Size, .id = uint32_t(~dim)});
 }

@@ -45,6 +45,9 @@ public:
   /// May be asked for inside a kernel too.
   Scalar host(const HostQuery& query);
 
+  /// In a kernel: what is emitted from here on is computed by the host, ahead of the launch.
+  void leaveKernel();
+
   //===--- Tensors ---===//
 
   Scalar extentOf(int64_t dim);

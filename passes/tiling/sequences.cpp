@@ -1,5 +1,7 @@
 #include "passes/tiling/sequences.h"
 
+#include "passes/tiling/tensor_map.h"
+
 namespace samebits::passes {
 
 static Scalar clamp(Scalar x, Operand low, Operand high) {
@@ -71,12 +73,16 @@ RowPlace Sequences::rowOf(const View& view, const Sequence& sequence, Scalar hea
           isUsed && page >= 0 && page < view.shape[0]};
 }
 
-Value Sequences::stage(Tiles& tiles, const View& view, const Sequence& sequence, Scalar head, Scalar first,
-                       int tileRows, int tileColumns, function_ref<Scalar(Scalar)> omits) const {
+Value Sequences::stage(PlanBuilder& plan, Tiles& tiles, const View& view, const Sequence& sequence,
+                       Scalar head, Scalar first, int tileRows, int tileColumns,
+                       function_ref<Scalar(Scalar)> omits) const {
   const Scalar pitch = (view.strides[2] * view.elementBytes()).i32();
   const Scalar start = table ? view.address : view.addressOf({sequence.batch, head, sequence.begin});
-  const Window window{start + first.unsignedI64() * pitch.unsignedI64(), pitch,
-                      minOf(sequence.end - first, tileRows), view.shape.back().i32()};
+  Window window{start + first.unsignedI64() * pitch.unsignedI64(), pitch,
+                minOf(sequence.end - first, tileRows), view.shape.back().i32()};
+  if (!table && !omits)
+    window.mapped = mapTile(plan, view, {sequence.batch, head, sequence.begin + first, plan.emit.i32(0)},
+                            tileRows, sequence.holds(first) && first + tileRows <= sequence.end);
   if (!table && !omits && !sequence.startsEarly)
     return tiles.stage(view.element, tileRows, tileColumns, window);
   return tiles.stage(view.element, tileRows, tileColumns, window, [&](Scalar row) {

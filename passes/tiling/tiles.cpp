@@ -89,8 +89,9 @@ void Tiles::fillLocate(Region& region, Locate locate) {
   });
 }
 
-Value Tiles::load(Type element, int columns, Scalar validColumns, Locate locate) {
-  auto op = tile::LoadOp::create(emit, registers(rows, columns, element), validColumns.i32().value());
+Value Tiles::load(Type element, int columns, Scalar validColumns, Locate locate, const MappedTile& mapped) {
+  auto op = tile::LoadOp::create(emit, registers(rows, columns, element), validColumns.i32().value(),
+                                 valuesOf(mapped));
   fillLocate(op.getLocate(), locate);
   return op;
 }
@@ -103,7 +104,7 @@ void Tiles::store(Value tile, Type element, Scalar validColumns, Locate locate) 
 Value Tiles::stage(Type element, int tileRows, int tileColumns, const Window& window, Locate locate) {
   const auto type = tile::SharedType::get(emit.getContext(), tileRows, tileColumns, element, {});
   auto op = tile::StageOp::create(emit, type, window.base.value(), window.pitch.value(), window.rows.value(),
-                                  window.columns.value());
+                                  window.columns.value(), valuesOf(window.mapped));
   if (locate)
     fillLocate(op.getLocate(), locate);
   return op;

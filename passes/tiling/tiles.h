@@ -16,12 +16,16 @@ struct RowPlace {
 
 inline constexpr int runBytes = 32;
 
+/// The `mapped` operands of `tile.stage`.
+using MappedTile = Scalars;
+
 /// Rows of global memory that lie `pitch` bytes apart. All but `base` are i32.
 struct Window {
   Scalar base;
   Scalar pitch;
   Scalar rows;
   Scalar columns;
+  MappedTile mapped;
 };
 
 /// The columns of a tile come in multiples of this.
@@ -59,7 +63,7 @@ public:
   Value dot(Value lhs, Value rhs);
   Scalar any(Value tile);
 
-  Value load(Type element, int columns, Scalar validColumns, Locate locate);
+  Value load(Type element, int columns, Scalar validColumns, Locate locate, const MappedTile& mapped = {});
   /// Converts to `element` first.
   void store(Value tile, Type element, Scalar validColumns, Locate locate);
 

@@ -13,11 +13,19 @@ namespace samebits::inline runtime {
 /// Kernel arguments may take 4 KiB on every target.
 inline constexpr size_t maxKernelArguments = 512;
 
+inline constexpr size_t maxTensorMaps = 4;
+
+struct MapArgument {
+  size_t index = 0; ///< Of the argument whose place it takes.
+  MappedMatrix map;
+};
+
 struct KernelLaunch {
   int kernel = 0;                 ///< An index into Program::kernels.
   std::array<uint32_t, 3> grid{}; ///< In workgroups, and not empty.
   std::span<const int64_t> arguments;
   void* stream = nullptr;
+  std::span<const MapArgument> maps;
 };
 
 /// A program's code on one device, which must outlive it. Launches in flight, and graphs that captured them,

@@ -3,6 +3,8 @@
 #include "support/error.h"
 #include "support/system.h"
 
+#include <bit>
+
 namespace samebits::inline runtime {
 namespace {
 
@@ -119,6 +121,17 @@ public:
   void prepare(void* function, const Kernel& kernel) const override {
     check(own.setFunctionAttribute(function, CudaMaxDynamicSharedBytes, kernel.dynamicSharedBytes),
           "reserve shared memory");
+  }
+
+  void encode(const MappedMatrix& map, EncodedMap& encoded) const override {
+    const std::array extents{static_cast<size_t>(map.columns), static_cast<size_t>(map.rows)};
+    const auto pitch = static_cast<size_t>(map.pitch);
+    const std::array box{64U, static_cast<unsigned>(map.boxRows)};
+    const std::array steps{1U, 1U};
+    check(own.encodeTensorMap(&encoded, CudaMapOfUint16, 2, std::bit_cast<void*>(map.address), extents.data(),
+                              &pitch, box.data(), steps.data(), CudaMapNotInterleaved, CudaMapSwizzledOver128,
+                              CudaMapPromotedTo128, CudaMapFilledWithZeros),
+          "describe a tensor");
   }
 
 private:

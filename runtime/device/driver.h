@@ -22,6 +22,7 @@ public:
   virtual int enter(const Context& context) const = 0;
   virtual void leave(const Context& context, int previous) const = 0;
   virtual void prepare(void* function, const Kernel& kernel) const {}
+  virtual void encode(const MappedMatrix& map, EncodedMap& encoded) const {}
 
   /// Throws unless `code` is 0. `action` completes "could not ...".
   void check(int code, std::string_view action) const;

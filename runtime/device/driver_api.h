@@ -52,6 +52,10 @@
   X(retainContext, cuDevicePrimaryCtxRetain, (void** context, int device))                                   \
   X(pushContext, cuCtxPushCurrent_v2, (void* context))                                                       \
   X(popContext, cuCtxPopCurrent_v2, (void** context))                                                        \
+  X(encodeTensorMap, cuTensorMapEncodeTiled,                                                                 \
+    (samebits::EncodedMap * map, int type, unsigned rank, void* address, const size_t* extents,              \
+     const size_t* pitches, const unsigned* box, const unsigned* steps, int interleave, int swizzle,         \
+     int promotion, int fill))                                                                               \
   X(setFunctionAttribute, cuFuncSetAttribute, (void* function, int attribute, int value))
 
 namespace samebits::inline runtime {
@@ -81,6 +85,19 @@ enum CudaAttribute : int {
   CudaCapabilityMajor = 75,
   CudaCapabilityMinor = 76,
   CudaMaxDynamicSharedBytes = 8, ///< Of a function; the others are of a device.
+};
+
+/// CUtensorMap.
+struct alignas(128) EncodedMap {
+  std::array<char, 128> opaque;
+};
+
+enum CudaMapOption : int {
+  CudaMapOfUint16 = 1,
+  CudaMapNotInterleaved = 0,
+  CudaMapSwizzledOver128 = 3,
+  CudaMapPromotedTo128 = 2,
+  CudaMapFilledWithZeros = 0,
 };
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are a name and a parameter list.

@@ -72,6 +72,12 @@ public:
       arguments[i] = const_cast<int64_t*>(&launch.arguments[i]);
     const Kernel& kernel = kernels[launch.kernel];
     const Current current(driver, context);
+    std::array<EncodedMap, maxTensorMaps> maps{};
+    for (size_t i = 0; i < launch.maps.size(); ++i) {
+      arguments[launch.maps[i].index] = &maps[i];
+      if (launch.maps[i].map.rows > 0)
+        driver.encode(launch.maps[i].map, maps[i]);
+    }
     driver.check(driver.api.launch(functions[launch.kernel], launch.grid[0], launch.grid[1], launch.grid[2],
                                    kernel.threads, 1, 1, kernel.dynamicSharedBytes, launch.stream,
                                    arguments.data(), nullptr),

@@ -3,6 +3,9 @@
 #include "runtime/device/device.h"
 #include "support/targets.h"
 
+#include <algorithm>
+#include <utility>
+
 namespace samebits::inline runtime {
 namespace {
 
@@ -34,16 +37,20 @@ bool isValid(const Graph& graph, const Plan& plan, size_t position) {
   case Quotient: return isTensor() && tensor().onHost && tensor().dtype == DType::F32;
   case ErrorCode: return within(a, plan.errors.size());
   case MayFault: return within(a, graph.nodes.size());
+  case PlanValue::Op::TensorMap: return within(a, plan.tensorMaps.size());
   default: return within(a, position) && within(b, position);
   }
 }
 
 void validatePlan(const Graph& graph, const Program& program, const Plan& plan) {
-  const auto isValue = [&](PlanValueId id) { return within(id, plan.values.size()); };
+  const auto isValue = [&](int64_t id) { return within(id, plan.values.size()); };
   for (const PlanTensor& tensor : plan.tensors)
     require(within(tensor.tensor, graph.tensors.size()), "a tensor");
   for (size_t position = 0; position < plan.values.size(); ++position)
     require(isValid(graph, plan, position), "an operand");
+  for (const MappedMatrix& map : plan.tensorMaps)
+    require(std::ranges::all_of(std::array{map.address, map.rows, map.columns, map.pitch}, isValue),
+            "a tensor map");
   for (const Requirement& requirement : plan.requirements)
     require(isValue(requirement.condition), "a condition");
   for (const Launch& launch : plan.launches) {
@@ -51,6 +58,9 @@ void validatePlan(const Graph& graph, const Program& program, const Plan& plan) 
     require(std::ranges::all_of(launch.grid, isValue), "a grid");
     require(launch.arguments.size() <= maxKernelArguments, "a kernel's number of arguments");
     require(std::ranges::all_of(launch.arguments, isValue), "a kernel argument");
+    const auto isMap = [&](PlanValueId id) { return plan.values[id].op == PlanValue::Op::TensorMap; };
+    require(std::cmp_less_equal(std::ranges::count_if(launch.arguments, isMap), maxTensorMaps),
+            "a kernel's number of tensor maps");
   }
   require(isValue(plan.workspaceBytes) && isValue(plan.savedBytes), "a size");
 }

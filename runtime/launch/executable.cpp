@@ -95,6 +95,20 @@ public:
     return std::ranges::any_of(launch.grid, [&](PlanValueId id) { return values[id] <= 0; });
   }
 
+  /// Returns the part of `room` that it has filled.
+  std::span<const MapArgument> mapsOf(const Launch& launch,
+                                      std::span<MapArgument, maxTensorMaps> room) const {
+    size_t count = 0;
+    for (size_t index = 0; index < launch.arguments.size(); ++index)
+      if (const PlanValue& value = plan.values[launch.arguments[index]]; value.op == Op::TensorMap) {
+        const MappedMatrix& ids = plan.tensorMaps[value.a];
+        room[count++] = {
+            index,
+            {values[ids.address], values[ids.rows], values[ids.columns], values[ids.pitch], ids.boxRows}};
+      }
+    return room.first(count);
+  }
+
   const Plan& plan;
 
 private:
@@ -128,6 +142,7 @@ private:
     case Op::ErrorWord: return addressOf(executable.errorWord.device);
     case Op::ErrorCode: return errorCodes[a];
     case Op::MayFault: return !executable.proofs[a].holds(graph, sizes, operands.tensors);
+    case Op::TensorMap: return 0;
     case Op::Select: return values[a] ? values[b] : values[c];
     default: return arithmetic(op, values[a], values[b]);
     }
@@ -197,9 +212,11 @@ void Executable::launch(Direction direction, const Operands& operands, const Scr
       continue;
     std::array<int64_t, maxKernelArguments> arguments;
     std::ranges::transform(launch.arguments, arguments.begin(), [&](PlanValueId id) { return values[id]; });
+    std::array<MapArgument, maxTensorMaps> maps;
     KernelLaunch request{.kernel = launch.kernel,
                          .arguments = std::span(arguments).first(launch.arguments.size()),
-                         .stream = stream};
+                         .stream = stream,
+                         .maps = values.mapsOf(launch, maps)};
     std::ranges::transform(launch.grid, request.grid.begin(), [&](PlanValueId id) { return values[id]; });
     kernels->launch(request);
   }

@@ -13,6 +13,7 @@ using Json = nlohmann::json;
 // NOLINTBEGIN(readability-identifier-naming): the JSON library chooses these names.
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PlanTensor, tensor, isGradient)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Launch, kernel, grid, arguments)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MappedMatrix, address, rows, columns, pitch, boxRows)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Requirement, condition, message)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Kernel, symbol, module, threads, dynamicSharedBytes)
 
@@ -30,6 +31,7 @@ static const std::map<std::string, PlanValue::Op>& opsByName() {
                                                         {"error_word", ErrorWord},
                                                         {"error_code", ErrorCode},
                                                         {"may_fault", MayFault},
+                                                        {"tensor_map", PlanValue::Op::TensorMap},
                                                         {"add", Add},
                                                         {"sub", Sub},
                                                         {"mul", Mul},
@@ -57,8 +59,8 @@ static void from_json(const Json& json, PlanValue& value) {
   value = {found->second, json.at(1), json.at(2), json.at(3)};
 }
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Plan, tensors, values, requirements, errors, launches, workspaceBytes,
-                                   savedBytes)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Plan, tensors, values, tensorMaps, requirements, errors, launches,
+                                   workspaceBytes, savedBytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Program, target, deterministic, hasBackward, kernels, forward, backward)
 // NOLINTEND(readability-identifier-naming)
 
@@ -91,12 +93,13 @@ Json parseStrictly(std::string_view text) {
   return manifest;
 }
 
-/// Version 1 numbered the operations of a plan, and its kernels reported no errors.
+/// Version 1 numbered the operations of a plan, and had neither errors nor tensor maps.
 void migrateFromVersion1(Json& program) {
   const Json names{"constant", "size", "address", "stride", "workspace", "saved", "add",   "sub",  "mul",
                    "div",      "rem",  "min",     "max",    "and",       "or",    "equal", "less", "select"};
   for (const char* direction : {"forward", "backward"}) {
-    program.at(direction)["errors"] = Json::array();
+    for (const char* list : {"errors", "tensorMaps"})
+      program.at(direction)[list] = Json::array();
     for (Json& value : program.at(direction).at("values"))
       value.at(0) = names.at(value.at(0).get<size_t>());
   }

@@ -179,7 +179,7 @@ TEST(Fuzzer, GeneratesValidCasesThatRepeatAndCoverTheFormat) {
     all += text;
   }
   for (const char* feature : {"cu_seqlens_kv", "page_table", "sinks", "bias", "merged", "-inf", "-1e30",
-                              "range(", "doc[", "i64", "false"})
+                              "range(", "doc[", "i64", "false", "reduce", "origin"})
     EXPECT_NE(all.find(feature), std::string::npos) << feature;
 }
 

@@ -6,8 +6,9 @@ add_dependencies(samebits_kernel_harness samebits-worker)
 samebits_test(kernels_causal SOURCES addressing_test.cpp causal_test.cpp non_finite_test.cpp planted_test.cpp
               LIBRARIES samebits_kernel_harness)
 samebits_test(kernels_variants SOURCES masks_test.cpp variants_test.cpp LIBRARIES samebits_kernel_harness)
-samebits_test(kernels_sequences SOURCES origins_test.cpp reported_test.cpp LIBRARIES samebits_kernel_harness)
-samebits_test(kernels_graphs SOURCES expression_test.cpp fusion_test.cpp graph_test.cpp
+samebits_test(kernels_sequences SOURCES origins_test.cpp reported_test.cpp work_test.cpp
+              LIBRARIES samebits_kernel_harness)
+samebits_test(kernels_graphs SOURCES expression_test.cpp fusion_test.cpp graph_test.cpp reduce_test.cpp
               LIBRARIES samebits_kernel_harness)
 
 # glibc then overwrites what is freed, so a pass that reads an erased op fails every time.

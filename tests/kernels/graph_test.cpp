@@ -139,6 +139,17 @@ TEST_P(Graphs, ALongChainOfMapsCompiles) {
   EXPECT_TRUE(sameBits(runEager(graph, inputs, forwardOnly), run(graph, inputs, forwardOnly)));
 }
 
+TEST_P(Graphs, HundredsOfNodesMayReadOneInputThatWantsAGradient) {
+  std::string nodes;
+  std::string outputs;
+  for (int node = 0; node < 180; ++node) {
+    nodes += mapOf(fmt::format("y{}", node), "3", "x[i0] * 2");
+    outputs += fmt::format(R"("y{}",)", node);
+  }
+  const Graph graph = graphOf("x f32 3", nodes, outputs);
+  EXPECT_TRUE(runsLikeEager(graph, inputsFor(graph), withGradients));
+}
+
 TEST_P(Graphs, AMapOfTooManyTensorsIsRefusedAtItsPlace) {
   std::string inputs = "x f32 2,2";
   std::string sum = "s = x[i0, i1]; ";

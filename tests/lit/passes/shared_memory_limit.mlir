@@ -1,6 +1,6 @@
 // RUN: not samebits-opt %s --assign-layouts --pipeline-sweeps 2>&1 | FileCheck %s
 
-// CHECK: error: the tiles of one step take {{[0-9]+}} bytes of shared memory, and gfx942 has 65536
+// CHECK: error: the tiles of a sweep take {{[0-9]+}} bytes of shared memory, and gfx942 has 65536
 !rows = !tile.registers<128, 256, f32>
 !sums = !tile.registers<128, 128, f32>
 module attributes {attn.target = "gfx942"} {
