@@ -31,7 +31,7 @@ public:
   }
 
 private:
-  bool carriesValues() const override { return true; }
+  bool carries(Type /*type*/) const override { return true; }
 
   void begin() override {
     if (group.isSet())

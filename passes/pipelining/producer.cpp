@@ -13,7 +13,8 @@ public:
       : Role(emit, sweep, rings), target(target) {}
 
 private:
-  bool carriesValues() const override { return false; }
+  /// Positions, such as the last origin. Tiles, and flags about them, are the consumers'.
+  bool carries(Type type) const override { return type.isInteger(32); }
   void end() override { wave::AwaitCopiesOp::create(emit); }
 
   /// Repeats `op` if it computes scalars, from what the producer has.

@@ -13,14 +13,18 @@ Values Role::copiesOf(ValueRange values) const {
   return llvm::map_to_vector(values, [&](Value value) { return mapping.lookup(value); });
 }
 
+Values Role::ownOf(ValueRange values) const {
+  return llvm::filter_to_vector(values, [&](Value value) { return carries(value.getType()); });
+}
+
 Values Role::carried(ValueRange values, const Uses& uses) const {
-  Values copies = carriesValues() ? copiesOf(values) : Values();
+  Values copies = copiesOf(ownOf(values));
   copies.append({uses.streamed, uses.resident});
   return copies;
 }
 
 Role::Uses Role::receive(ValueRange originals, ValueRange copies) {
-  mapping.map(originals, copies.drop_back(2));
+  mapping.map(ownOf(originals), copies.drop_back(2));
   return {emit.wrap(copies.drop_back().back()), rings.reloads() ? emit.wrap(copies.back()) : emit.i32(0)};
 }
 
@@ -50,9 +54,7 @@ Values Role::copyBlock(Block& block, Uses uses) {
 }
 
 Role::Uses Role::copyBranch(scf::IfOp branch, const Uses& uses) {
-  SmallVector<Type> types;
-  if (carriesValues())
-    llvm::append_range(types, branch.getResultTypes());
+  auto types = llvm::map_to_vector(ownOf(branch.getResults()), std::mem_fn(&Value::getType));
   types.append(2, emit.getI32Type());
   auto result = scf::IfOp::create(emit, types, mapping.lookup(branch.getCondition()), false, false);
   for (auto [from, to] : llvm::zip_equal(branch->getRegions(), result->getRegions()))

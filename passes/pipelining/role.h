@@ -25,8 +25,8 @@ protected:
 
   virtual void begin() {}
   virtual void end() {}
-  /// Whether the role has the values that loops and branches carry.
-  virtual bool carriesValues() const = 0;
+  /// Whether the role has the values of this type that loops and branches carry.
+  virtual bool carries(Type type) const = 0;
   /// Takes each op that is no stage, and neither is nor holds the sweep.
   virtual void copy(Operation& op) = 0;
   /// Takes a stage's place.
@@ -54,6 +54,7 @@ private:
   Values copyBlock(Block& block, Uses uses);
   Uses copyBranch(scf::IfOp branch, const Uses& uses);
   Uses copyLoop(scf::ForOp loop, const Uses& uses);
+  Values ownOf(ValueRange values) const;
   Values carried(ValueRange values, const Uses& uses) const;
   Uses receive(ValueRange originals, ValueRange copies);
 };

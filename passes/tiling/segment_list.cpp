@@ -9,7 +9,7 @@ static constexpr int tolerableIdleItems = 1024;
 
 SegmentList::SegmentList(const Scores& scores, Scalar longest, Scalar itemsPerSlot)
     : scores(scores), emit(scores.plan.emit), longest(longest),
-      mostSegments(TileIterator::segmentsIn(scores, scores.keys.capacity())), isListed(emit.boolean(false)),
+      mostSegments(TileIterator::segmentsIn(scores, scores.keys.capacity())), lists(emit.i64(0)),
       slots(mostSegments * scores.keys.count()) {
   const Sequences& keys = scores.keys;
   if (keys.isDense() || longest.constant() == 0)
@@ -17,11 +17,11 @@ SegmentList::SegmentList(const Scores& scores, Scalar longest, Scalar itemsPerSl
   const Scalar stored = keys.isPacked() ? keys.total() : scores.key.shape[0] * scores.key.shape[2];
   const Scalar fillable =
       stored / scores.numerics.keySegment + keys.count() * TileIterator::segmentsIn(scores, emit.i64(1));
-  isListed = (slots - fillable) * itemsPerSlot > tolerableIdleItems;
-  slots = choose(isListed, fillable, slots);
-  firstSlots = scores.plan.allocateIf(isListed, emit.getI32Type(), keys.count());
-  owners = scores.plan.allocateIf(isListed, emit.getI32Type(), slots);
-  scores.plan.dispatch("list_segments", isListed.i64(), 1, [&](Scalar) { handOut(); });
+  lists = ((slots - fillable) * itemsPerSlot > tolerableIdleItems).i64();
+  slots = choose(isListed(), fillable, slots);
+  firstSlots = scores.plan.allocateIf(isListed(), emit.getI32Type(), keys.count());
+  owners = scores.plan.allocateIf(isListed(), emit.getI32Type(), slots);
+  scores.plan.dispatch("list_segments", lists, 1, [&](Scalar) { handOut(); });
 }
 
 /// One wave does it, with a lane for each sequence.
@@ -51,9 +51,9 @@ void SegmentList::handOut() const {
 SegmentList::Entry SegmentList::at(Scalar number) const {
   const Scalar count = scores.keys.count().i32();
   const Values unlisted = valuesOf({count - 1 - number % count, number / count});
-  if (isListed.constant() == 0)
+  if (lists.constant() == 0)
     return {emit.wrap(unlisted[0]), emit.wrap(unlisted[1]), emit.boolean(true)};
-  const Scalars found = emit.wrap(emit.when(isListed, unlisted, [&] {
+  const Scalars found = emit.wrap(emit.when(isListed(), unlisted, [&] {
     const Scalar batch = owners.read(number).i32();
     return valuesOf({batch, number - firstSlots.read(batch, batch >= 0).i32()});
   }));
@@ -66,8 +66,8 @@ Scalar SegmentList::serves(const Sequence& queries) const {
 
 Scalar SegmentList::firstSlotOf(Scalar batch) const {
   const Scalar unlisted = batch * mostSegments.i32();
-  return isListed.constant() == 0 ? unlisted
-                                  : choose(isListed, firstSlots.read(batch, isListed).i32(), unlisted);
+  return lists.constant() == 0 ? unlisted
+                               : choose(isListed(), firstSlots.read(batch, isListed()).i32(), unlisted);
 }
 
 } // namespace samebits::passes

@@ -16,7 +16,7 @@ public:
 
   Scalar slotCount() const { return slots; }
   /// Whether the host can tell that each sequence which wants slots has them.
-  Scalar servesAll() const { return !isListed; }
+  Scalar servesAll() const { return !isListed(); }
 
   // In a kernel.
   struct Entry {
@@ -31,13 +31,14 @@ public:
   Scalar firstSlotOf(Scalar batch) const;
 
 private:
+  Scalar isListed() const { return ne(lists, 0); }
   void handOut() const;
 
   const Scores& scores;
   Emitter& emit;
   Scalar longest;
   Scalar mostSegments; ///< Of one sequence.
-  Scalar isListed;
+  Scalar lists;        ///< 1 or 0, since kernels take no bools.
   Scalar slots;
   View firstSlots; ///< For each sequence, or -1.
   View owners;     ///< For each slot, its sequence or -1.
