@@ -52,7 +52,13 @@ def _contenders() -> Iterator[tuple[str, list[Attend]]]:
     rows: list[tuple[str, Any, Any, Any, list[Attend]]] = [
         ("No mod", None, None, None, [sdpa]),
         ("Softcap and ALiBi", capped_alibi, None, None, []),
-        ("Causal, `mask_from_mod`", None, ours.mask_from_mod(_causal), listed, [partial(sdpa, is_causal=True)]),
+        (
+            "Causal, `mask_from_mod`",
+            None,
+            ours.mask_from_mod(_causal),
+            listed,
+            [partial(sdpa, is_causal=True)],
+        ),
         ("Causal, `BlockMask`", None, listed, listed, []),
     ]
     for name, score_mod, our_mask, their_mask, others in rows:

@@ -147,7 +147,9 @@ def test_an_origin_keeps_the_bits_when_a_cache_drops_keys(device, shape):
         assert not torch.equal(last_row(37, 0), whole)
 
 
-@pytest.mark.parametrize("origin", [torch.zeros(2), torch.zeros(3, dtype=int), torch.zeros(2, 12, 1, dtype=int)])
+@pytest.mark.parametrize(
+    "origin", [torch.zeros(2), torch.zeros(3, dtype=int), torch.zeros(2, 12, 1, dtype=int)]
+)
 def test_an_origin_of_the_wrong_kind_is_refused(origin):
     with pytest.raises(ValueError, match="origin must be integers of shape"):
         flex_attention(*operands("cpu"), block_mask=mask_from_mod(causal, origin))

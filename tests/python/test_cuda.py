@@ -24,7 +24,10 @@ LENGTH = 200
 
 def leaves(seed=0, dtype=torch.bfloat16):
     slopes = torch.rand(2, generator=torch.Generator().manual_seed(seed)) / 16
-    return [*operands("cuda", 2, 2, LENGTH, 64, dtype=dtype, grad=True, seed=seed), slopes.cuda().requires_grad_()]
+    return [
+        *operands("cuda", 2, 2, LENGTH, 64, dtype=dtype, grad=True, seed=seed),
+        slopes.cuda().requires_grad_(),
+    ]
 
 
 def masks():
@@ -38,7 +41,9 @@ def step(query, key, value, slopes, mask, cap=20):
     return flex_attention(query * 2, key, value, score_mod, mask, scale=0.07) * 2
 
 
-@pytest.mark.parametrize("dtype, tolerance", [(torch.bfloat16, 2e-2), (torch.float16, 3e-3), (torch.float32, 2e-4)])
+@pytest.mark.parametrize(
+    "dtype, tolerance", [(torch.bfloat16, 2e-2), (torch.float16, 3e-3), (torch.float32, 2e-4)]
+)
 def test_each_type_against_float64(dtype, tolerance):
     tensors = leaves(dtype=dtype)[:3]
     kept = torch.ones(LENGTH, LENGTH, dtype=torch.bool, device="cuda").tril()
@@ -64,7 +69,9 @@ def test_a_call_runs_on_the_current_stream_and_waits_for_nothing(kind):
     torch.cuda.synchronize()
     with torch.cuda.stream(stream := torch.cuda.Stream()):
         torch.cuda._sleep(2_000_000_000)
-        late = [each.copy_(source.detach()).requires_grad_() for each, source in zip(late, tensors, strict=True)]
+        late = [
+            each.copy_(source.detach()).requires_grad_() for each, source in zip(late, tensors, strict=True)
+        ]
         out = step(*late, mask)
         results = out, *torch.autograd.grad(out, late, out)
         assert not stream.query()

@@ -19,7 +19,7 @@ from torch import nn
 from torch.nn.attention.flex_attention import and_masks
 from torch.utils.checkpoint import checkpoint
 
-from samebits.torch import TraceError, flex_attention, mask_from_mod, options
+from samebits.torch import flex_attention, mask_from_mod, options
 from samebits.torch._mods import trace, trace_mods
 from tests.python import reference
 from tests.python.devices import assert_close, assert_same_bits, causal, operands, with_gradients
@@ -278,7 +278,9 @@ def test_checkpointed_layers_with_two_windows():
         return with_gradients(out, leaves)
 
     with options(backend="emulator"):
-        assert_same_bits(layers(functools.partial(checkpoint, use_reentrant=False)), layers(lambda f, *x: f(*x)))
+        assert_same_bits(
+            layers(functools.partial(checkpoint, use_reentrant=False)), layers(lambda f, *x: f(*x))
+        )
 
 
 @pytest.mark.parametrize("hooks", [["trace"], ["profile"], ["trace", "profile"]], ids=" and ".join)

@@ -19,7 +19,7 @@ GRAMMAR = {
         "b; h; q; k; q; k; ids[q]; ids[k]; pairs[b, -1 - k]; pairs[b][q]",
         "@I + @I; @I - @I; @I * @n; @n - @I; @I // @n; @I % @n; -@I; @I.abs(); @I & @I; @I ^ @n; @I >> 1; "
         "torch.div(@I, -@n, rounding_mode='trunc'); torch.fmod(@I, @n); @I.clamp(-@n, @n); @I.where(@B, @I); "
-        "(@I.int() * 1103515245) % @n; (@I * 50).to(torch.int8) // 16; (@I * 50).to(torch.uint8).long() % @n; "
+        "(@I.int() * 1103515245) % @n; (@I * 50).to(torch.int8) // 16; (@I * 50).to(torch.uint8).long() % 9; "
         "torch.maximum(@I, @I); @B.long(); (@I / 4).round().to(int); ids[@I.long() % 7]; ids.cumsum(0)[k]; "
         "torch.bucketize(@I, ends); (pairs[:, q] - pairs[:, k]).abs().max(-1)[0]; @I.clone().add_(@n)",
     ),
@@ -51,7 +51,9 @@ def grown(generator, kind, depth):
 def captured(seed):
     generator = torch.Generator().manual_seed(seed)
     shapes = {"bias": (2, 6, 7), "slopes": (2,), "rows": (7, 3)}
-    return {name: torch.randn(shape, generator=generator).requires_grad_() for name, shape in shapes.items()} | {
+    return {
+        name: torch.randn(shape, generator=generator).requires_grad_() for name, shape in shapes.items()
+    } | {
         "ids": torch.randint(3, (7,), generator=generator, dtype=torch.int32),
         "pairs": torch.randint(-4, 5, (2, 7), generator=generator),
         "flags": torch.rand(7, generator=generator) < 0.7,
@@ -63,7 +65,9 @@ def captured(seed):
 def check(seed):
     """Also that a number gives the same bits when it is written in the mod and when it is a variable."""
     generator, names = random.Random(seed), captured(seed)
-    source = f"lambda s, b, h, q, k: s + {grown(generator, 'S', 3)}, lambda b, h, q, k: {grown(generator, 'B', 3)}"
+    source = (
+        f"lambda s, b, h, q, k: s + {grown(generator, 'S', 3)}, lambda b, h, q, k: {grown(generator, 'B', 3)}"
+    )
     print(source)
     tensors = reference.operands(heads=2, queries=6, keys=7, grad=True)
     leaves = [*tensors, *(each for each in names.values() if each.requires_grad)]

@@ -34,7 +34,10 @@ def binary(names, second=lambda y: y):
     """With a tensor, a literal and an input, each through its own overload where PyTorch has one."""
     functions = {}
     for name in names.split():
-        f, overloads = getattr(torch, name, None) or getattr(torch.Tensor, name), getattr(aten, name).overloads()
+        f, overloads = (
+            getattr(torch, name, None) or getattr(torch.Tensor, name),
+            getattr(aten, name).overloads(),
+        )
         functions[name] = lambda x, y, f=f: f(x, second(y))
         functions[f"{name} 3"] = lambda x, y, f=f: f(x, 3)
         functions[f"{name} TWO"] = lambda x, y, f=f: f(x, TWO)
@@ -47,14 +50,18 @@ def binary(names, second=lambda y: y):
 
 
 ELEMENTWISE = {
-    **unary(torch, "exp exp2 expm1 log log2 log10 log1p sqrt rsqrt reciprocal sigmoid erf logit abs neg sign"),
+    **unary(
+        torch, "exp exp2 expm1 log log2 log10 log1p sqrt rsqrt reciprocal sigmoid erf logit abs neg sign"
+    ),
     **unary(torch, "sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh sgn square deg2rad rad2deg"),
     **unary(torch, "floor ceil trunc round frac isnan isinf isfinite isposinf isneginf nan_to_num clone"),
     **unary(torch, "logical_not bitwise_not zeros_like ones_like"),
     **unary(F, "relu relu6 leaky_relu elu selu celu gelu silu mish softplus softsign logsigmoid"),
     **unary(F, "hardtanh hardsigmoid hardswish"),
     **binary("add sub rsub mul div lt le gt ge eq ne minimum maximum clamp_min clamp_max atan2 hypot"),
-    **binary("logaddexp xlogy heaviside bitwise_and bitwise_or bitwise_xor logical_and logical_or logical_xor"),
+    **binary(
+        "logaddexp xlogy heaviside bitwise_and bitwise_or bitwise_xor logical_and logical_or logical_xor"
+    ),
     **binary("floor_divide remainder fmod", nonzero),
     **binary("pow", lambda y: y if y.is_floating_point() else y % 7 - 2 * y.dtype.is_signed),
     **binary("__lshift__ __rshift__ bitwise_left_shift bitwise_right_shift", lambda y: y & 7),
@@ -148,7 +155,11 @@ def by_pytorch(functions, leaves):
     results = {}
     for row, (f, (x, y)) in enumerate(zip(functions.values(), leaves, strict=True)):
         try:
-            results[row] = f(x, y)[:, None] if x.dim() == 1 else torch.stack([f(*each).flatten() for each in zip(x, y, strict=True)])
+            results[row] = (
+                f(x, y)[:, None]
+                if x.dim() == 1
+                else torch.stack([f(*each).flatten() for each in zip(x, y, strict=True)])
+            )
         except (RuntimeError, TypeError):
             continue
     return results
@@ -184,10 +195,16 @@ def by_samebits(functions, rows, xs, ys, dtype, width):
     for (name, declared), value in zip(plan.mods.inputs.items(), plan.values(captured), strict=True):
         wanted = {"i32": torch.int32, "i64": torch.int64, "f64": torch.float64}.get(declared["dtype"])
         values[name] = value if isinstance(value, torch.Tensor) else torch.tensor(value, dtype=wanted)
-        inputs[name] = {"dtype": declared["dtype"], "shape": declared["shape"], "grad": values[name].requires_grad}
+        inputs[name] = {
+            "dtype": declared["dtype"],
+            "shape": declared["shape"],
+            "grad": values[name].requires_grad,
+        }
     node = {"op": "map", "out": "out", "dtype": str(dtype), "shape": [*xs.shape[:2], width]}
     node["expr"] = ["b = i0", "q_idx = i1", "kv_idx = i2", *plan.mods.node["expr"]]
-    return run_graph(json.dumps({"version": 1, "inputs": inputs, "nodes": [node], "outputs": ["out"]}), values)["out"]
+    return run_graph(
+        json.dumps({"version": 1, "inputs": inputs, "nodes": [node], "outputs": ["out"]}), values
+    )["out"]
 
 
 def differences(actual, expected, dtype, units):
@@ -201,14 +218,18 @@ def differences(actual, expected, dtype, units):
 def faults(functions, dtype):
     """Each function whose values or gradients are not PyTorch's, with an example."""
     xs, ys = (each.requires_grad_(dtype in FLOATS[:2]) for each in operands(functions, dtype))
-    leaves = [[each[row].detach().requires_grad_(each.requires_grad) for each in (xs, ys)] for row in range(len(xs))]
+    leaves = [
+        [each[row].detach().requires_grad_(each.requires_grad) for each in (xs, ys)] for row in range(len(xs))
+    ]
     expected, found = by_pytorch(functions, leaves), {}
     assert len(expected) > len(functions) / 4
 
     def compare(row, what, actual, wanted, wrong):
         if wrong.any():
             at = tuple(wrong.nonzero()[0])
-            found[f"{list(functions)[row]}: {what}"] = [each.tolist() for each in (xs[row, at[0]], ys[row, at[0]], actual[at], wanted[at])]
+            found[f"{list(functions)[row]}: {what}"] = [
+                each.tolist() for each in (xs[row, at[0]], ys[row, at[0]], actual[at], wanted[at])
+            ]
 
     for wide in torch.float64, torch.int64:
         rows = [row for row, each in expected.items() if each.is_floating_point() == wide.is_floating_point]
@@ -216,9 +237,17 @@ def faults(functions, dtype):
         actual = {row: out[row, :, : expected[row].shape[1]] for row in rows}
         for row in rows:
             kind = expected[row].dtype
-            coarsest = max({kind, dtype} & {*FLOATS} or {kind}, key=lambda t: t in FLOATS and torch.finfo(t).eps)
+            coarsest = max(
+                {kind, dtype} & {*FLOATS} or {kind}, key=lambda t: t in FLOATS and torch.finfo(t).eps
+            )
             units = 2 if coarsest.itemsize == 2 else 64
-            compare(row, "value", actual[row], expected[row], differences(actual[row], expected[row], coarsest if kind in FLOATS else kind, units))
+            compare(
+                row,
+                "value",
+                actual[row],
+                expected[row],
+                differences(actual[row], expected[row], coarsest if kind in FLOATS else kind, units),
+            )
         if out.requires_grad:
             weights = torch.arange(1, out.shape[2] + 1)
             loss = sum((actual[row] * weights[: actual[row].shape[1]]).sum() for row in rows)
@@ -228,7 +257,13 @@ def faults(functions, dtype):
                     # Where PyTorch's own value or gradient is not finite, there is no derivative to agree on.
                     counts = theirs.isfinite() & xs[row].isfinite() & ys[row].isfinite()
                     counts &= expected[row][:, 0].isfinite() if xs.dim() == 2 else True
-                    compare(row, "gradient", ours[row], theirs, differences(ours[row], theirs, torch.float32, 256) & counts)
+                    compare(
+                        row,
+                        "gradient",
+                        ours[row],
+                        theirs,
+                        differences(ours[row], theirs, torch.float32, 256) & counts,
+                    )
     return found
 
 
@@ -244,7 +279,9 @@ def reached():
         for overload, row in table.TABLE.items():
             patch.setitem(table.TABLE, overload, noted(overload, row))
         decompose = table.decomposition_of
-        patch.setattr("samebits.torch._mods.recorder.decomposition_of", lambda f: overloads.add(f) or decompose(f))
+        patch.setattr(
+            "samebits.torch._mods.recorder.decomposition_of", lambda f: overloads.add(f) or decompose(f)
+        )
         yield overloads
 
 
@@ -270,6 +307,8 @@ def test_rows_in_a_kernel(dtype):
 
 def test_a_wrong_row_is_found(monkeypatch):
     monkeypatch.setitem(table.TABLE, aten.ceil.default, table.TABLE[aten.floor.default])
-    monkeypatch.setitem(table.TABLE, aten.amax.default, lambda c, x, dims, _: table.TABLE[aten.max.dim](c, x, dims, _)[0])
+    monkeypatch.setitem(
+        table.TABLE, aten.amax.default, lambda c, x, dims, _: table.TABLE[aten.max.dim](c, x, dims, _)[0]
+    )
     assert list(faults(ELEMENTWISE, torch.float32)) == ["ceil: value"]
     assert "amax 0: gradient" in faults(STRUCTURED, torch.float32)

@@ -1,6 +1,5 @@
 """Mods as people write them: each is right, or is refused with its cause and its line."""
 
-import functools
 import math
 
 import pytest
@@ -99,7 +98,9 @@ SCORE_MODS = {
     "embedding": lambda s, b, h, q, k: s + EMBEDDING(q - k + 11)[h],
     "network": lambda s, b, h, q, k: s + NETWORK(POINTS[q] - POINTS[k])[h],
     "norm": lambda s, b, h, q, k: s - torch.linalg.norm(POINTS[q] - POINTS[k]),
-    "work for PyTorch": lambda s, b, h, q, k: s + torch.fft.fft(BIAS).real.sort().values[h, k] * GAIN.lgamma(),
+    "work for PyTorch": lambda s, b, h, q, k: (
+        s + torch.fft.fft(BIAS).real.sort().values[h, k] * GAIN.lgamma()
+    ),
     "new tensors": lambda s, b, h, q, k: s * torch.tensor([0.5, 2.0])[h] + torch.linspace(0, 1, 12)[k],
     **{each.__name__: each for each in (through_an_alias, through_a_view, straight_through, t5_buckets)},
 }
@@ -225,7 +226,9 @@ def test_an_index_out_of_range_matters_only_where_it_is_kept(device):
     tensors, by_distance = operands(device), torch.randn(4, device=device)
 
     def attention(window):
-        out = ours(*tensors, lambda s, b, h, q, k: s + by_distance[q - k], lambda b, h, q, k: (q - k).abs() < window)
+        out = ours(
+            *tensors, lambda s, b, h, q, k: s + by_distance[q - k], lambda b, h, q, k: (q - k).abs() < window
+        )
         synchronize()
         return out
 

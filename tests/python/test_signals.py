@@ -6,7 +6,6 @@ import sys
 import threading
 
 import pytest
-import torch
 
 from samebits.torch import flex_attention, options
 from tests.python.devices import assert_close, operands, plain_attention

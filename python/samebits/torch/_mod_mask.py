@@ -79,7 +79,9 @@ class ModMask(BlockMask):
         return ModMask(_sliced)
 
 
-def mask_from_mod(mask_mod: Mod, origin: Tensor | int | None = None, *, batch: int | None = None) -> BlockMask:
+def mask_from_mod(
+    mask_mod: Mod, origin: Tensor | int | None = None, *, batch: int | None = None
+) -> BlockMask:
     """A BlockMask for any lengths that costs nothing to make: samebits finds the empty tiles itself.
 
     `origin` is the kv_idx of the first key of each query's document, for a cache that has dropped keys: an

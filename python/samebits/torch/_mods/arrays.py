@@ -1,4 +1,4 @@
-"""The values of a trace: arrays whose elements are terms, and steps of work that PyTorch does for each call."""
+"""The values of a trace: arrays whose elements are terms, and steps that PyTorch does for each call."""
 
 from __future__ import annotations
 
@@ -114,7 +114,9 @@ def computed(step: Step, shape: Sequence[int], dtype: torch.dtype) -> Array:
 
 
 def uniform(scalar: Scalar, shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Array:
-    step = Step(torch.ops.aten.full.default, device, (list(shape), scalar.value), {"dtype": dtype, "device": device})
+    step = Step(
+        torch.ops.aten.full.default, device, (list(shape), scalar.value), {"dtype": dtype, "device": device}
+    )
     element = functools.cache(lambda: scalar.stored(dtype))
     return Array(tuple(shape), dtype, lambda _: element(), False, step, scalar)
 
@@ -123,7 +125,9 @@ def detached(x: Array) -> Array:
     if not x.has_gradient:
         return x
     if x.step is not None:
-        return computed(Step(torch.ops.aten.detach.default, x.step.device, (x.step,), origin=x.origin), x.shape, x.dtype)
+        return computed(
+            Step(torch.ops.aten.detach.default, x.step.device, (x.step,), origin=x.origin), x.shape, x.dtype
+        )
     return Array(x.shape, x.dtype, lambda i: call("detach", x.at(i)), x.is_direct, origin=x.origin)
 
 
@@ -176,7 +180,7 @@ def overloads(names: str) -> list[Any]:
 
 
 def row(names: str) -> Callable[[Row], Row]:
-    """A row takes a Call and all the arguments of the schema, by position. It gives an array for each result."""
+    """A row takes a Call and all the schema's arguments, by position. It gives an array for each result."""
 
     def register(function: Row) -> Row:
         TABLE.update(dict.fromkeys(overloads(names), function))

@@ -42,9 +42,13 @@ def _is_linear(result: Term, gradients: set[Term]) -> bool:
 
 
 def with_own_backward(
-    recorder: Recorder, output: StandIn, node: Any, run: Callable[..., Any], source_of: Callable[..., Array | None]
+    recorder: Recorder,
+    output: StandIn,
+    node: Any,
+    run: Callable[..., Any],
+    source_of: Callable[..., Array | None],
 ) -> Array:
-    """`run` calls user code under the trace, and `source_of` finds the value at an edge of autograd's graph."""
+    """`run` calls user code under the trace, and `source_of` finds the value at an edge of autograd."""
     function = node._forward_cls
 
     def fail(why: str) -> Any:
@@ -66,7 +70,9 @@ def with_own_backward(
     wanted = [result for result, is_needed in zip(results, node.needs_input_grad, strict=False) if is_needed]
     pairs = []
     probe = tuple(0 if extent == 1 else Term("probe") for extent in value.shape)
-    for result, edge in zip(wanted, [each for each in node.next_functions if each[0] is not None], strict=True):
+    for result, edge in zip(
+        wanted, [each for each in node.next_functions if each[0] is not None], strict=True
+    ):
         if result is None:
             continue
         slope, source = recorder.capture(result).value(), source_of(*edge)

@@ -66,7 +66,11 @@ def _trace(
         watch = trace.recorder.watch
         seen = watch.ran.values(), watch.kernels, trace.functions.reads_shapes
         after = Walk(before.scope.grown(*seen), score_mod, mask_mod)
-        if after.scope is before.scope and after.key == before.key and _are_same(after.tensors, before.tensors):
+        if (
+            after.scope is before.scope
+            and after.key == before.key
+            and _are_same(after.tensors, before.tensors)
+        ):
             break
         before = after
     else:

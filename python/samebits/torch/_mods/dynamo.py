@@ -31,12 +31,14 @@ class _IndexWithoutReading(TorchFunctionMode):
 def _place_of(node: torch.fx.Node) -> tuple[str, int, str]:
     """The innermost frame of the user's in the stack that Dynamo noted: its file, its line and its text."""
     frames = re.findall(r'File "(.*)", line (\d+).*\n(.*)', node.meta.get("stack_trace") or "")
-    own = [each for each in frames if not each[0].startswith((OUR_FOLDER, TORCH_FOLDER))] or [("<mod>", 0, "")]
+    own = [each for each in frames if not each[0].startswith((OUR_FOLDER, TORCH_FOLDER))] or [
+        ("<mod>", 0, "")
+    ]
     return own[-1][0], int(own[-1][1]), own[-1][2]
 
 
 def _name_of(node: torch.fx.Node) -> str:
-    """Dynamo names a tensor by the way to it. It numbers a closure's cells, so those take the line's names."""
+    """Dynamo names a tensor by the way to it. It numbers a closure's cells: those take the line's names."""
     if "cell_contents" in node.name and node.name.rstrip("_").endswith("cell_contents") and node.users:
         indexed = re.findall(r"(\w+)\[", _place_of(next(iter(node.users)))[2])
         return "_or_".join(dict.fromkeys(indexed)) or "captured"
@@ -64,7 +66,9 @@ class _Replay(torch.fx.Interpreter):
                     with trace.functions:
                         self.env[node] = self.run_node(node)
                 core, score, kept, query, *more = self._arguments_of(nodes[last])
-                for key, result, place in zip(("score_mod", "mask_mod"), (score, kept), nodes[last].args[1:], strict=False):
+                for key, result, place in zip(
+                    ("score_mod", "mask_mod"), (score, kept), nodes[last].args[1:], strict=False
+                ):
                     node = place if isinstance(place, torch.fx.Node) else nodes[last]
                     trace.finish(key, result, None)
             names = {id(self.env[each]): _name_of(each) for each in nodes[:last]}
@@ -96,7 +100,9 @@ def _results(core: int, score: Any, kept: Any, query: Tensor, *more: Any) -> Any
     return CORES[core](NO_MODS, [], query, *more)
 
 
-def attend_while_compiling(core: int, score_mod: Mod | None, mask_mod: Mod | None, query: Tensor, *more: Any) -> Any:
+def attend_while_compiling(
+    core: int, score_mod: Mod | None, mask_mod: Mod | None, query: Tensor, *more: Any
+) -> Any:
     def apply_mods(score: Tensor, *indices: Tensor) -> Any:
         with _IndexWithoutReading():
             score = score if score_mod is None else score_mod(score, *indices[:4])

@@ -42,7 +42,9 @@ def _computes(c: Call, formula: Formula, *operands: Any, read: Reader = Scalar.t
 
 def arithmetic(names: str, formula: Formula, on_integers: Formula | None = None) -> None:
     """Computes in the type of the result, and rounds or wraps once."""
-    row(names)(lambda c, *x: _computes(c, formula if c.dtype.is_floating_point else on_integers or formula, *x))
+    row(names)(
+        lambda c, *x: _computes(c, formula if c.dtype.is_floating_point else on_integers or formula, *x)
+    )
 
 
 def selection(names: str, formula: Formula, on_bools: Formula | None = None) -> None:
@@ -50,7 +52,9 @@ def selection(names: str, formula: Formula, on_bools: Formula | None = None) -> 
 
     @row(names)
     def _(c: Call, *operands: Any) -> Array:
-        return combine(c, on_bools if on_bools and c.dtype == torch.bool else formula, operands, c.dtype, Scalar.stored)
+        return combine(
+            c, on_bools if on_bools and c.dtype == torch.bool else formula, operands, c.dtype, Scalar.stored
+        )
 
 
 def predicate(names: str, formula: Formula) -> None:
@@ -128,7 +132,9 @@ def _truncating_divide(a: Term, b: Term) -> Term:
     return a // b + ((a % b).ne(0) & (a < 0).ne(b < 0))
 
 
-def _division(c: Call, x: Any, y: Any, on_floats: Formula, on_integers: Formula, read: Reader = Scalar.term) -> Array:
+def _division(
+    c: Call, x: Any, y: Any, on_floats: Formula, on_integers: Formula, read: Reader = Scalar.term
+) -> Array:
     if c.dtype.is_floating_point:
         return _computes(c, on_floats, x, y, read=read)
     return _computes(c, on_integers, x, y, read=Scalar.divisor)
@@ -148,7 +154,12 @@ row("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor")(
     partial(_division, on_floats=_float_remainder, on_integers=operator.mod, read=Scalar.stored)
 )
 row("fmod.Tensor fmod.Scalar")(
-    partial(_division, on_floats=_float_fmod, on_integers=lambda a, b: a - _truncating_divide(a, b) * b, read=Scalar.stored)
+    partial(
+        _division,
+        on_floats=_float_fmod,
+        on_integers=lambda a, b: a - _truncating_divide(a, b) * b,
+        read=Scalar.stored,
+    )
 )
 
 
@@ -274,7 +285,11 @@ predicate("isneginf", lambda x: x.eq(-math.inf))
 
 @row("bitwise_not")
 def _invert(c: Call, x: Array) -> Array:
-    return _computes(c, operator.invert, x) if c.dtype == torch.uint8 else combine(c, operator.invert, (x,), c.dtype)
+    return (
+        _computes(c, operator.invert, x)
+        if c.dtype == torch.uint8
+        else combine(c, operator.invert, (x,), c.dtype)
+    )
 
 
 @row("sign sgn")
@@ -302,7 +317,9 @@ row("clamp_max clamp_max.Tensor")(lambda c, x, high: _clamp(c, x, None, high))
 def _where(c: Call, condition: Array, x: Any, y: Any) -> Array:
     tests = combine(c, _same, (condition,), torch.bool)
     sides = combine(c, lambda *both: both, (x, y), c.dtype, Scalar.stored)  # type: ignore[arg-type]
-    is_direct = all(each.is_direct and each.shape == c.shape for each in (condition, x, y) if getattr(each, "shape", ()))
+    is_direct = all(
+        each.is_direct and each.shape == c.shape for each in (condition, x, y) if getattr(each, "shape", ())
+    )
     return c.array(lambda index: where(tests.at(index), *sides.element(index)), is_direct)
 
 

@@ -18,9 +18,22 @@ from samebits.torch._mods.recorder import Recorder
 from samebits.torch._mods.stand_ins import StandIn, Storage
 from samebits.torch._mods.subscripts import is_scalar_key, subscript
 
-_READS = {Tensor.tolist, Tensor.numpy, Tensor.__array__, Tensor.data_ptr, Tensor.untyped_storage, Tensor.__dlpack__}
+_READS = {
+    Tensor.tolist,
+    Tensor.numpy,
+    Tensor.__array__,
+    Tensor.data_ptr,
+    Tensor.untyped_storage,
+    Tensor.__dlpack__,
+}
 _HOOKS = {Tensor.register_hook, Tensor.backward, torch.autograd.grad, torch.autograd.backward}
-_SHAPELESS = {Tensor.dim, Tensor.is_floating_point, Tensor.dtype.__get__, Tensor.device.__get__, Tensor.ndim.__get__}  # type: ignore[attr-defined]
+_SHAPELESS = {
+    Tensor.dim,
+    Tensor.is_floating_point,
+    Tensor.dtype.__get__,
+    Tensor.device.__get__,
+    Tensor.ndim.__get__,
+}  # type: ignore[attr-defined]
 
 
 class Functions(TorchFunctionMode):
@@ -59,7 +72,11 @@ class Functions(TorchFunctionMode):
         if func in _READS:
             with torch.utils._python_dispatch._disable_current_modes():  # type: ignore[no-untyped-call]
                 return func(*mapped(recorder.read_data, args), **kwargs)
-        is_lookup = func is Tensor.__getitem__ and all(map(is_scalar_key, leaves(args[1]))) and type(args[1]) is not list
+        is_lookup = (
+            func is Tensor.__getitem__
+            and all(map(is_scalar_key, leaves(args[1])))
+            and type(args[1]) is not list
+        )
         if not is_lookup and func not in _SHAPELESS:
             self.reads_shapes |= any(x.dim() for x in tensors)
         for x in tensors:
@@ -98,7 +115,10 @@ class Functions(TorchFunctionMode):
     def _source_of(self, node: Any, number: int) -> Array | None:
         if (node, number) in self._edges:
             return self._edges[node, number]
-        candidates: list[Tensor] = [*self.recorder.made, *(each[0] for each in self.recorder.captured.values())]
+        candidates: list[Tensor] = [
+            *self.recorder.made,
+            *(each[0] for each in self.recorder.captured.values()),
+        ]
         found = (x for x in candidates if x.requires_grad and x.grad_fn is node and x.output_nr == number)
         tensor = node.variable if hasattr(node, "variable") else next(found, None)
         if tensor is None:

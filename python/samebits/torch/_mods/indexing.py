@@ -73,7 +73,9 @@ def _expand(c: Call, x: Array, *_: Any) -> Array:
 @row("repeat")
 def _repeat(c: Call, x: Array, _: Any) -> Array:
     skipped = len(c.shape) - len(x.shape)
-    return c.array(lambda index: x.at(tuple(i % int(n) for i, n in zip(index[skipped:], x.shape, strict=True))))
+    return c.array(
+        lambda index: x.at(tuple(i % int(n) for i, n in zip(index[skipped:], x.shape, strict=True)))
+    )
 
 
 @row("select.int")
@@ -119,7 +121,9 @@ def _flip(c: Call, x: Array, dims: Sequence[int]) -> Array:
     return c.array(lambda index: x.at(tuple(lasts[a] - i if a in lasts else i for a, i in enumerate(index))))
 
 
-def _joined(c: Call, parts: Sequence[Array], axis: int, ends: Sequence[int], local: Callable[..., Index]) -> Array:
+def _joined(
+    c: Call, parts: Sequence[Array], axis: int, ends: Sequence[int], local: Callable[..., Index]
+) -> Array:
     """`local(index, first)` is the index within the part that begins at `first`."""
     pieces = list(zip([each.to(c.dtype) for each in parts], [0, *ends], ends, strict=False))
 
@@ -162,7 +166,9 @@ def _indices(c: Call, x: Array, axis: int, keys: Array, wraps: bool) -> Callable
         refuse("an index that is a mask, as the result's shape would vary; use torch.where")
     positions = None
     if not x.is_direct:
-        step = Step(torch.ops.aten.arange.default, c.device, (x.shape[axis],), {"device": c.device}, origin=x.origin)
+        step = Step(
+            torch.ops.aten.arange.default, c.device, (x.shape[axis],), {"device": c.device}, origin=x.origin
+        )
         positions = computed(step, (x.shape[axis],), torch.int64)
 
     def index(i: Term) -> Term:
@@ -184,7 +190,9 @@ def _index(c: Call, x: Array, keys: Sequence[Array | None]) -> Array:
     def element(index: Index) -> Term:
         inner, rest = index[first : first + rank], iter(index[:first] + index[first + rank :])
         axes = range(len(x.shape))
-        return x.at(tuple(checks[a](given[a].spread(inner, shape)) if a in given else next(rest) for a in axes))
+        return x.at(
+            tuple(checks[a](given[a].spread(inner, shape)) if a in given else next(rest) for a in axes)
+        )
 
     return c.array(element, x.is_direct and rank == 0)
 

@@ -1,6 +1,6 @@
 """Which numbers are written in a mod's own code, as the operands of the operation that is running.
 
-Those are compiled in, and the others become inputs. Both give the same bits, so a doubtful case costs only speed.
+Those are compiled in, and the others become inputs. Both give the same bits, so doubt costs only speed.
 """
 
 import dis

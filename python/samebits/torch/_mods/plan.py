@@ -137,7 +137,10 @@ class Writer:
             return self._names[key]
         if isinstance(source, Number) and not isinstance(source.value, torch.SymFloat):
             name = self._new_name("number", 0)
-            self._numbers[name] = source.value, {"dtype": _TYPE_NAMES[source.dtype], "shape": [], "host": True}
+            self._numbers[name] = (
+                source.value,
+                {"dtype": _TYPE_NAMES[source.dtype], "shape": [], "host": True},
+            )
         else:
             load = source if isinstance(source, Load) else self._as_tensor(source)
             step, dtype = self._loadable(load)
@@ -155,7 +158,13 @@ class Writer:
         """On the device, and in a type that kernels read and that holds each of its values."""
         dtype = load.dtype
         if dtype not in _TYPE_NAMES:
-            dtype = torch.float32 if dtype.is_floating_point else torch.int32 if dtype.itemsize < 4 else torch.int64
+            dtype = (
+                torch.float32
+                if dtype.is_floating_point
+                else torch.int32
+                if dtype.itemsize < 4
+                else torch.int64
+            )
         if dtype == load.dtype and load.step.device == self._device:
             return load.step, dtype
         return Step(Tensor.to, self._device, (load.step, self._device, dtype)), dtype
@@ -173,7 +182,9 @@ class Writer:
         return name
 
     def captured_steps(self) -> list[Step]:
-        return [each for each in _in_order(step for step, _ in self._tensors.values()) if each.function is None]
+        return [
+            each for each in _in_order(step for step, _ in self._tensors.values()) if each.function is None
+        ]
 
     def plan(self, slots: Mapping[Step, int], count: int, lacks_gradient: Refusal | None) -> Plan:
         """`slots` places each captured tensor in a list of `count`."""
@@ -181,9 +192,13 @@ class Writer:
         results = [step for step, _ in self._tensors.values()]
         for step in _in_order(results):
             if step.function is not None:
-                operands = mapped(lambda x: _Register(registers[x]) if isinstance(x, Step) else x, (step.args, step.kwargs))
+                operands = mapped(
+                    lambda x: _Register(registers[x]) if isinstance(x, Step) else x, (step.args, step.kwargs)
+                )
                 registers[step] = count + len(steps)
                 steps.append((step.function, *operands))
         inputs = {name: declared for name, (_, declared) in (*self._tensors.items(), *self._numbers.items())}
         numbers = [value for value, _ in self._numbers.values()]
-        return Plan(_intern(self._node, inputs), steps, [registers[each] for each in results], numbers, lacks_gradient)
+        return Plan(
+            _intern(self._node, inputs), steps, [registers[each] for each in results], numbers, lacks_gradient
+        )

@@ -88,7 +88,10 @@ class Recorder(TorchDispatchMode):
         was_on = self.watch.turn(False)
         try:
             with torch._C.DisableTorchFunction():
-                if func in (aten.lift_fresh.default, aten.lift_fresh_copy.default) and type(args[0]) is Tensor:
+                if (
+                    func in (aten.lift_fresh.default, aten.lift_fresh_copy.default)
+                    and type(args[0]) is Tensor
+                ):
                     return self._constant(args[0])
                 return self._run(func, *mapped(self.capture, (args, kwargs or {})))
         finally:
@@ -139,24 +142,33 @@ class Recorder(TorchDispatchMode):
             return translated(func, args, kwargs, call, device, is_one)
 
         if func.is_view or func is aten._unsafe_view.default:
-            outputs = [self._view(func, args, kwargs, each, None if is_one else i, translate) for i, each in enumerate(results)]
+            outputs = [
+                self._view(func, args, kwargs, each, None if is_one else i, translate)
+                for i, each in enumerate(results)
+            ]
         else:
             arrays = translate(*mapped(lambda x: x.value() if isinstance(x, StandIn) else x, (args, kwargs)))
             if not torch.is_grad_enabled():
                 arrays = [detached(each) for each in arrays]
-            outputs = [self.stand_in(array, each, device) for array, each in zip(arrays, results, strict=True)]
+            outputs = [
+                self.stand_in(array, each, device) for array, each in zip(arrays, results, strict=True)
+            ]
         return outputs[0] if is_one else type(result)(outputs)
 
     def _infer(self, func: Any, args: Any, kwargs: Any, tensors: list[StandIn], is_static: bool) -> Any:
         """Examples of the arguments and of the result. Single elements go through the real kernel."""
-        is_real = all(x.dim() == 0 for x in tensors) and (torch.Tag.pointwise in func.tags or func is aten._to_copy.default)
+        is_real = all(x.dim() == 0 for x in tensors) and (
+            torch.Tag.pointwise in func.tags or func is aten._to_copy.default
+        )
 
         def example(x: Any) -> Any:
             if isinstance(x, StandIn):
                 return torch.ones((), dtype=x.dtype, device=_CPU) if is_real else x.example()
             if isinstance(x, torch.device):
                 return _CPU if is_real else torch.device("meta")
-            if isinstance(x, torch.SymFloat) or (isinstance(x, torch.SymInt) and torch.Tag.pointwise in func.tags):
+            if isinstance(x, torch.SymFloat) or (
+                isinstance(x, torch.SymInt) and torch.Tag.pointwise in func.tags
+            ):
                 return 1.0 if isinstance(x, torch.SymFloat) else 1
             return x
 
@@ -165,7 +177,11 @@ class Recorder(TorchDispatchMode):
             named["device"] = "meta"
         named.pop("pin_memory", None)
         try:
-            with torch._C._EnablePythonDispatcher() if _is_symbolic(args, tensors) else contextlib.nullcontext():
+            with (
+                torch._C._EnablePythonDispatcher()
+                if _is_symbolic(args, tensors)
+                else contextlib.nullcontext()
+            ):
                 return examples, func(*examples, **named)
         except (RuntimeError, NotImplementedError):
             if not is_static:
@@ -173,7 +189,9 @@ class Recorder(TorchDispatchMode):
         # The shape depends on the data, as that of `nonzero` does.
         return examples, func(*mapped(self.read_data, args), **mapped(self.read_data, kwargs))
 
-    def _view(self, func: Any, args: Any, kwargs: Any, like: Tensor, position: int | None, translate: Any) -> StandIn:
+    def _view(
+        self, func: Any, args: Any, kwargs: Any, like: Tensor, position: int | None, translate: Any
+    ) -> StandIn:
         base, rest = args[0], args[1:]
         view = View(func, rest, kwargs, position, lambda x: translate((x, *rest), kwargs)[position or 0])
         detaches = func is aten.detach.default
@@ -197,7 +215,9 @@ class Recorder(TorchDispatchMode):
         for key in "CompositeExplicitAutograd", "CPU":
             if func.namespace != "aten" and f"{func.name().replace('::', '/')}/{key}" in torch.library._impls:
                 with self:
-                    return self.watch.run_kernel(func._op_dk, getattr(torch.DispatchKey, key), *args, **kwargs)
+                    return self.watch.run_kernel(
+                        func._op_dk, getattr(torch.DispatchKey, key), *args, **kwargs
+                    )
         refuse(name)
 
     def _run_in_place(self, func: Any, args: Any, kwargs: Any, name: str) -> StandIn:
@@ -215,7 +235,10 @@ class Recorder(TorchDispatchMode):
                 aten.as_strided_(target, result.shape, result.stride())
             return target
         if result.shape != target.shape or not torch.can_cast(result.dtype, target.dtype):
-            refuse(f"{name}, as {result.dtype} {list(result.shape)} does not fit {target.dtype} {list(target.shape)}")
+            refuse(
+                f"{name}, as {result.dtype} {list(result.shape)} does not fit "
+                f"{target.dtype} {list(target.shape)}"
+            )
         with self:
             result = result.to(target.dtype)
         write(target, result.value())

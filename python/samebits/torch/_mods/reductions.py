@@ -52,7 +52,9 @@ def _arithmetic(c: Call, x: Array, dims: Any, fold: Fold) -> Array:
 
 def _define(name: str, whole: str, by_axis: str, fold: Callable[[list[Term], torch.dtype], Term]) -> None:
     row(f"{name}.{whole}")(lambda c, x, *_: _arithmetic(c, x, None, lambda terms: fold(terms, c.dtype)))
-    row(f"{name}.{by_axis}")(lambda c, x, dims, *_: _arithmetic(c, x, dims, lambda terms: fold(terms, c.dtype)))
+    row(f"{name}.{by_axis}")(
+        lambda c, x, dims, *_: _arithmetic(c, x, dims, lambda terms: fold(terms, c.dtype))
+    )
 
 
 _define("sum", "default", "dim_IntList", _total)
@@ -96,9 +98,13 @@ def _first_extreme(name: str, terms: list[Term]) -> tuple[Term, Term]:
 
 def _extremes(name: str) -> None:
     def first(c: Call, x: Array, dim: int | None, part: int) -> Array:
-        return _reduced(c, x, dim, lambda terms: _first_extreme(name, terms)[part], (x.dtype, torch.int64)[part])
+        return _reduced(
+            c, x, dim, lambda terms: _first_extreme(name, terms)[part], (x.dtype, torch.int64)[part]
+        )
 
-    row(f"{name} a{name}")(lambda c, x, dims=None, *_: _reduced(c, x, dims, lambda t: _extreme(name, t, c.dtype)))
+    row(f"{name} a{name}")(
+        lambda c, x, dims=None, *_: _reduced(c, x, dims, lambda t: _extreme(name, t, c.dtype))
+    )
     row(f"{name}.dim")(lambda c, x, dim, _: [first(c, x, dim, 0), first(c, x, dim, 1)])
     row(f"arg{name}")(lambda c, x, dim, _: first(c, x, dim, 1))
 
@@ -115,9 +121,15 @@ def _norm(c: Call, x: Array, order: Scalar, dims: Any, *_: Any) -> Array:
         if math.isinf(p):
             return _extreme("max" if p > 0 else "min", [abs(x) for x in terms], c.dtype)
         if p in (0, 1):
-            return converted(_total([x.ne(0) for x in terms]), torch.int64, c.dtype) if p == 0 else _total([abs(x) for x in terms], c.dtype)
+            return (
+                converted(_total([x.ne(0) for x in terms]), torch.int64, c.dtype)
+                if p == 0
+                else _total([abs(x) for x in terms], c.dtype)
+            )
         # At zero, the gradient is zero.
-        total = _total([x * x if p == 2 else where(x.eq(0) & (p > 0), 0, abs(x) ** p) for x in terms], c.dtype)
+        total = _total(
+            [x * x if p == 2 else where(x.eq(0) & (p > 0), 0, abs(x) ** p) for x in terms], c.dtype
+        )
         return where(total.eq(0) & (p > 0), 0, sqrt(total) if p == 2 else total ** (1 / p))
 
     return _arithmetic(c, x, dims, fold)
@@ -174,7 +186,9 @@ def _product_and_sum(c: Call, bias: Array, a: Array, b: Array, beta: Scalar, alp
 
 
 @row("searchsorted.Tensor searchsorted.Scalar")
-def _search(c: Call, ends: Array, x: Any, _: bool, right: bool, side: str | None = None, sorter: Any = None) -> Array:
+def _search(
+    c: Call, ends: Array, x: Any, _: bool, right: bool, side: str | None = None, sorter: Any = None
+) -> Array:
     """A binary search. Its steps come in eights, so that few lengths need a program of their own."""
     if sorter is not None:
         refuse("'searchsorted' with a sorter")

@@ -15,24 +15,35 @@ from torch import nn
 
 from samebits.torch._mods.errors import OUR_FOLDER, TORCH_FOLDER
 
-_PLAIN_MODULES = "abc collections contextlib dataclasses enum functools inspect operator types typing warnings"
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_PLAIN_MODULES = _words(
+    "abc collections contextlib dataclasses enum functools inspect operator types typing warnings"
+)
+_STANDARD = sysconfig.get_path("stdlib")
 _LIBRARY_FILES = (
     OUR_FOLDER,
     TORCH_FOLDER,
     "<frozen ",
-    *(os.path.join(sysconfig.get_path("stdlib"), name + end) for name in _PLAIN_MODULES.split() for end in (".py", os.sep)),
+    *(os.path.join(_STANDARD, name + end) for name in _PLAIN_MODULES for end in (".py", os.sep)),
 )
 # Modules whose functions and attributes do not change.
-FIXED_MODULES = {
-    *"math cmath operator functools itertools torch torch.nn torch.nn.functional torch.linalg torch.special".split(),  # noqa: SIM905
-    *"torch.ops torch.autograd torch.compiler torch.nn.attention torch.nn.attention.flex_attention".split(),  # noqa: SIM905
-}
+FIXED_MODULES = _words(
+    "math cmath operator functools itertools torch torch.nn torch.nn.functional torch.linalg torch.special "
+    "torch.ops torch.autograd torch.compiler torch.nn.attention torch.nn.attention.flex_attention"
+)
 # Code that uses one of these can read attributes that it does not name.
-_ANY_ATTRIBUTE = {"getattr", "hasattr", "vars", "dir", "__dict__", "__getattribute__", "__getattr__", "attrgetter", "asdict", "astuple", "copy", "deepcopy", "replace"}
+_ANY_ATTRIBUTE = _words(
+    "getattr hasattr vars dir __dict__ __getattribute__ __getattr__ attrgetter asdict astuple copy deepcopy "
+    "replace"
+)
 # The walk knows what these read.
 _MODULE_CALL = {each.__code__ for each in (nn.Module.__call__, nn.Module._call_impl, nn.Module.__getattr__)}
 # These read what no walk can see.
-_UNSEEN = {*"eval exec globals locals id hash open input __import__ distributed backends initial_seed".split()}  # noqa: SIM905
+_UNSEEN = _words("eval exec globals locals id hash open input __import__ distributed backends initial_seed")
 
 
 @dataclass(frozen=True)
@@ -93,4 +104,6 @@ class Scope:
             return self
         names = self.names.union(*(each.attribute_names for each in new.values()))
         has_any_attribute = not _ANY_ATTRIBUTE.isdisjoint(names)
-        return Scope(self.codes | new, self.kernels | kernels, names, has_any_attribute, self.has_shapes or has_shapes)
+        return Scope(
+            self.codes | new, self.kernels | kernels, names, has_any_attribute, self.has_shapes or has_shapes
+        )

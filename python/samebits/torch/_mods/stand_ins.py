@@ -79,10 +79,12 @@ class StandIn(Tensor):
     def example(self) -> Tensor:
         return torch.empty_strided(self.shape, self.stride(), dtype=self.dtype, device="meta")
 
-    def real(self) -> Tensor:
+    def evaluated(self) -> Tensor:
         step: Step | None = self.value().step
         if step is None:
-            raise RuntimeError("this tensor was made in a mod from its position, so it has no value outside it")
+            raise RuntimeError(
+                "this tensor was made in a mod from its position, so it has no value outside it"
+            )
         return evaluate(step)
 
     def __repr__(self) -> str:  # type: ignore[override]
@@ -91,5 +93,5 @@ class StandIn(Tensor):
     @classmethod
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         """For one that has outlived its trace, in a memoised helper perhaps."""
-        args, kwargs = mapped(lambda x: x.real() if isinstance(x, StandIn) else x, (args, kwargs or {}))
+        args, kwargs = mapped(lambda x: x.evaluated() if isinstance(x, StandIn) else x, (args, kwargs or {}))
         return func(*args, **kwargs)

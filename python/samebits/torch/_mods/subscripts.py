@@ -11,7 +11,12 @@ def _is_position(key: Any) -> bool:
 
 
 def is_scalar_key(key: Any) -> bool:
-    return _is_position(key) or type(key) is int or key is Ellipsis or (type(key) is slice and key == slice(None))
+    return (
+        _is_position(key)
+        or type(key) is int
+        or key is Ellipsis
+        or (type(key) is slice and key == slice(None))
+    )
 
 
 def _axes_taken(key: Any) -> int:

@@ -12,8 +12,8 @@ __all__ = ["DECOMPOSED", "TABLE", "decomposition_of"]
 # PyTorch writes these in terms of the table's rows. Only those are listed whose gradient that keeps.
 DECOMPOSED = frozenset(
     overloads(
-        "addcmul addcdiv lerp.Scalar lerp.Tensor nan_to_num xlogy.Tensor xlogy.Scalar_Self xlogy.Scalar_Other logit mish hardsigmoid hardswish "
-        "heaviside round.decimals deg2rad rad2deg _softmax _log_softmax roll"
+        "addcmul addcdiv lerp.Scalar lerp.Tensor nan_to_num xlogy.Tensor xlogy.Scalar_Self xlogy.Scalar_Other "
+        "logit mish hardsigmoid hardswish heaviside round.decimals deg2rad rad2deg _softmax _log_softmax roll"
     )
 )
 

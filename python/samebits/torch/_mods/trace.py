@@ -95,7 +95,11 @@ class Trace:
                 refuse_in(mod, f"a {key} that gives a {type(result).__name__}")
             is_float, term = isinstance(result, float | torch.SymFloat), Scalar(result, False).term(dtype)
         if is_float and key == "mask_mod":
-            refuse_in(mod, "a mask_mod that gives a float; it must give True to keep a position, and a bias such as 0 or -inf belongs in score_mod")
+            refuse_in(
+                mod,
+                "a mask_mod that gives a float; it must give True to keep a position, and a bias "
+ "such as 0 or -inf belongs in score_mod",
+            )
         if term.template != ("score" if key == "score_mod" else "True"):
             self.results[key] = term
 
@@ -111,7 +115,9 @@ class Trace:
         for step in writer.captured_steps():
             tensor = step.captured and step.captured()
             if tensor is None:
-                raise RuntimeError("a mod uses a tensor that an earlier call made, from one that no longer exists")
+                raise RuntimeError(
+                    "a mod uses a tensor that an earlier call made, from one that no longer exists"
+                )
             if id(tensor) not in places:
                 places[id(tensor)] = len(captured)
                 captured.append(tensor)

@@ -51,7 +51,9 @@ def _on_numbers(func: Any, args: Any, kwargs: Any, call: Call, device: torch.dev
     if torch.Tag.pointwise not in func.tags and func not in (aten._to_copy.default, aten.copy.default):
         return None
     scalars += [x for x in _by_name(func, args, kwargs, call).values() if isinstance(x, Scalar)]
-    if any(x.shape for x in arrays) or any(isinstance(x.value, torch.SymInt | torch.SymFloat) for x in scalars):
+    if any(x.shape for x in arrays) or any(
+        isinstance(x.value, torch.SymInt | torch.SymFloat) for x in scalars
+    ):
         return None
 
     def real(x: Any) -> Any:
@@ -63,7 +65,9 @@ def _on_numbers(func: Any, args: Any, kwargs: Any, call: Call, device: torch.dev
     return _number(value, all(each.is_literal for each in scalars), call, device)
 
 
-def translated(func: Any, args: Any, kwargs: Any, call: Call, device: torch.device, is_one: bool) -> list[Array]:
+def translated(
+    func: Any, args: Any, kwargs: Any, call: Call, device: torch.device, is_one: bool
+) -> list[Array]:
     """`is_one` says that the operator gives a tensor, and not several."""
     if func in FILLS:
         fill = FILLS[func]
@@ -74,13 +78,24 @@ def translated(func: Any, args: Any, kwargs: Any, call: Call, device: torch.devi
     arrays = [x for x in leaves((args, kwargs)) if isinstance(x, Array)]
     origin = next((x.origin for x in arrays if x.origin is not None), None)
     if all(x.step is not None for x in arrays):
-        whole = Step(func, device, *mapped(lambda x: x.step if isinstance(x, Array) else x, (args, kwargs)), origin=origin)
-        steps = [whole if is_one else Step(operator.getitem, device, (whole, i), origin=origin) for i in range(len(call.results))]
+        whole = Step(
+            func,
+            device,
+            *mapped(lambda x: x.step if isinstance(x, Array) else x, (args, kwargs)),
+            origin=origin,
+        )
+        steps = [
+            whole if is_one else Step(operator.getitem, device, (whole, i), origin=origin)
+            for i in range(len(call.results))
+        ]
         results = [computed(step, x.shape, x.dtype) for step, x in zip(steps, call.results, strict=True)]
     else:
         given = TABLE[func](call, *_by_name(func, args, kwargs, call).values())
         # A row may hand back an operand, which must stay as it is.
-        results = [Array(x.shape, x.dtype, x.element, x.is_direct, origin=origin) for x in ([given] if is_one else given)]
+        results = [
+            Array(x.shape, x.dtype, x.element, x.is_direct, origin=origin)
+            for x in ([given] if is_one else given)
+        ]
     for result in results:
         result.has_gradient = result.dtype.is_floating_point and any(x.has_gradient for x in arrays)
     return results

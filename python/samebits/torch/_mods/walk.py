@@ -18,16 +18,45 @@ from samebits.torch._mods.stand_ins import StandIn
 
 # Past this many parts of a key, tracing again is no slower.
 _LONGEST_KEY = 8192
-_PLAIN = {type(None), bool, int, str, bytes, range, type(...), torch.dtype, torch.device, torch.layout, torch.memory_format}
+_PLAIN = {
+    type(None),
+    bool,
+    int,
+    str,
+    bytes,
+    range,
+    type(...),
+    torch.dtype,
+    torch.device,
+    torch.layout,
+    torch.memory_format,
+}
 _CONTAINERS = (tuple, list, set, frozenset, collections.deque)
 # Types with no state but their items and attributes.
-_TRANSPARENT = {object, types.SimpleNamespace, dict, collections.OrderedDict, collections.defaultdict, torch.Size, functools.partial, *_CONTAINERS}
+_TRANSPARENT = {
+    object,
+    types.SimpleNamespace,
+    dict,
+    collections.OrderedDict,
+    collections.defaultdict,
+    torch.Size,
+    functools.partial,
+    *_CONTAINERS,
+}
 _PURE_MODULES = ("math", "cmath", "_operator", "_functools", "builtins", "torch")
 _MISSING = object()
 
 
 def _is_library(kind: type) -> bool:
-    return kind.__module__.partition(".")[0] in ("builtins", "torch", "types", "collections", "functools", "typing", "abc")
+    return kind.__module__.partition(".")[0] in (
+        "builtins",
+        "torch",
+        "types",
+        "collections",
+        "functools",
+        "typing",
+        "abc",
+    )
 
 
 @functools.lru_cache(maxsize=256)
@@ -82,7 +111,14 @@ class Walk:
     def _tensor(self, tensor: Tensor, name: str) -> None:
         self.tensors.append(tensor)
         self.names.append(name)
-        self.key += (type(tensor), tensor.dtype, tensor.ndim, tensor.device, tensor.requires_grad, _is_wrapped(tensor))
+        self.key += (
+            type(tensor),
+            tensor.dtype,
+            tensor.ndim,
+            tensor.device,
+            tensor.requires_grad,
+            _is_wrapped(tensor),
+        )
         if tensor.layout != torch.strided or tensor.is_nested:
             self.is_complete = False
         elif self.scope.has_shapes:
@@ -186,7 +222,10 @@ class Walk:
             return self.visit(value.value, name)
         if isinstance(value, numbers.Real) and kind.__module__ == "numpy":
             return self.key.append(repr(value))
-        if isinstance(value, torch._ops.OperatorBase | torch._ops.OpOverloadPacket) or kind.__name__ == "ufunc":
+        if (
+            isinstance(value, torch._ops.OperatorBase | torch._ops.OpOverloadPacket)
+            or kind.__name__ == "ufunc"
+        ):
             return self.key.append(str(value))
         if not (_library_class_is_transparent if _is_library(kind) else _class_is_transparent)(kind):
             self.is_complete = False
@@ -195,7 +234,12 @@ class Walk:
             self._sequence(value, name)
         elif isinstance(value, dict):
             self._items(dict(value.items()) if kind is collections.OrderedDict else value, name)
-            self.visit(getattr(value, "default_factory", None) if isinstance(value, collections.defaultdict) else None, name)
+            self.visit(
+                getattr(value, "default_factory", None)
+                if isinstance(value, collections.defaultdict)
+                else None,
+                name,
+            )
         elif isinstance(value, functools.partial):
             self._partial(value, name)
         self._attributes(value, name)

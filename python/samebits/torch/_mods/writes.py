@@ -23,7 +23,9 @@ def out_of_place(overload: Any) -> Any:
     plain = f"__{name[3:]}" if name.startswith("__i") else name.removesuffix("_")
     packet = getattr(torch.ops.aten, plain, None) if overload.namespace == "aten" and plain != name else None
     candidates = [getattr(packet, each) for each in packet.overloads()] if packet else []
-    return next((each for each in candidates if types(each) == types(overload) and not each._schema.is_mutable), None)
+    return next(
+        (each for each in candidates if types(each) == types(overload) and not each._schema.is_mutable), None
+    )
 
 
 def _written_by_pytorch(old: Tensor, views: Sequence[Any], new: Tensor) -> Tensor:
