@@ -143,7 +143,7 @@ def large_calls() -> Iterator[str]:
         return (q >= kv) & (document[q] == document[kv])
 
     def cell(mask: pytorch.BlockMask) -> str:
-        attend = partial(ours.flex_attention, block_mask=mask)
+        attend: Attend = partial(ours.flex_attention, block_mask=mask)
         forward = _gpu_milliseconds(lambda: attend(*tensors))
         both = _gpu_milliseconds(lambda: torch.autograd.grad(attend(*leaves), leaves, gradient))
         return f"{forward:.2f} / {both:.2f}"

@@ -4,7 +4,6 @@ import collections
 import contextvars
 import dataclasses
 import functools
-import gc
 import logging
 import os
 import sys
@@ -227,7 +226,6 @@ def test_no_tensor_is_kept_alive():
     trace_mods(*layer.mods(0), CPU)
     tensors = [weakref.ref(each) for each in (layer.table.weight, layer.documents)]
     del layer
-    gc.collect()
     assert [each() for each in tensors] == [None, None]
 
 

@@ -27,7 +27,7 @@ def nonzero(y):
 
 
 def unary(module, names):
-    return {name: lambda x, y, f=getattr(module, name): f(x) for name in names.split()}
+    return {name: lambda x, y, name=name: getattr(module, name)(x) for name in names.split()}
 
 
 def binary(names, second=lambda y: y):
@@ -43,7 +43,7 @@ def binary(names, second=lambda y: y):
         functions[f"{name} TWO"] = lambda x, y, f=f: f(x, TWO)
         functions[f"{name} 0.3"] = lambda x, y, f=f: f(x, 0.3)
         if "Scalar" in overloads and name != "pow":
-            functions[f"{name}.Scalar"] = lambda x, y, f=getattr(aten, name).Scalar: f(x, 5)
+            functions[f"{name}.Scalar"] = lambda x, y, name=name: getattr(aten, name).Scalar(x, 5)
         if "Scalar_Tensor" in overloads or name in ("pow", "xlogy"):
             functions[f"3 {name}"] = lambda x, y, f=f: f(3, second(y))
     return functions
@@ -57,7 +57,14 @@ ELEMENTWISE = {
     **unary(torch, "floor ceil trunc round frac isnan isinf isfinite isposinf isneginf nan_to_num clone"),
     **unary(torch, "logical_not bitwise_not zeros_like ones_like"),
     **unary(F, "relu relu6 leaky_relu elu selu celu gelu silu mish softplus softsign logsigmoid"),
-    **unary(F, "hardtanh hardsigmoid hardswish"),
+    **unary(torch, "erfc sinc"),
+    **unary(F, "hardtanh hardsigmoid hardswish softshrink hardshrink"),
+    **binary("fmin fmax logaddexp2"),
+    # A NaN's sign cannot be seen.
+    **binary("copysign", torch.nan_to_num),
+    "ldexp": lambda x, y: torch.ldexp(x, y.clamp(0, 5).nan_to_num().int()),
+    "xlog1py": lambda x, y: torch.special.xlog1py(x, y),
+    "prelu": lambda x, y: F.prelu(x, torch.full((1,), 0.25, dtype=x.dtype)),
     **binary("add sub rsub mul div lt le gt ge eq ne minimum maximum clamp_min clamp_max atan2 hypot"),
     **binary(
         "logaddexp xlogy heaviside bitwise_and bitwise_or bitwise_xor logical_and logical_or logical_xor"
@@ -92,7 +99,7 @@ KEYS = torch.tensor([2, 0, 2, 1])
 STRUCTURED = {
     **unary(torch, "sum mean prod max min amax amin argmax argmin any all t flatten"),
     **{
-        f"{name} {dim}": lambda x, y, f=getattr(torch, name), dim=dim: f(x, dim, keepdim=dim == 0)
+        f"{name} {dim}": lambda x, y, name=name, dim=dim: getattr(torch, name)(x, dim, keepdim=dim == 0)
         for name in "sum mean prod amax amin argmax argmin any all logsumexp".split()  # noqa: SIM905
         for dim in (0, -1)
     },
@@ -104,6 +111,26 @@ STRUCTURED = {
     "softmax": lambda x, y: x.softmax(0),
     "log_softmax": lambda x, y: x.log_softmax(1),
     "normalize": lambda x, y: F.normalize(x),
+    "layer_norm": lambda x, y: F.layer_norm(x, (4,), y[0], y[1]),
+    "layer_norm of all": lambda x, y: F.layer_norm(x, (3, 4), eps=HALF),
+    "var": lambda x, y: x.var(1) + y.std(correction=0),
+    "var_mean": lambda x, y: torch.stack([*torch.var_mean(x, 0), *torch.std_mean(y, 0)]),
+    "aminmax": lambda x, y: torch.stack(x.aminmax(dim=1)),
+    "sort": lambda x, y: x.sort(0).values + y.sort(dim=1, descending=True, stable=True).indices,
+    "topk": lambda x, y: (x + torch.arange(4) * 7).topk(2).values,
+    "count_nonzero": lambda x, y: x.count_nonzero() + y.count_nonzero((0,)),
+    "nansum": lambda x, y: x.nansum(0),
+    "distances": lambda x, y: torch.dist(x, y) + F.pairwise_distance(x, y) + aten.norm.Scalar(x, 1),
+    "losses": lambda x, y: F.mse_loss(x, y) + F.smooth_l1_loss(x, y) + F.huber_loss(x, y),
+    "glu": lambda x, y: F.glu(x),
+    "cross": lambda x, y: torch.linalg.cross(x, y, dim=0),
+    "triangles": lambda x, y: x.tril() + y.triu(1) + x.trace(),
+    "diagonal": lambda x, y: x.diagonal(1) + y.view(3, 2, 2).diagonal(-1, 2, 1)[:, 0],
+    "take": lambda x, y: x.take((y > 0).long() * 9 - 2),
+    "vdot": lambda x, y: torch.vdot(x[0], y[1]),
+    "addr": lambda x, y: torch.addr(x, y[:, 0], y[1]),
+    "baddbmm": lambda x, y: torch.baddbmm(x[:1, :1, None], x[None], y.T[None]),
+    "addmm with factors": lambda x, y: torch.addmm(x[:, :3], x, y.T, beta=TWO, alpha=3),
     "dot": lambda x, y: x[0] @ y[-1],
     "mv": lambda x, y: x @ y[1],
     "vm": lambda x, y: x[:, 0] @ y,

@@ -1,5 +1,6 @@
 """Mods as people write them: each is right, or is refused with its cause and its line."""
 
+import contextlib
 import math
 
 import pytest
@@ -167,12 +168,25 @@ REFUSED = [
     (lambda s, b, h, q, k: s + SECONDS.add_(1)[k], "changes a captured tensor"),
     (lambda s, b, h, q, k: s + POINTS[k], r"shape \[3\]"),
     (lambda s, b, h, q, k: None, "NoneType"),
+    (lambda s, b, h, q, k: s + torch.tensor([q, k]).sum(), "torch.stack"),
+    (lambda s, b, h, q, k: s + BIAS[h][SECONDS > 0].sum(), "an index that is a mask"),
+    (lambda s, b, h, q, k: s + torch.vmap(torch.sin)(POINTS[k]).sum(), "inside a mod"),
 ]
 
 
 @pytest.mark.parametrize("score_mod, cause", REFUSED)
 def test_a_refusal_names_the_cause_and_the_line(score_mod, cause):
     with pytest.raises(TraceError, match=f"test_mods.py:{score_mod.__code__.co_firstlineno}: .*{cause}"):
+        ours(*operands("cpu"), score_mod)
+
+
+def test_a_refusal_that_the_mod_catches_still_counts():
+    def score_mod(s, b, h, q, k):
+        with contextlib.suppress(Exception):
+            s = s if q > k else -s
+        return s
+
+    with pytest.raises(TraceError, match="a branch"):
         ours(*operands("cpu"), score_mod)
 
 

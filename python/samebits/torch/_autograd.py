@@ -36,19 +36,19 @@ def _are_plain(tensors: Sequence[Tensor]) -> bool:
 
 
 def _wanting_gradients(tensors: Sequence[Tensor]) -> tuple[int, ...]:
-    return (
-        tuple([i for i, each in enumerate(tensors) if each.requires_grad]) if torch.is_grad_enabled() else ()
-    )
+    if not torch.is_grad_enabled():
+        return ()
+    return tuple([i for i, each in enumerate(tensors) if each.requires_grad])
 
 
 def run(job: Job, tensors: list[Tensor]) -> Sequence[Tensor]:
     """The graph's outputs. Any tensor that requires a gradient gets one."""
-    signature, options, integers, floats = job
-    if not options or not _are_plain(tensors):
-        results: list[Tensor] = _ops.forward(signature.text, options, False, tensors, integers, floats)
+    if not job.options or not _are_plain(tensors):
+        arguments = job.signature.text, job.options, False, tensors, job.integers, job.floats
+        results: list[Tensor] = _ops.forward(*arguments)
         return results
     if wanted := _wanting_gradients(tensors):
-        job = Job(signature.with_gradients(wanted), options, integers, floats)
+        job = Job(job.signature.with_gradients(wanted), job.options, job.integers, job.floats)
         return _record(job, functools.partial(_launch.forward, job, True), True, *tensors)[:-1]
     return _launch.forward(job, False, tensors)
 
@@ -70,19 +70,19 @@ class SamebitsForward(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
-        signature, options, integers, floats = ctx.job
+        job, signature = ctx.job, ctx.job.signature
         tensors, gradients = ctx.saved_tensors, given[: len(signature.outputs)]
         present = [each for each in gradients if each is not None]
         if (
-            options
+            job.options
             and not torch.is_grad_enabled()
             and _are_plain((*tensors, *present))
             and not any(map(Tensor._is_zerotensor, present))
         ):
-            computed = _launch.backward(ctx.job, tensors, gradients)
+            computed = _launch.backward(job, tensors, gradients)
         else:
             computed = _ops.backward(
-                signature.text, options, list(tensors), list(gradients), integers, floats
+                signature.text, job.options, list(tensors), list(gradients), job.integers, job.floats
             )
         results: list[Tensor | None] = [None] * len(signature.tensors)
         for i, gradient in zip(signature.differentiable, computed, strict=True):

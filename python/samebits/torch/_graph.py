@@ -3,6 +3,7 @@
 import functools
 import json
 import math
+import operator
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -65,6 +66,11 @@ class Signature:
         self.differentiable = tuple(i for i, name in enumerate(self.tensors) if declared[name].get("grad"))
         self._shapes: list[list[str | int]] = [declared[name]["shape"] for name in self.tensors]
         self._ranks = [len(shape) for shape in self._shapes]
+        # The commonest graph has a short way to its outputs. This picks its query and value.
+        self._only_attention = None
+        node, *others = self.graph["nodes"]
+        if not others and self.outputs == (node["out"], node.get("lse")) and node["query"] == self.tensors[0]:
+            self._only_attention = operator.itemgetter(0, self.tensors.index(node["value"]))
 
     def with_gradients(self, wanted: tuple[int, ...]) -> "Signature":
         """The same graph, in which these tensors too have `"grad": true`."""
@@ -84,17 +90,22 @@ class Signature:
                     f"{self.dtypes[name]} {declared}, with the sizes {sizes}"
                 )
 
-    def allocate_outputs(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+    def allocate_outputs(self, tensors: Sequence[Tensor], device: torch.device) -> list[Tensor]:
         """Works on symbolic shapes too."""
-        results = self._results(tensors)
-        return [results[name] for name in self.outputs]
+        if self._only_attention is None:
+            results = self._results(tensors, device)
+            return [results[name] for name in self.outputs]
+        query, value = self._only_attention(tensors)
+        if not query.ndim == value.ndim == self._ranks[0]:
+            self.check(tensors)
+        return [_empty_like_query(query, value.shape[-1], device), _empty_lse(query.shape, device)]
 
     def saved_capacity(self, tensors: Sequence[Tensor]) -> int:
         """Bytes for what forward usually keeps: the results that are not outputs, and each row's state.
 
         PyTorch's compilers need this as a formula of the shapes, before any program exists.
         """
-        results = self._results(tensors)
+        results = self._results(tensors, _META)
         blocks = []
         for node in self.graph["nodes"]:
             out = results[node["out"]]
@@ -106,28 +117,24 @@ class Signature:
         step = _native.scratch_alignment
         return sum((block + step - 1) // step * step for block in blocks)
 
-    def _results(self, tensors: Sequence[Tensor]) -> dict[str, Tensor]:
+    def _results(self, tensors: Sequence[Tensor], device: torch.device) -> dict[str, Tensor]:
         """Only the outputs take memory."""
         if [tensor.ndim for tensor in tensors] != self._ranks:
             self.check(tensors)
-        values = dict(zip(self.tensors, tensors, strict=True))
-        device, outputs = tensors[0].device, self.outputs
+        values, outputs = dict(zip(self.tensors, tensors, strict=True)), self.outputs
         for node in self.graph["nodes"]:
             place = device if node["out"] in outputs else _META
             if node["op"] == "attention":
                 query = values[node["query"]]
-                shape = query.shape
                 out = _empty_like_query(query, values[node["value"]].shape[-1], place)
                 if "lse" in node:
-                    rows = (shape[0], shape[1], shape[2]) if len(shape) == 4 else (shape[1], shape[0])
-                    place = device if node["lse"] in outputs else _META
-                    values[node["lse"]] = torch.empty(*rows, dtype=torch.float32, device=place)
+                    values[node["lse"]] = _empty_lse(query.shape, device if node["lse"] in outputs else _META)
             elif node["op"] == "linear":
                 operand = values[node["input"]]
                 out = operand.new_empty((*operand.shape[:-1], values[node["weight"]].shape[0]), device=place)
             else:
                 extents = [self._extent(each, tensors) for each in node["shape"]]
-                out = torch.empty(extents, dtype=_dtype_named(node["dtype"]), device=place)
+                out = torch.empty(extents, dtype=_dtype_named(node.get("dtype", "f32")), device=place)
             values[node["out"]] = out
         return values
 
@@ -148,10 +155,17 @@ def _differ(extents: Sequence[int], tensor: Tensor) -> bool:
 def _empty_like_query(query: Tensor, head_size: int, device: torch.device) -> Tensor:
     """As in PyTorch, a query that is a view of [batch, length, heads, ...] gives a result like it."""
     shape, strides = query.shape, query.stride()
-    if shape[-1] == head_size and strides[-1] == 1 and device is not _META:
+    if shape[-1] == head_size and strides[-1] == 1 and device is not _META and not query.is_meta:
         return torch.empty_like(query)
     order = (0, 2, 1, 3) if len(shape) == 4 and strides[1] < strides[2] else tuple(range(len(shape)))
     return torch.empty_permuted((*shape[:-1], head_size), order, dtype=query.dtype, device=device)
+
+
+def _empty_lse(query: Sequence[int], device: torch.device) -> Tensor:
+    # PyTorch parses separate extents faster than a tuple of them.
+    if len(query) == 4:
+        return torch.empty(query[0], query[1], query[2], dtype=torch.float32, device=device)
+    return torch.empty(query[1], query[0], dtype=torch.float32, device=device)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -23,20 +23,26 @@ _log = logging.getLogger("samebits")
 _program_on: dict[int, _native.Program] = {}
 
 
-class Job(NamedTuple):
+class Job:
     """All of a call but its tensors."""
 
-    signature: Signature
-    options: str
-    integers: Sequence[int]
-    floats: Sequence[float]
+    __slots__ = ("floats", "integers", "options", "signature")
+
+    def __init__(
+        self, signature: Signature, options: str, integers: Sequence[int], floats: Sequence[float]
+    ) -> None:
+        self.signature, self.options, self.integers, self.floats = signature, options, integers, floats
+
+
+class _Program(NamedTuple):
+    forward: _native.Entry
+    backward: _native.Entry
 
 
 @functools.lru_cache(maxsize=1024)
 def _compile(
     graph: str, training: bool, fast: bool, gpu: int, backend: str, target: str, seed: int, units: int
-) -> tuple[_native.Entry, _native.Entry]:
-    """The entries of the forward and the backward pass."""
+) -> _Program:
     program = _native.compile(graph, backend, target, gpu, training, bool(fast), seed, units)
     _log.info("new program: backend %s %s %s", program.backend, program.target, program.toolchain)
     if backend == "gpu":
@@ -45,7 +51,7 @@ def _compile(
     names = signature.tensors + signature.outputs
     differentiated = *signature.outputs, *(signature.tensors[i] for i in signature.differentiable)
     numbers = [(name, DTYPE_NAMES[signature.dtypes[name]]) for name in signature.integers + signature.floats]
-    return (
+    return _Program(
         _native.Entry(program, False, names, numbers),
         _native.Entry(program, True, [*names, *(f"grad_{name}" for name in differentiated)], numbers),
     )
@@ -58,7 +64,7 @@ def synchronize() -> None:
         program.wait(torch.cuda.current_stream(gpu).cuda_stream)
 
 
-def _entries(job: Job, training: bool, first: Tensor) -> tuple[_native.Entry, _native.Entry]:
+def _program(job: Job, training: bool, first: Tensor) -> _Program:
     graph, (backend, target, fast, seed, units, _) = job.signature.text, _options.parse(job.options)
     if first.is_cuda:
         return _compile(graph, training, fast, first.get_device(), "gpu", "", 0, 0)
@@ -79,44 +85,46 @@ def _aligned_bytes(count: int, device: torch.device) -> Tensor:
     return block.narrow(0, -block.data_ptr() % _ALIGNMENT, count)
 
 
-def _launch(call: _native.Call, saved: Tensor | None, first: Tensor) -> None:
-    workspace = _aligned_bytes(call.workspace_bytes, first.device) if call.workspace_bytes else None
+def _launch(call: _native.Call, saved: Tensor | None, device: torch.device) -> None:
+    count, gpu = call.workspace_bytes, device.index
+    workspace = _aligned_bytes(count, device) if count else None
     call.launch(
         0 if workspace is None else workspace.data_ptr(),
         0 if saved is None else saved.data_ptr(),
-        torch._C._cuda_getCurrentRawStream(first.get_device()) if first.is_cuda else 0,
+        0 if gpu is None else torch._C._cuda_getCurrentRawStream(gpu),
     )
+
+
+def _prepare_forward(
+    job: Job, training: bool, tensors: Sequence[Tensor], device: torch.device
+) -> tuple[_native.Call, list[Tensor]]:
+    if folder := _options.parse(job.options).save_to:
+        _save_call(Path(folder), job, tensors)
+    entry = _program(job, training, tensors[0]).forward
+    outputs = job.signature.allocate_outputs(tensors, device)
+    capsules = [*map(to_dlpack, tensors), *map(to_dlpack, outputs)]
+    return _native.Call(entry, capsules, [*job.integers, *job.floats]), outputs
 
 
 def forward(job: Job, training: bool, tensors: Sequence[Tensor]) -> list[Tensor]:
     """The outputs and, if `training`, the block that backward needs."""
-    call, outputs = _prepare_forward(job, training, tensors)
-    saved = _aligned_bytes(call.saved_bytes, tensors[0].device) if training or call.saved_bytes else None
-    _launch(call, saved, tensors[0])
+    device = tensors[0].device
+    call, outputs = _prepare_forward(job, training, tensors, device)
+    saved = _aligned_bytes(call.saved_bytes, device) if training or call.saved_bytes else None
+    _launch(call, saved, device)
     return [*outputs, saved] if training and saved is not None else outputs
 
 
 def forward_into(job: Job, tensors: Sequence[Tensor], saved: Tensor) -> list[Tensor]:
     """For training with a block whose size was fixed beforehand. One that is too small is left as it is."""
-    call, outputs = _prepare_forward(job, True, tensors)
+    call, outputs = _prepare_forward(job, True, tensors, saved.device)
     fits = call.saved_bytes <= saved.numel()
     usable = fits and saved.data_ptr() % _ALIGNMENT == 0
     block = saved if usable else _aligned_bytes(call.saved_bytes, saved.device).zero_()
-    _launch(call, block, tensors[0])
+    _launch(call, block, saved.device)
     if fits and not usable:
         saved[: call.saved_bytes] = block
     return [*outputs, saved]
-
-
-def _prepare_forward(
-    job: Job, training: bool, tensors: Sequence[Tensor]
-) -> tuple[_native.Call, list[Tensor]]:
-    if folder := _options.parse(job.options).save_to:
-        _save_call(Path(folder), job, tensors)
-    outputs = job.signature.allocate_outputs(tensors)
-    capsules = [*map(to_dlpack, tensors), *map(to_dlpack, outputs)]
-    entry = _entries(job, training, tensors[0])[0]
-    return _native.Call(entry, capsules, [*job.integers, *job.floats]), outputs
 
 
 def allocate_gradients(signature: Signature, tensors: Sequence[Tensor]) -> list[Tensor]:
@@ -131,13 +139,13 @@ def backward(job: Job, tensors: Sequence[Tensor], gradients: Sequence[Tensor | N
     capsules = [
         None if each is None else to_dlpack(each) for each in (*tensors[:count], *gradients, *results)
     ]
-    call = _native.Call(_entries(job, True, first)[1], capsules, [*job.integers, *job.floats])
+    call = _native.Call(_program(job, True, first).backward, capsules, [*job.integers, *job.floats])
     saved = tensors[count] if len(tensors) > count else None
     if call.saved_bytes > (0 if saved is None else saved.numel()):
         saved = forward(job, True, tensors[: len(signature.tensors)])[-1]
     elif saved is not None and (saved.data_ptr() % _ALIGNMENT or not saved.is_contiguous()):
         saved = _aligned_bytes(saved.numel(), saved.device).copy_(saved)
-    _launch(call, saved, first)
+    _launch(call, saved, first.device)
     return results
 
 

@@ -56,7 +56,7 @@ class ModMask(BlockMask):
         text = "\n".join(mods.node.get("mask_mod", ()))
         if not re.search(r"\bb\b", text):
             return 1
-        tensors = dict(zip(mods.inputs, values, strict=True))
+        tensors: dict[str, Any] = dict(zip(mods.inputs, values, strict=True))
         extents = [
             tensors[name].shape[axis]
             for name, indices in re.findall(r"(\w+)\[([^][]*)\]", text)

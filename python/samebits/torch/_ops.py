@@ -64,7 +64,7 @@ def _run_backward(
 def _fake_forward(graph: str, options: str, training: bool, inputs: list[Tensor], *_: Any) -> list[Tensor]:
     signature = signature_of(graph)
     signature.check(inputs)
-    outputs = signature.allocate_outputs(inputs)
+    outputs = signature.allocate_outputs(inputs, inputs[0].device)
     return [*outputs, _saved_block(graph, inputs)] if training else outputs
 
 

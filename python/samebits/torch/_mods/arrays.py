@@ -8,7 +8,7 @@ import math
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -169,8 +169,8 @@ class Call:
         return Array(self.shape, self.dtype, element, is_direct)
 
 
-Row = Callable[..., Any]
-TABLE: dict[Any, Row] = {}
+Row = TypeVar("Row", bound=Callable[..., Any])
+TABLE: dict[Any, Callable[..., Any]] = {}
 
 
 def overloads(names: str) -> list[Any]:

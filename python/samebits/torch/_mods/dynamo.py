@@ -58,7 +58,9 @@ class _Replay(torch.fx.Interpreter):
         self.args_iter = iter(arguments)
         for node in nodes[:first]:
             self.env[node] = self.run_node(node)
-        trace = Trace(self._arguments_of(nodes[first])[0].device, all_literal=True)
+        trace = Trace(self._arguments_of(nodes[first])[0].device)
+        # Dynamo has already made the numbers that change symbolic.
+        trace.functions.all_literal = True
         try:
             with trace.recording():
                 self.env[nodes[first]] = (*trace.arguments(True), *trace.arguments(False))

@@ -208,6 +208,19 @@ def _atan2(y: Term, x: Term) -> Term:
     return where(x.ne(x) | y.ne(y), math.nan, where(abs(y) > abs(x), turn * 0.5 - atan(x / y), flat))
 
 
+def _copysign(x: Term, y: Term) -> Term:
+    return where(_is_negative(y), -abs(x), abs(x))
+
+
+def _erfc(x: Term) -> Term:
+    """In the tail, where 1 - erf has lost its digits, by Laplace's continued fraction."""
+    far = call("clamp", x, 1.5, 30)
+    fraction = far
+    for n in range(64, 0, -1):
+        fraction = far + n / 2 / fraction
+    return where(x > 1.5, exp(-far * far) / fraction / math.sqrt(math.pi), 1 - call("erf", x))
+
+
 def _hypot(a: Term, b: Term) -> Term:
     unit = call("detach", call("max", abs(a), abs(b)))
     finite = where(unit.eq(0), 0, unit * sqrt((a / unit) * (a / unit) + (b / unit) * (b / unit)))
@@ -249,6 +262,11 @@ arithmetic("asinh", _asinh)
 arithmetic("acosh", lambda x: log1p((x - 1) + sqrt(x - 1) * sqrt(x + 1)))
 arithmetic("atanh", lambda x: (log1p(x) - log1p(-x)) * 0.5)
 arithmetic("hypot", _hypot)
+arithmetic("copysign.Tensor copysign.Scalar", _copysign)
+arithmetic("erfc", _erfc)
+arithmetic("sinc", lambda x: where(x.eq(0), 1, call("sin", x * math.pi) / (x * math.pi)))
+arithmetic("ldexp.Tensor", lambda x, n: x * call("exp2", n))
+arithmetic("logaddexp2", lambda a, b: _logaddexp(a * math.log(2), b * math.log(2)) / math.log(2))
 arithmetic("logaddexp", _logaddexp)
 arithmetic("floor", _floor, _same)
 arithmetic("ceil", _function("ceil"), _same)
@@ -268,6 +286,8 @@ selection("__rshift__.Tensor __rshift__.Scalar bitwise_right_shift.Tensor", oper
 selection("bitwise_right_shift.Tensor_Scalar bitwise_right_shift.Scalar_Tensor", operator.rshift)
 selection("minimum", _function("min"), operator.and_)
 selection("maximum", _function("max"), operator.or_)
+selection("fmin", lambda a, b: where((a <= b) | b.ne(b), a, b))
+selection("fmax", lambda a, b: where((a >= b) | b.ne(b), a, b))
 selection("relu", lambda x: where(x <= 0, 0, x))
 selection("threshold", lambda x, limit, value: where(x <= limit, value, x))
 selection("hardtanh", lambda x, low, high: where(x >= high, high, where(x <= low, low, x)))

@@ -44,9 +44,13 @@ def users_frame() -> FrameType:
     return frame
 
 
-def refuse(what: str) -> NoReturn:
+def refusal_of(what: str) -> Refusal:
     frame = users_frame()
-    raise Refusal(what, frame.f_code.co_filename, frame.f_lineno)
+    return Refusal(what, frame.f_code.co_filename, frame.f_lineno)
+
+
+def refuse(what: str) -> NoReturn:
+    raise refusal_of(what)
 
 
 def refuse_in(function: Any, what: str) -> NoReturn:

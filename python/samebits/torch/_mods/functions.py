@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 from samebits.torch._mods.arrays import Array, leaves, mapped
 from samebits.torch._mods.backward import with_own_backward
-from samebits.torch._mods.errors import Refusal, call_mod, refuse, refuse_in, users_frame
+from samebits.torch._mods.errors import Refusal, call_mod, refusal_of, refuse, refuse_in, users_frame
 from samebits.torch._mods.literals import constants_at
 from samebits.torch._mods.recorder import Recorder
 from samebits.torch._mods.stand_ins import StandIn, Storage
@@ -26,14 +26,13 @@ _READS = {
     Tensor.untyped_storage,
     Tensor.__dlpack__,
 }
+_FROM_LISTS = {torch.tensor, torch.as_tensor, torch.asarray, Tensor.new_tensor}
 _HOOKS = {Tensor.register_hook, Tensor.backward, torch.autograd.grad, torch.autograd.backward}
 _SHAPELESS = {
     Tensor.dim,
     Tensor.is_floating_point,
-    Tensor.dtype.__get__,
-    Tensor.device.__get__,
-    Tensor.ndim.__get__,
-}  # type: ignore[attr-defined]
+    *(getattr(Tensor, name).__get__ for name in ("dtype", "device", "ndim")),
+}
 
 
 class Functions(TorchFunctionMode):
@@ -43,6 +42,8 @@ class Functions(TorchFunctionMode):
         self.reads_shapes = False
         # Why the result has no gradient, if it should have one.
         self.lacks_gradient: Refusal | None = None
+        self.refusal: Refusal | None = None
+        self.all_literal = False
         # Nodes whose backward is running. It may read their own results.
         self._open: set[Any] = set()
         self._edges: dict[tuple[Any, int], Array] = {}
@@ -51,15 +52,21 @@ class Functions(TorchFunctionMode):
         was_on = self.recorder.watch.turn(False)
         try:
             return self._run(func, args, kwargs or {})
+        except RecursionError:
+            raise
         except RuntimeError as error:
-            if isinstance(error, RecursionError):
-                raise
-            refuse(f"'{getattr(func, '__name__', func)}': {error}")
+            self.refusal = refusal_of(f"'{getattr(func, '__name__', func)}': {error}")
+            raise self.refusal from None
+        except Refusal as refusal:
+            self.refusal = refusal
+            raise
         finally:
             self.recorder.watch.turn(was_on)
 
     def _run(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         recorder = self.recorder
+        if torch._C._are_functorch_transforms_active():
+            refuse("vmap or another transform of torch.func inside a mod")
         if func in _HOOKS:
             refuse(f"'{func.__name__}'")
         if func == Tensor.grad.__get__:  # type: ignore[union-attr]
@@ -69,8 +76,10 @@ class Functions(TorchFunctionMode):
         tensors = [x for x in leaves((args, kwargs)) if isinstance(x, StandIn)]
         if getattr(func, "__name__", "") == "__set__":
             refuse("an assignment to an attribute of a tensor")
+        if func in _FROM_LISTS and any(isinstance(each, list | tuple) for each in args):
+            args = *args[:-1], mapped(recorder.read_data, args[-1])
         if func in _READS:
-            with torch.utils._python_dispatch._disable_current_modes():  # type: ignore[no-untyped-call]
+            with torch.utils._python_dispatch._disable_current_modes():
                 return func(*mapped(recorder.read_data, args), **kwargs)
         is_lookup = (
             func is Tensor.__getitem__
@@ -81,7 +90,7 @@ class Functions(TorchFunctionMode):
             self.reads_shapes |= any(x.dim() for x in tensors)
         for x in tensors:
             self.honour_backward(x)
-        recorder.constants = constants_at(users_frame())
+        recorder.constants = None if self.all_literal else constants_at(users_frame())
         return subscript(*args) if func is Tensor.__getitem__ else func(*args, **kwargs)
 
     def as_user(self, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -102,14 +111,14 @@ class Functions(TorchFunctionMode):
             try:
                 x.bind(Storage(self._with_own_backward(x, node), self.recorder.token))
             except Refusal as refusal:
-                self.lacks_gradient = Refusal(refusal.what, refusal.file, refusal.line)
+                self.lacks_gradient, self.refusal = Refusal(refusal.what, refusal.file, refusal.line), None
             self._open.remove(node)
         self._edges.setdefault((node, x.output_nr), x.value())
 
     def _with_own_backward(self, x: StandIn, node: Any) -> Array:
         try:
             return with_own_backward(self.recorder, x, node, self.as_user, self._source_of)
-        except (RuntimeError, NotImplementedError) as error:
+        except (RuntimeError, AssertionError) as error:
             refuse_in(node._forward_cls.backward, f"the backward of {node._forward_cls.__name__}: {error}")
 
     def _source_of(self, node: Any, number: int) -> Array | None:

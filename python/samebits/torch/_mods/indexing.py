@@ -38,6 +38,10 @@ def _alias(c: Call, x: Array) -> Array:
     return c.array(x.at, x.is_direct)
 
 
+def _unravelled(flat: Any, shape: Sequence[int]) -> Index:
+    return tuple(flat // int(math.prod(shape[axis + 1 :])) % int(n) for axis, n in enumerate(shape))
+
+
 @row("view _unsafe_view unsqueeze squeeze squeeze.dim squeeze.dims")
 def _reshape(c: Call, x: Array, *_: Any) -> Array:
     shape = c.shape
@@ -48,7 +52,7 @@ def _reshape(c: Call, x: Array, *_: Any) -> Array:
 
     def element(index: Index) -> Term:
         flat = sum(index[axis] * int(math.prod(shape[axis + 1 :])) for axis in new)
-        return x.at(tuple(flat // int(math.prod(x.shape[a + 1 :])) % int(n) for a, n in enumerate(x.shape)))
+        return x.at(_unravelled(flat, x.shape))
 
     return c.array(element)
 
@@ -115,6 +119,17 @@ def _split(c: Call, x: Array, _: Any, dim: int) -> list[Array]:
     return [part(each.shape, first) for each, first in zip(c.results, firsts, strict=False)]
 
 
+@row("diagonal diagonal_copy")
+def _diagonal(c: Call, x: Array, offset: int, first: int, second: int) -> Array:
+    starts = {axis_of(x, first): max(-offset, 0), axis_of(x, second): max(offset, 0)}
+
+    def element(index: Index) -> Term:
+        rest, axes = iter(index), range(len(x.shape))
+        return x.at(tuple(_plus(index[-1], starts[a]) if a in starts else next(rest) for a in axes))
+
+    return c.array(element)
+
+
 @row("flip")
 def _flip(c: Call, x: Array, dims: Sequence[int]) -> Array:
     lasts = {axis_of(x, dim): int(x.shape[dim]) - 1 for dim in dims if x.shape}
@@ -162,8 +177,6 @@ def _stack(c: Call, parts: Sequence[Array], dim: int) -> Array:
 
 def _indices(c: Call, x: Array, axis: int, keys: Array, wraps: bool) -> Callable[[Term], Term]:
     """Turns the elements of `keys` into indices of `x`, so that one out of range is an error."""
-    if keys.dtype in (torch.bool, torch.uint8):
-        refuse("an index that is a mask, as the result's shape would vary; use torch.where")
     positions = None
     if not x.is_direct:
         step = Step(
@@ -204,6 +217,14 @@ def _gather(c: Call, x: Array, dim: int, keys: Array, sparse: bool) -> Array:
     axis = axis_of(x, dim)
     check = _indices(c, x, axis, keys, False)
     return c.array(lambda index: x.at(replaced(index, axis, check(keys.at(index)))))
+
+
+@row("take")
+def _take(c: Call, x: Array, keys: Array) -> Array:
+    count = math.prod(x.shape)
+    flat = Array((count,), x.dtype, lambda index: x.at(_unravelled(index[0], x.shape)), origin=x.origin)
+    check = _indices(c, flat, 0, keys, True)
+    return c.array(lambda index: flat.at((check(keys.at(index)),)))
 
 
 @row("index_select")

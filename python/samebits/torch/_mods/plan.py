@@ -63,7 +63,7 @@ def _in_order(results: Iterable[Step]) -> list[Step]:
     return list(done)
 
 
-def evaluate(result: Step) -> Any:
+def evaluate(result: Step) -> Tensor:
     """At once, for a mod that looks at the data."""
     values: dict[Step, Any] = {}
     for step in _in_order([result]):
@@ -72,7 +72,8 @@ def evaluate(result: Step) -> Any:
             values[step] = step.function(*args, **kwargs)
         elif step.captured is None or (values.setdefault(step, step.captured())) is None:
             raise RuntimeError("this tensor was made in a mod, from one that no longer exists")
-    return values[result]
+    tensor: Tensor = values[result]
+    return tensor
 
 
 @dataclass(frozen=True)
@@ -188,15 +189,16 @@ class Writer:
 
     def plan(self, slots: Mapping[Step, int], count: int, lacks_gradient: Refusal | None) -> Plan:
         """`slots` places each captured tensor in a list of `count`."""
-        registers, steps = dict(slots), []
+        registers = dict(slots)
+        steps: list[tuple[Callable[..., Any], Any, Any]] = []
         results = [step for step, _ in self._tensors.values()]
         for step in _in_order(results):
             if step.function is not None:
-                operands = mapped(
+                args, kwargs = mapped(
                     lambda x: _Register(registers[x]) if isinstance(x, Step) else x, (step.args, step.kwargs)
                 )
                 registers[step] = count + len(steps)
-                steps.append((step.function, *operands))
+                steps.append((step.function, args, kwargs))
         inputs = {name: declared for name, (_, declared) in (*self._tensors.items(), *self._numbers.items())}
         numbers = [value for value, _ in self._numbers.values()]
         return Plan(

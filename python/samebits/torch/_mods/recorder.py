@@ -24,23 +24,24 @@ from samebits.torch._mods.writes import out_of_place, write
 
 aten = torch.ops.aten
 _CPU = torch.device("cpu")
+_MASKS = torch.bool, torch.uint8
 _COMPOSITE = torch.DispatchKey.CompositeImplicitAutograd
 BRANCH = (
     "a Python number or a branch that depends on the position; use torch.where, &, | and ~ in place of "
-    "if, and, or and not, use torch's functions, and index tensors, not lists"
+    "if, and, or and not, use torch's functions, index tensors, not lists, and join them with torch.stack"
 )
 
 
 class Recorder(TorchDispatchMode):
-    def __init__(self, device: torch.device, all_literal: bool) -> None:
+    def __init__(self, device: torch.device) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.device, self.all_literal = device, all_literal
+        self.device = device
         self.token = object()
         self.captured: dict[int, tuple[Tensor, StandIn, Step]] = {}
         self.made: list[StandIn] = []
         # Whether the mod has read a tensor's data, so that its trace holds for this call only.
         self.has_read_data = False
-        # The numbers written at the user's instruction. None inside a decomposition of literal arguments.
+        # The numbers written at the user's instruction. None if all numbers count as written.
         self.constants: tuple[Any, ...] | None = ()
         self.watch = Watch()
 
@@ -100,18 +101,13 @@ class Recorder(TorchDispatchMode):
     def _constant(self, tensor: Tensor) -> StandIn:
         """What `torch.tensor` has just made."""
         if tensor.dim() == 0 and not tensor.is_meta:
-            array = uniform(self._scalar(self.constants, tensor.item()), (), tensor.dtype, tensor.device)
+            array = uniform(_scalar(self.constants, tensor.item()), (), tensor.dtype, tensor.device)
         else:
             step = Step(aten.lift_fresh_copy.default, tensor.device, (tensor,))
             array = computed(step, tensor.shape, tensor.dtype)
             # Memory that NumPy owns can change unseen.
             self.has_read_data |= not tensor.untyped_storage().resizable()
         return self.stand_in(array, tensor, tensor.device)
-
-    def _scalar(self, constants: tuple[Any, ...] | None, value: Any) -> Scalar:
-        if isinstance(value, torch.SymInt | torch.SymFloat):
-            return Scalar(value, False)
-        return Scalar(value, self.all_literal or constants is None or value in constants)
 
     def _run(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         name = f"'{func.overloadpacket.__name__}' ({func})"
@@ -130,13 +126,15 @@ class Recorder(TorchDispatchMode):
         is_static = func in FILLS or all(x.value().step is not None for x in tensors)
         if not is_static and func not in TABLE:
             return self._run_by_parts(func, args, kwargs, name)
+        if not is_static and func is aten.index.Tensor and any(x.dtype in _MASKS for x in tensors[1:]):
+            refuse("an index that is a mask, as the result's shape would vary; use torch.where")
 
         devices = [kwargs.get("device"), *(x.device for x in tensors if x.device != _CPU)]
         device = torch.empty(0, device=next((each for each in devices if each is not None), _CPU)).device
         examples, result = self._infer(func, args, kwargs, tensors, is_static)
         is_one = isinstance(result, Tensor)
         results = [result] if is_one else list(result)
-        call = Call(results, examples, functools.partial(self._scalar, self.constants), self.device)
+        call = Call(results, examples, functools.partial(_scalar, self.constants), self.device)
 
         def translate(args: Any, kwargs: Any) -> list[Array]:
             return translated(func, args, kwargs, call, device, is_one)
@@ -205,7 +203,7 @@ class Recorder(TorchDispatchMode):
         if func in DECOMPOSED:
             outer = self.constants
             numbers = [x for x in leaves((args, kwargs)) if isinstance(x, NUMBERS)]
-            is_literal = all(self._scalar(outer, x).is_literal for x in numbers)
+            is_literal = all(_scalar(outer, x).is_literal for x in numbers)
             self.constants = None if is_literal else ()
             try:
                 with self:
@@ -243,6 +241,12 @@ class Recorder(TorchDispatchMode):
             result = result.to(target.dtype)
         write(target, result.value())
         return target
+
+
+def _scalar(constants: tuple[Any, ...] | None, value: Any) -> Scalar:
+    if isinstance(value, torch.SymInt | torch.SymFloat):
+        return Scalar(value, False)
+    return Scalar(value, constants is None or value in constants)
 
 
 def _is_symbolic(args: Any, tensors: Sequence[Tensor]) -> bool:

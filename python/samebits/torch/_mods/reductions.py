@@ -1,5 +1,6 @@
 """The table's rows for operators that combine elements. All are unrolled, in index order."""
 
+import dataclasses
 import functools
 import math
 import operator
@@ -113,9 +114,55 @@ _extremes("max")
 _extremes("min")
 
 
-@row("linalg_vector_norm")
-def _norm(c: Call, x: Array, order: Scalar, dims: Any, *_: Any) -> Array:
-    p = float(order.value)
+@row("aminmax")
+def _both_extremes(c: Call, x: Array, dim: int | None, _: bool) -> list[Array]:
+    return [_reduced(c, x, dim, functools.partial(_extreme, name, dtype=c.dtype)) for name in ("min", "max")]
+
+
+def _mean(terms: list[Term]) -> Term:
+    return _total(terms) / len(terms)
+
+
+def _variance(terms: list[Term], correction: float) -> Term:
+    mean = _mean(terms)
+    return _total([(x - mean) * (x - mean) for x in terms]) / max(len(terms) - correction, 0)
+
+
+def _spread(name: str, finish: Callable[[Term], Term]) -> None:
+    @row(f"{name}.correction")
+    def alone(c: Call, x: Array, dims: Any, correction: Scalar | None, _: bool) -> Array:
+        lost = 1 if correction is None else correction.value
+        return _arithmetic(c, x, dims, lambda terms: finish(_variance(terms, lost)))
+
+    @row(f"{name}_mean.correction")
+    def with_mean(c: Call, x: Array, dims: Any, *rest: Any) -> list[Array]:
+        return [alone(c, x, dims, *rest), _arithmetic(c, x, dims, _mean)]
+
+
+_spread("var", lambda variance: variance)
+_spread("std", lambda variance: where(variance.eq(0), 0, sqrt(variance)))
+
+
+@row("native_layer_norm")
+def _layer_norm(
+    c: Call, x: Array, shape: Sequence[int], weight: Array | None, bias: Array | None, epsilon: float
+) -> list[Array]:
+    dims, small = range(-len(shape), 0), c.scalar(epsilon).term(c.dtype)
+    by_row = dataclasses.replace(c, results=c.results[1:])
+    mean = _reduced(by_row, x, dims, _mean)
+    factor = _reduced(by_row, x, dims, lambda terms: call("rsqrt", _variance(terms, 0) + small))
+
+    def element(index: Index) -> Term:
+        y = (x.at(index) - mean.spread(index, c.shape)) * factor.spread(index, c.shape)
+        y = y if weight is None else y * weight.spread(index, c.shape)
+        return narrowed(y if bias is None else y + bias.spread(index, c.shape), c.dtype)
+
+    return [c.array(element), mean, factor]
+
+
+@row("linalg_vector_norm norm.Scalar norm.ScalarOpt_dim")
+def _norm(c: Call, x: Array, order: Scalar | None, dims: Any = None, *_: Any) -> Array:
+    p = 2.0 if order is None else float(order.value)
 
     def fold(terms: list[Term]) -> Term:
         if math.isinf(p):
@@ -171,7 +218,7 @@ def _inner(c: Call, a: Array, b: Array, index: Index) -> Term:
     return _total([a.at(left + k) * b.at(batch + k + right) for k in all_indices(a.shape[-1:])], c.dtype)
 
 
-@row("dot mv mm bmm")
+@row("dot vdot mv mm bmm")
 def _product(c: Call, a: Array, b: Array) -> Array:
     all_indices((*c.shape, a.shape[-1]))
     return c.array(lambda index: narrowed(_inner(c, a, b, index), c.dtype))
@@ -179,10 +226,53 @@ def _product(c: Call, a: Array, b: Array) -> Array:
 
 @row("addmm addmv")
 def _product_and_sum(c: Call, bias: Array, a: Array, b: Array, beta: Scalar, alpha: Scalar) -> Array:
-    if beta.value != 1 or alpha.value != 1:
-        refuse("'addmm' or 'addmv' with a beta or an alpha")
     all_indices((*c.shape, a.shape[-1]))
-    return c.array(lambda index: narrowed(_inner(c, a, b, index) + bias.spread(index, c.shape), c.dtype))
+
+    def times(x: Term, factor: Scalar) -> Term:
+        return x if factor.value == 1 else x * factor.factor(c.dtype)
+
+    def element(index: Index) -> Term:
+        total = times(_inner(c, a, b, index), alpha)
+        return narrowed(total + times(bias.spread(index, c.shape), beta) if beta.value else total, c.dtype)
+
+    return c.array(element)
+
+
+@row("sort sort.stable")
+def _sort(c: Call, x: Array, *settings: Any) -> list[Array]:
+    return _ranked(c, x, *settings[-2:])
+
+
+@row("topk")
+def _top(c: Call, x: Array, _count: int, dim: int, largest: bool, _sorted: bool) -> list[Array]:
+    return _ranked(c, x, dim, largest)
+
+
+def _ranked(c: Call, x: Array, dim: int, descending: bool) -> list[Array]:
+    """A stable sort, in which NaN is the largest. An element's place is the count of those before it."""
+    if not x.shape:
+        return [x, Array((), torch.int64, lambda _: literal(0))]
+    axis = axis_of(x, dim)
+    count = int(x.shape[axis])
+    all_indices((count, count))
+
+    def is_before(a: Term, b: Term) -> Term:
+        a, b = (b, a) if descending else (a, b)
+        return (a < b) | (a.eq(a) & b.ne(b))
+
+    def place(index: Index) -> Term:
+        own, others = x.at(index), [x.at(replaced(index, axis, i)) for i in range(count)]
+        earlier = [~is_before(own, each) for each in others[: index[axis]]]
+        return _total([literal(0), *earlier, *(is_before(each, own) for each in others[index[axis] + 1 :])])
+
+    places = Array(x.shape, torch.int64, place)
+
+    def chosen(index: Index, of: Callable[[Index], Term]) -> Term:
+        first, *rest = (replaced(index, axis, i) for i in range(count))
+        return functools.reduce(lambda y, i: where(places.at(i).eq(index[axis]), of(i), y), rest, of(first))
+
+    positions = Array(c.shape, torch.int64, lambda index: chosen(index, lambda i: literal(i[axis])))
+    return [c.array(lambda index: chosen(index, x.at)), positions]
 
 
 @row("searchsorted.Tensor searchsorted.Scalar")

@@ -57,7 +57,7 @@ class StandIn(Tensor):
 
     @staticmethod
     def __new__(cls: Any, like: Tensor, device: torch.device, storage: Storage) -> StandIn:
-        self: StandIn = Tensor._make_wrapper_subclass(  # type: ignore[assignment]
+        self: StandIn = Tensor._make_wrapper_subclass(
             cls, like.shape, like.stride(), dtype=like.dtype, device=device
         )
         self.honoured = None
@@ -91,7 +91,7 @@ class StandIn(Tensor):
         return f"traced(shape={list(self.shape)}, dtype={self.dtype})"
 
     @classmethod
-    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         """For one that has outlived its trace, in a memoised helper perhaps."""
         args, kwargs = mapped(lambda x: x.evaluated() if isinstance(x, StandIn) else x, (args, kwargs or {}))
         return func(*args, **kwargs)

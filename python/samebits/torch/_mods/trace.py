@@ -38,12 +38,12 @@ def _apart() -> Iterator[None]:
         for mode in [each for each in reversed(modes) if isinstance(each, DeviceContext)]:
             torch._C._push_on_torch_function_stack(mode)
             stack.callback(torch._C._pop_torch_function_stack)
-        stack.enter_context(_disable_current_modes())  # type: ignore[no-untyped-call]
-        stack.enter_context(temporarily_clear_interpreter_stack())  # type: ignore[no-untyped-call]
+        stack.enter_context(_disable_current_modes())
+        stack.enter_context(temporarily_clear_interpreter_stack())
         stack.enter_context(torch.inference_mode(False))
-        stack.enter_context(torch.enable_grad())  # type: ignore[no-untyped-call]
+        stack.enter_context(torch.enable_grad())
         stack.enter_context(torch._C._DisableAutocast())
-        if torch._C._autograd._saved_tensors_hooks_is_enabled():
+        if torch._C._autograd._saved_tensors_hooks_is_enabled():  # type: ignore[attr-defined]
             # Checkpointing must not count what the stand-ins save.
             stack.enter_context(torch.autograd.graph.saved_tensors_hooks(_pack, lambda x: x))
         yield
@@ -52,9 +52,9 @@ def _apart() -> Iterator[None]:
 class Trace:
     """As in FlexAttention, the score is f32 and the indices are i64."""
 
-    def __init__(self, device: torch.device, all_literal: bool = False) -> None:
+    def __init__(self, device: torch.device) -> None:
         self.device = device
-        self.recorder = Recorder(device, all_literal)
+        self.recorder = Recorder(device)
         self.functions = Functions(self.recorder)
         self.results: dict[str, Term] = {}
 
@@ -68,7 +68,7 @@ class Trace:
             array = Array((), dtype, lambda _: Term(name), has_gradient=name == "score")
             return self.recorder.stand_in(array, _EXAMPLES[dtype], self.device)
 
-        with torch._C.DisableTorchFunction(), torch.enable_grad():  # type: ignore[no-untyped-call]
+        with torch._C.DisableTorchFunction(), torch.enable_grad():
             # A copy, as autograd allows no write to a leaf.
             scores = [leaf("score", torch.float32).requires_grad_().clone()] if with_score else []
             return [*scores, *(leaf(name, torch.int64) for name in ("b", "h", "q_idx", "kv_idx"))]
@@ -81,6 +81,9 @@ class Trace:
                     self.finish(key, self.functions.as_user(mod, *arguments), mod)
 
     def finish(self, key: str, result: Any, mod: Any) -> None:
+        if self.functions.refusal is not None:
+            # The mod has caught it, and gone a way that it would not go on real tensors.
+            raise self.functions.refusal
         dtype = torch.float32 if key == "score_mod" else torch.bool
         if isinstance(result, Tensor):
             x = self.recorder.capture(result)
@@ -98,7 +101,7 @@ class Trace:
             refuse_in(
                 mod,
                 "a mask_mod that gives a float; it must give True to keep a position, and a bias "
- "such as 0 or -inf belongs in score_mod",
+                "such as 0 or -inf belongs in score_mod",
             )
         if term.template != ("score" if key == "score_mod" else "True"):
             self.results[key] = term
@@ -113,7 +116,7 @@ class Trace:
         places = {id(tensor): i for i, tensor in enumerate(captured)}
         slots: dict[Step, int] = {}
         for step in writer.captured_steps():
-            tensor = step.captured and step.captured()
+            tensor = None if step.captured is None else step.captured()
             if tensor is None:
                 raise RuntimeError(
                     "a mod uses a tensor that an earlier call made, from one that no longer exists"

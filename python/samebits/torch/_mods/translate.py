@@ -78,12 +78,8 @@ def translated(
     arrays = [x for x in leaves((args, kwargs)) if isinstance(x, Array)]
     origin = next((x.origin for x in arrays if x.origin is not None), None)
     if all(x.step is not None for x in arrays):
-        whole = Step(
-            func,
-            device,
-            *mapped(lambda x: x.step if isinstance(x, Array) else x, (args, kwargs)),
-            origin=origin,
-        )
+        operands, named = mapped(lambda x: x.step if isinstance(x, Array) else x, (args, kwargs))
+        whole = Step(func, device, operands, named, origin=origin)
         steps = [
             whole if is_one else Step(operator.getitem, device, (whole, i), origin=origin)
             for i in range(len(call.results))

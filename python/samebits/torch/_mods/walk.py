@@ -163,12 +163,12 @@ class Walk:
         for each in tuple(items):
             self.visit(each, name)
 
-    def _items(self, items: Mapping[Any, Any], name: str) -> None:
+    def _items(self, items: dict[Any, Any], name: str) -> None:
         self.key += (dict, len(items))
         if len(items) > _LONGEST_KEY:
             self.is_complete = False
             return
-        for key, value in list(dict.items(items)):  # type: ignore[arg-type]
+        for key, value in list(dict.items(items)):
             self.visit(key, name)
             self.visit(value, key if type(key) is str and not key.isdigit() else name)
 
