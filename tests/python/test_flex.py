@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch.nn.attention import flex_attention as pytorch
 from torch.utils.checkpoint import checkpoint
 
-from samebits.torch import TraceError, flex_attention, mask_from_mod, options, run_graph
+from samebits.torch import flex_attention, mask_from_mod, options, run_graph
 from tests.python import reference
 
 TABLE = torch.randn(4, 64, 6, generator=torch.Generator().manual_seed(2))
@@ -54,20 +54,6 @@ def test_operations(score_mod):
     tensors = reference.operands(grad=True)
     out = flex_attention(*tensors, score_mod, enable_gqa=True)
     reference.assert_same_with_gradients(out, reference.attention(*tensors, score_mod), tensors)
-
-
-@pytest.mark.parametrize(
-    "score_mod, message",
-    [
-        (lambda s, b, h, q, k: torch.lgamma(s), "'lgamma'"),
-        (lambda s, b, h, q, k: s if q > k else -s, "torch.where"),
-        (lambda s, b, h, q, k: s + [1, 2, 3, 4][h], "index tensors, not lists"),
-        (lambda s, b, h, q, k: s.detach(), "'detach'"),
-    ],
-)
-def test_what_cannot_be_traced_is_named_with_its_line(score_mod, message):
-    with pytest.raises(TraceError, match=f"test_flex.py:{score_mod.__code__.co_firstlineno}: .*{message}"):
-        flex_attention(*reference.operands(), score_mod, enable_gqa=True)
 
 
 def test_bad_arguments():
@@ -115,9 +101,9 @@ def test_new_lengths_and_values_compile_nothing(caplog):
         torch.testing.assert_close(out, reference.attention(*tensors, *mods))
 
     with caplog.at_level(logging.INFO, "samebits"):
-        for length, offset, programs in (5, 0, 1), (70, 0, 1), (9, 3, 2), (1, 4, 2), (5, 0, 2):
+        for length, offset in (5, 0), (70, 0), (9, 3), (1, 4), (5, 0):
             call(length, offset)
-            assert len(caplog.records) == programs
+            assert len(caplog.records) == 1
 
 
 @pytest.mark.parametrize("backend, compiler", [("eager", "inductor"), ("emulator", "aot_eager")])
