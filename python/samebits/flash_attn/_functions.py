@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.flash_attn._graph import Scores, Window, attend, check_rank, flash_lse
+from samebits.torch._flash_layouts import Scores, Window, attend, check_rank, flash_lse
 
 
 def _run(

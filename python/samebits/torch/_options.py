@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from samebits.torch import _mode_stack
+
 _KEY = "samebits.options"
 
 
@@ -89,13 +91,14 @@ def __getattr__(name: str) -> str:
 
 
 def _bound(function: Callable[..., Any]) -> Callable[..., Any]:
-    """The function, under the options that are in force now, wherever and whenever it is called."""
-    stack = _stack()
+    """The function, under the options and the `enabled()` of now, wherever and whenever it is called."""
+    stack, mode = _stack(), _mode_stack.current()
 
     def run(*arguments: Any, **named: Any) -> Any:
         token = _own.set(stack)
         try:
-            return function(*arguments, **named)
+            with _mode_stack.restored(mode):
+                return function(*arguments, **named)
         finally:
             _own.reset(token)
 

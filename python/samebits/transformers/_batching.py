@@ -6,8 +6,8 @@ from typing import Any
 from torch import Tensor
 from transformers.generation.continuous_batching.continuous_api import ContinuousBatchingManager
 
-from samebits.flash_attn._graph import Scores, attend
-from samebits.torch._enabled import inheriting
+from samebits.torch._flash_layouts import Scores, attend
+from samebits.torch._options import _bound
 
 
 def attend_packed(
@@ -50,7 +50,7 @@ def allow_continuous_batching() -> None:
 
     @functools.wraps(start)
     def start_with_callers_settings(self: Any, *args: Any, **kwargs: Any) -> Any:
-        self._run_generation_loop = inheriting(self._run_generation_loop)
+        self._run_generation_loop = _bound(self._run_generation_loop)
         try:
             return start(self, *args, **kwargs)
         finally:

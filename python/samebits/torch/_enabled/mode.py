@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from samebits.torch._enabled import products, rows
+from samebits.torch._enabled import norms, products, softmax, sums
 from samebits.torch._enabled.launch import FLOATS
 from samebits.torch._mode_stack import OurMode
 from samebits.torch._sdpa import scaled_dot_product_attention
@@ -45,14 +45,14 @@ _COVERED: dict[str, Callable[..., Tensor | None]] = {
     "addmm": products.addmm,
     "baddbmm": products.baddbmm,
     "_grouped_mm": products.grouped_mm,
-    "sum": rows.total,
-    "mean": rows.mean,
-    "softmax": rows.softmax,
-    "log_softmax": rows.log_softmax,
-    "logsumexp": rows.logsumexp,
-    "cross_entropy": rows.cross_entropy,
-    "rms_norm": rows.rms_norm,
-    "layer_norm": rows.layer_norm,
+    "sum": sums.total,
+    "mean": sums.mean,
+    "softmax": softmax.softmax,
+    "log_softmax": softmax.log_softmax,
+    "logsumexp": softmax.logsumexp,
+    "cross_entropy": softmax.cross_entropy,
+    "rms_norm": norms.rms_norm,
+    "layer_norm": norms.layer_norm,
 }
 # Each adds floats in an order that PyTorch may choose by the shape.
 _REPORTED = """
@@ -69,11 +69,16 @@ _REPORTED = """
 """.split()  # noqa: SIM905
 # Their backward passes sum over what they broadcast.
 _BROADCASTING = "add sub mul div true_divide __add__ __sub__ __mul__ __truediv__".split()  # noqa: SIM905
+# On the CPU these round one way in whole vectors, and another in the elements that are left over.
+_VECTORISED = """
+    silu gelu glu mish elu selu celu softplus sigmoid expit exp2 sinh cosh rsqrt atan2 logaddexp pow
+    __pow__ __rpow__ __ipow__ silu_ gelu_ mish_ elu_ selu_ celu_ sigmoid_ exp2_ sinh_ cosh_ rsqrt_ pow_
+""".split()  # noqa: SIM905
 
 
 def _forms(name: str) -> Iterator[Any]:
     """An operator is a function of several modules, a method, and in an exported program an overload."""
-    for owner in torch, Tensor, F, torch.special, torch.linalg, torch.ops.higher_order:
+    for owner in torch, Tensor, F, torch._C._nn, torch.special, torch.linalg, torch.ops.higher_order:
         if callable(function := getattr(owner, name, None)):
             yield function
     if not name.startswith("__") and (packet := getattr(torch.ops.aten, name, None)) is not None:
@@ -81,7 +86,7 @@ def _forms(name: str) -> Iterator[Any]:
         yield from (getattr(packet, each) for each in packet.overloads())
 
 
-_NAMES = {form: name for name in (*_COVERED, *_REPORTED, *_BROADCASTING) for form in _forms(name)}
+_NAMES = {form: name for name in (*_COVERED, *_REPORTED, *_BROADCASTING, *_VECTORISED) for form in _forms(name)}
 _KEYWORDS = {name: frozenset(inspect.signature(each).parameters) for name, each in _COVERED.items()}
 _POSITIONS = {name: each.__code__.co_argcount for name, each in _COVERED.items()}
 _SYNONYMS = {"axis": "dim", "keepdims": "keepdim"}
@@ -143,11 +148,22 @@ def _run(name: str, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> A
     return result
 
 
+def _with_gaps(value: Any) -> Any:
+    is_float = isinstance(value, Tensor) and value.dtype in FLOATS
+    return torch.stack([value, value], -1)[..., 0] if is_float and _is_plain(value) and value.dim() else value
+
+
+def _element_by_element(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """PyTorch uses no vectors on elements that have gaps between them, in forward or in backward."""
+    if not any([isinstance(each, Tensor) and each.is_cpu and each.dim() > 0 for each in args]):
+        return func(*args, **kwargs)
+    copies = [_with_gaps(each) for each in args]
+    result = func(*copies, **kwargs)
+    return args[0].copy_(result) if result is copies[0] and result is not args[0] else result
+
+
 def _spread(tensor: Tensor, other: Tensor) -> Tensor:
-    by_row = tensor.requires_grad and tensor.dim() > 1 and other.dim() > 0 and tensor.shape[-1] == 1
-    if by_row and other.shape[-1] != 1 and tensor.dtype in FLOATS and _is_plain(tensor):
-        return rows.spread(tensor, other.shape[-1])
-    return tensor
+    return sums.spread(tensor, other) if tensor.requires_grad and _is_plain(tensor) else tensor
 
 
 class Enabled(OurMode):
@@ -164,6 +180,8 @@ class Enabled(OurMode):
         name = _NAMES.get(func)
         if name is None:
             return func(*args, **kwargs)
+        if name in _VECTORISED:
+            return _element_by_element(func, args, kwargs)
         if name not in _BROADCASTING:
             return _run(name, func, args, kwargs)
         if len(args) == 2 and isinstance(args[0], Tensor) and isinstance(args[1], Tensor) and torch.is_grad_enabled():

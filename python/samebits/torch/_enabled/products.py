@@ -4,7 +4,6 @@ Each function has the signature of PyTorch's, and gives None for a call that it 
 """
 
 import itertools
-import json
 import math
 from typing import Any
 
@@ -12,18 +11,17 @@ import torch
 from torch import Tensor
 
 from samebits.torch import _options
-from samebits.torch._enabled.launch import FLOATS, launch
-
-_NODE = {"op": "linear", "input": "input", "weight": "weight", "out": "out"}
-_PLAIN, _BIASED = json.dumps([_NODE]), json.dumps([_NODE | {"bias": "bias"}])
+from samebits.torch._enabled import sums
+from samebits.torch._enabled.launch import FLOATS
+from samebits.torch._enabled.linear import linear_rows
 
 
 def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    if input.dim() == 2:
+        return linear_rows(input, weight, bias, _options.for_call())
     *rows, inner = input.shape
-    flat = input if len(rows) == 1 else input.reshape(math.prod(rows), inner)
-    nodes = _PLAIN if bias is None else _BIASED
-    out = launch(nodes, "out", input=(flat, "MK"), weight=(weight, "NK"), bias=(bias, "N"))["out"]
-    return out if len(rows) == 1 else out.view(*rows, weight.shape[0])
+    flat = input.reshape(math.prod(rows), inner)
+    return linear_rows(flat, weight, bias, _options.for_call()).view(*rows, weight.shape[0])
 
 
 def _allocate(a: Tensor, b: Tensor, ends: Tensor | None, options: str) -> Tensor:
@@ -40,16 +38,16 @@ def _ragged(a: Tensor, b: Tensor, ends: Tensor, options: str) -> Tensor:
     extent = a.shape[0] if b.dim() == 3 else b.shape[1] if a.dim() == 3 else b.shape[0]
     if bounds != sorted(bounds) or bounds[-1] > extent:
         raise ValueError(f"grouped_mm's offsets must rise from 0 to at most {extent}, and are {bounds[1:]}")
-    with torch.no_grad(), _options.options(**json.loads(options or "{}")):
-        for i, (begin, end) in enumerate(itertools.pairwise(bounds)):
-            if begin == end:
-                continue
-            if b.dim() == 3:
-                out[begin:end] = _linear(a[begin:end], b[i].t())
-            elif a.dim() == 3:
-                out[:, begin:end] = _linear(a[i], b[:, begin:end].t())
-            else:
-                out[i] = _linear(a[:, begin:end], b[begin:end].t())
+    a, b, options = a.detach(), b.detach(), options or _options.in_force()
+    for i, (begin, end) in enumerate(itertools.pairwise(bounds)):
+        if begin == end:
+            continue
+        if b.dim() == 3:
+            out[begin:end] = linear_rows(a[begin:end], b[i].t(), None, options)
+        elif a.dim() == 3:
+            out[:, begin:end] = linear_rows(a[i], b[:, begin:end].t(), None, options)
+        else:
+            out[i] = linear_rows(a[:, begin:end], b[begin:end].t(), None, options)
     return out
 
 
@@ -57,8 +55,8 @@ def _ragged(a: Tensor, b: Tensor, ends: Tensor, options: str) -> Tensor:
 def _batched(a: Tensor, b: Tensor, ends: Tensor | None, options: str) -> Tensor:
     if not len(a):
         return _allocate(a, b, ends, options)
-    with torch.no_grad(), _options.options(**json.loads(options or "{}")):
-        return torch.stack([_linear(x, y) for x, y in zip(a.unbind(), b.mT.unbind(), strict=True)])
+    pairs = zip(a.detach().unbind(), b.detach().mT.unbind(), strict=True)
+    return torch.stack([linear_rows(x, y, None, options or _options.in_force()) for x, y in pairs])
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -82,11 +80,11 @@ for _operator in _ragged, _batched:
 def _operands(*tensors: Tensor) -> tuple[Tensor, ...] | None:
     """After autocast, if they are of one type that the kernels have."""
     device = "cuda" if tensors[0].is_cuda else "cpu"
-    if any(each.dtype not in FLOATS for each in tensors):
+    if any([each.dtype not in FLOATS for each in tensors]):
         return None
     if torch.is_autocast_enabled(device):
         return tuple([each.to(torch.get_autocast_dtype(device)) for each in tensors])
-    return tensors if all(each.dtype == tensors[0].dtype for each in tensors) else None
+    return tensors if all([each.dtype == tensors[0].dtype for each in tensors]) else None
 
 
 def matmul(input: Tensor, other: Tensor) -> Tensor | None:
@@ -99,9 +97,9 @@ def matmul(input: Tensor, other: Tensor) -> Tensor | None:
         return _linear(a, b.t()) if b.dim() == 2 else _linear(a, b[None]).squeeze(-1)
     if a.dim() <= 2:
         return _linear(b.mT, a).mT.contiguous() if a.dim() == 2 else _linear(b.mT, a[None]).squeeze(-1)
-    if a.shape[-1] == 1 and not (a.requires_grad or b.requires_grad):
+    if a.shape[-1] == 1:
         # There is no sum, as in the angles of RoPE.
-        return a * b
+        return sums.spread(a, b) * b
     batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])  # type: ignore[no-untyped-call]
     a, b = (each.expand(*batch, -1, -1).reshape(math.prod(batch), *each.shape[-2:]) for each in (a, b))
     out: Tensor = _batched(a, b, None, _options.for_call())

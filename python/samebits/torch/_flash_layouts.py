@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from samebits.torch import run_graph
 from samebits.torch._graph import DTYPE_NAMES
+from samebits.torch._mode_stack import lifted
+from samebits.torch._run_graph import run_graph
 
 Window = Sequence[int] | Tensor
 
@@ -98,11 +99,15 @@ def _text(
     return json.dumps({"version": 1, "inputs": inputs, "nodes": [node], "outputs": ["out", "lse"]})
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _graph(*form: Any) -> str:
     return _text(*form)
 
 
+# What torch.compiler.assume_constant_result does, without its import of Dynamo.
+_graph._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+@lifted
 def attend(
     q: Tensor, k: Tensor, v: Tensor, tables: dict[str, Tensor], scores: Scores
 ) -> tuple[Tensor, Tensor]:
