@@ -54,6 +54,24 @@ CALLS = {
     "logsumexp": (lambda x: x.logsumexp((0, 2)), (2, 3, 8)),
     "cross_entropy": (lambda x: F.cross_entropy(x, labels(x, 1, -100, 7), reduction="none"), (3, 8)),
     "cross_entropy, mean": (lambda x: F.cross_entropy(x, labels(x, 1, 2, 7), ignore_index=2), (3, 8)),
+    "cross_entropy, weighted and smoothed": (
+        lambda x: F.cross_entropy(
+            x, labels(x, [1, 2], [-100, 0]), labels(x, 1, 2, 4).to(x), label_smoothing=0.2
+        ),
+        (2, 3, 2),
+    ),
+    "cross_entropy of probabilities": (
+        lambda x, p: F.cross_entropy(x, p, label_smoothing=0.1),
+        (3, 8),
+        (3, 8),
+    ),
+    "cross_entropy of one row": (lambda x: F.cross_entropy(x, labels(x, 2)[0], reduction="sum"), (8,)),
+    "mean of a long row": (lambda x: (x + 1).mean(1), (2, 140_000)),
+    "softmax of a number": (lambda x: x.softmax(0) + x.sum(-1), ()),
+    "linear, changed in place": (lambda *x: F.linear(*x).relu_(), (2, 35, 8), (5, 8), (5,)),
+    "layer_norm, changed in place": (lambda x, w: F.layer_norm(x, (8,), w).relu_(), (70, 8), (8,)),
+    "outer products": (torch.bmm, (2, 3, 1), (2, 1, 5)),
+    "activation in place": (lambda x: F.silu(x * 2, inplace=True) + (x * 3).sigmoid_(), (3, 8)),
     "rms_norm": (lambda x, w: F.rms_norm(x, (8,), w, 1e-2), (2, 3, 8), (8,)),
     "rms_norm of two axes": (lambda x: torch.rms_norm(x, (3, 8)), (2, 3, 8)),
     "layer_norm": (lambda x, w, b: F.layer_norm(x + 10, (8,), w, b), (2, 3, 8), (8,), (8,)),
@@ -96,12 +114,17 @@ def test_results_and_gradients_are_pytorchs(name, device, reports):
     operands = noise(device, *shapes)
     with enabled(), Operators() as seen:
         out = function(*operands)
-    got, want = with_gradients(out, operands), with_gradients(function(*(x.double() for x in operands)), operands)
+    got, want = (
+        with_gradients(out, operands),
+        with_gradients(function(*(x.double() for x in operands)), operands),
+    )
     torch.testing.assert_close(got, [each.float() for each in want], rtol=1e-4, atol=1e-4)
     assert out.is_contiguous() and not seen.sums and not reports.text
 
 
-@pytest.mark.parametrize("name", ["linear", "baddbmm", "sum", "softmax", "layer_norm", "rms_norm", "cross_entropy"])
+@pytest.mark.parametrize(
+    "name", ["linear", "baddbmm", "sum", "softmax", "layer_norm", "rms_norm", "cross_entropy"]
+)
 @on_each_device
 def test_autocast_gives_pytorchs_types(name, device):
     function, *shapes = CALLS[name]
@@ -110,6 +133,43 @@ def test_autocast_gives_pytorchs_types(name, device):
         want = function(first.bfloat16(), *others)
         with enabled():
             torch.testing.assert_close(function(first.bfloat16(), *others), want, rtol=0.03, atol=0.03)
+
+
+@pytest.mark.parametrize("name", ["linear", "bmm", "softmax", "logsumexp", "layer_norm", "a norm by hand"])
+def test_second_derivatives(name):
+    function, *shapes = CALLS[name]
+    operands = noise("cpu", *shapes)
+
+    def curvature():
+        first = torch.autograd.grad(function(*operands).sin().sum(), operands, create_graph=True)
+        return torch.autograd.grad(sum(each.sin().sum() for each in first), operands)
+
+    with enabled():
+        got = curvature()
+    torch.testing.assert_close(got, curvature(), rtol=1e-3, atol=1e-3)
+
+
+@on_each_device
+def test_rows_of_infinities_and_nan(device):
+    x = torch.tensor([[-torch.inf] * 2, [torch.inf, 0], [torch.nan, 0], [-torch.inf, 1]], device=device)
+    for function in torch.softmax, torch.log_softmax, torch.logsumexp, torch.sum:
+        with enabled():
+            got = function(x, 1)
+        torch.testing.assert_close(got, function(x, 1), equal_nan=True)
+
+
+@pytest.mark.parametrize(
+    "function", [F.silu, F.gelu, F.softplus, torch.sigmoid, torch.rsqrt, lambda x: x**1.7]
+)
+def test_an_activation_does_not_depend_on_an_elements_place(function):
+    def run(x, width):
+        out = torch.cat([function(part) for part in x.split(width)])
+        return with_gradients(out, [x])
+
+    for dtype in torch.float32, torch.bfloat16:
+        x = noise("cpu", (700,), dtype=dtype)[0].abs()
+        with enabled():
+            assert_same_bits(run(x, 7), run(x, 700))
 
 
 class Block(nn.Module):
@@ -144,6 +204,21 @@ def test_no_sum_of_pytorchs_reaches_an_inputs_gradient():
         assert bool(seen.sums) == has_sums, seen.sums
 
 
+@pytest.mark.parametrize("differentiate", [torch.Tensor.backward, torch.autograd.backward])
+@on_each_device
+def test_the_backward_of_a_users_function_is_covered(differentiate, device):
+    class Square(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x.clone())
+        backward = staticmethod(lambda ctx, gradient: gradient @ gradient)
+
+    x, weights = noise(device, (4, 4), (4, 4))
+    with enabled(), Operators() as seen:
+        differentiate(Square.apply(x), weights)
+        assert_same_bits(torch.autograd.grad(Square.apply(x), x, weights)[0], x.grad)
+    assert not seen.sums
+    torch.testing.assert_close(x.grad, weights @ weights)
+
+
 def test_multi_head_attention_is_opened():
     (x,), layer = noise("cpu", (2, 5, 16)), nn.TransformerEncoderLayer(16, 2, 8, 0.0, batch_first=True).eval()
     with torch.no_grad(), enabled(), Operators() as seen:
@@ -160,7 +235,10 @@ def test_multi_head_attention_is_opened():
         (lambda x: x.double() @ x.double(), "matmul in torch.float64"),
         (lambda x: torch.mm(x, x, out=torch.empty(4, 4)), "mm with 'out'"),
         (lambda x: x.to_sparse() @ x, "torch.sparse_coo"),
-        (lambda x: F.scaled_dot_product_attention(x, x, x, dropout_p=1.0), "scaled_dot_product_attention with"),
+        (
+            lambda x: F.scaled_dot_product_attention(x, x, x, dropout_p=1.0),
+            "scaled_dot_product_attention with",
+        ),
     ],
 )
 def test_what_is_left_to_pytorch_is_reported_once(call, words, reports):
@@ -247,6 +325,21 @@ def test_under_compile(device, reports):
     with enabled():
         ours = plain(x)
     assert not torch.equal(plain(x), ours) and torch.equal(plain(x), block(x))
+
+
+def test_under_transforms_and_export():
+    (x,), block = noise("cpu", (3, 40)), Block()
+    with enabled():
+        want = with_gradients(block(x), [x])
+        assert_same_bits(torch.vmap(block)(x), want[0])
+        torch.testing.assert_close(with_gradients(torch.vmap(block)(x), [x]), want)
+        torch.testing.assert_close(
+            torch.func.grad(lambda x: block(x)[0, 0])(x), torch.autograd.grad(block(x)[0, 0], x)[0]
+        )
+        exported = torch.export.export(block, (x,)).module()
+        got = with_gradients(exported(x), [x])
+    assert_same_bits(got[0], want[0])
+    torch.testing.assert_close(got, want)
 
 
 @needs_gpu

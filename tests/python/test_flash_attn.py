@@ -4,9 +4,10 @@ import itertools
 
 import pytest
 import torch
+from torch.nn.attention.varlen import AuxRequest
 
 from samebits import flash_attn
-from samebits.torch import flex_attention, mask_from_mod, options
+from samebits.torch import flex_attention, mask_from_mod, options, varlen_attn
 from tests.python.devices import on_each_device
 
 SETTINGS = [
@@ -88,6 +89,30 @@ def test_packed_and_paged(settings, noise, device):
         assert_close(
             flash_attn.flash_attn_varlen_func(q, *pages, *tables, **settings, block_table=table), out
         )
+
+
+@on_each_device
+def test_pytorchs_varlen_attn(noise, device):
+    q, kv = noise(7, 4, 16).requires_grad_(), noise(12, 2, 2, 16).requires_grad_()
+    starts = integers([0, 2, 7], device), integers([0, 4, 12], device)
+    settings = dict(window_size=(3, 0), return_aux=AuxRequest(lse=True), enable_gqa=True)
+
+    def check(got, ends, leaves=()):
+        parts = (q[:2], kv[: ends[0]]), (q[2:], kv[4 : ends[1]])
+        outs, lses = zip(*(expected(0, x, *y.unbind(1), window_size=(3, 0)) for x, y in parts), strict=True)
+        assert_close(got[0], torch.cat(outs), leaves)
+        assert_close(got[1], torch.cat(lses, 1))
+
+    check(varlen_attn(q, *kv.unbind(1), *starts, 5, 8, **settings), (4, 12), (q, kv))
+    settings["seqused_k"], table = integers([3, 6], device), integers([[0, 9], [1, 2]], device)
+    with torch.no_grad():
+        check(varlen_attn(q, *kv.unbind(1), *starts, 5, 8, **settings), (3, 10))
+        pages = kv.view(3, 4, 2, 2, 16).unbind(2)
+        check(varlen_attn(q, *pages, starts[0], None, 5, 8, **settings, block_table=table), (3, 10))
+    with pytest.raises(NotImplementedError, match="no gradient with seqused_k"):
+        varlen_attn(q, *kv.unbind(1), *starts, 5, 8, **settings)
+    with pytest.raises(ValueError, match="enable_gqa"):
+        varlen_attn(q, *kv.unbind(1), *starts, 5, 8, enable_gqa=False)
 
 
 @on_each_device

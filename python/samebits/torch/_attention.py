@@ -11,6 +11,7 @@ from samebits.torch import _autograd, _dtensor, _options
 from samebits.torch._attention_graph import HOST, ZERO, attention_graph
 from samebits.torch._block_mask import Mask, read_mask
 from samebits.torch._launch import Job
+from samebits.torch._mode_stack import lifted
 from samebits.torch._mods import Mod, Mods, takes_mods
 
 _FLOATS = torch.bfloat16, torch.float16, torch.float32
@@ -18,6 +19,7 @@ _FLOATS = torch.bfloat16, torch.float16, torch.float32
 _LEAST_SCALE, _GREATEST_SCALE = 2.0**-20, 2.0**20
 
 
+@lifted
 def attend(
     query: Tensor,
     key: Tensor,

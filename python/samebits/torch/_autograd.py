@@ -14,6 +14,7 @@ from torch.overrides import has_torch_function
 from samebits.torch import _launch, _ops, _options
 from samebits.torch._graph import signature_of
 from samebits.torch._launch import Job
+from samebits.torch._mode_stack import lifted
 
 _PLAIN_TYPES = Tensor, torch.nn.Parameter
 
@@ -69,6 +70,7 @@ class SamebitsForward(torch.autograd.Function):
         return tuple(results)
 
     @staticmethod
+    @lifted
     def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
         job, signature = ctx.job, ctx.job.signature
         tensors, gradients = ctx.saved_tensors, given[: len(signature.outputs)]

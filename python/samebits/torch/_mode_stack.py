@@ -47,13 +47,9 @@ def lifted(function: Function) -> Function:
 
     @functools.wraps(function)
     def run(*arguments: Any, **named: Any) -> Any:
-        count = torch._C._len_torch_function_stack()
-        if not count or not isinstance(torch._C._get_function_stack_at(count - 1), OurMode):
+        if not torch._C._len_torch_function_stack() or current() is None:
             return function(*arguments, **named)
-        mode = torch._C._pop_torch_function_stack()
-        try:
-            return run(*arguments, **named)
-        finally:
-            torch._C._push_on_torch_function_stack(mode)
+        with restored(None):
+            return function(*arguments, **named)
 
     return cast(Function, run)

@@ -34,7 +34,7 @@ def varlen_attn(
     # Versions of PyTorch that have no `enable_gqa` group heads unasked.
     if enable_gqa is False and query.shape[1] != key.shape[-2]:
         raise ValueError(
-            f"query has {query.shape[1]} heads and key {key.shape[-2]}; for grouped heads, set enable_gqa=True"
+            f"query has {query.shape[1]} heads and key {key.shape[-2]}; to group them, set enable_gqa=True"
         )
     if block_table is None and cu_seq_k is not None and seqused_k is not None:
         # Each key is a page.

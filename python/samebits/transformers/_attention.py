@@ -11,6 +11,7 @@ from transformers.utils.output_capturing import _active_collector
 from samebits.torch import mask_from_mod
 from samebits.torch._attention import attend
 from samebits.torch._broadcast import both, reader
+from samebits.torch._mode_stack import lifted
 from samebits.transformers._batching import attend_packed
 from samebits.transformers._keywords import refuse_unknown
 from samebits.transformers._loading import is_causal_layer
@@ -20,6 +21,7 @@ from samebits.transformers._positions import causal, everything, read_mask, same
 ScoreMod = Callable[..., Tensor]
 
 
+@lifted
 def attention_forward(
     module: torch.nn.Module,
     query: Tensor,
@@ -53,10 +55,14 @@ def attention_forward(
         if keywords.get("write_index") is not None:
             others = attention_mask, position_bias, sinks, indices, block_indices, keywords.get("cache")
             if any(each is not None for each in others) or not isinstance(cu_seq_lens_k, Tensor):
-                raise ValueError("continuous batching needs a layer that updates the cache and has no mask or bias")
+                raise ValueError(
+                    "continuous batching needs a layer that updates the cache and has no mask or bias"
+                )
             assert cu_seq_lens_q is not None
             starts, positions = (cu_seq_lens_q, cu_seq_lens_k), keywords.get("position_ids")
-            return attend_packed(query, key, value, starts, positions, scaling, sliding_window, softcap, s_aux), None
+            return attend_packed(
+                query, key, value, starts, positions, scaling, sliding_window, softcap, s_aux
+            ), None
         mask_mod, bias, origin = None, None, None
         if isinstance(attention_mask, Tensor):
             mask_mod, bias, origin = read_mask(attention_mask, shape)
@@ -77,7 +83,7 @@ def attention_forward(
         wants_weights = output_attentions or _weights_are_collected()
         mask: BlockMask | MaskMod | None = mask_mod
         if origin is not None:
-            mask = mask_from_mod(mask_mod or everything, origin)
+            mask = mask_from_mod(everything if mask_mod is None else mask_mod, origin)
         if isinstance(attention_mask, BlockMask):
             if wants_weights:
                 raise ValueError("output_attentions needs a mask that is a tensor, not a BlockMask")

@@ -210,4 +210,6 @@ def make_mask(
     may_skip = allow_is_causal_skip or allow_is_bidirectional_skip
     mask_mod = _mask_mod(request, may_skip)
     origin = _origin(request, mask_mod, may_skip)
-    return _without_elements(Rule(mask_mod, origin, request, mask_mod is None and allow_is_bidirectional_skip))
+    return _without_elements(
+        Rule(mask_mod, origin, request, mask_mod is None and allow_is_bidirectional_skip)
+    )

@@ -9,6 +9,7 @@ from samebits.torch import _autograd, _launch, _ops
 from samebits.torch._enabled import sums
 from samebits.torch._enabled.launch import graph_text, is_recorded, launch, template
 from samebits.torch._graph import signature_of
+from samebits.torch._mode_stack import lifted
 
 _NODE = {"op": "linear", "input": "input", "weight": "weight", "out": "out"}
 _PLAIN = template("input:MK weight:NK", "out", _NODE)
@@ -48,6 +49,7 @@ class _Linear(torch.autograd.Function):
         return _forward(x, weight, bias, options)
 
     @staticmethod
+    @lifted
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         x, weight = ctx.saved_tensors
         results: list[Tensor | None] = [None] * 4

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import logging
+import sys
 import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -86,19 +87,36 @@ def _forms(name: str) -> Iterator[Any]:
         yield from (getattr(packet, each) for each in packet.overloads())
 
 
-_NAMES = {form: name for name in (*_COVERED, *_REPORTED, *_BROADCASTING, *_VECTORISED) for form in _forms(name)}
+_NAMES = {
+    form: name for name in (*_COVERED, *_REPORTED, *_BROADCASTING, *_VECTORISED) for form in _forms(name)
+}
 _KEYWORDS = {name: frozenset(inspect.signature(each).parameters) for name, each in _COVERED.items()}
 _POSITIONS = {name: each.__code__.co_argcount for name, each in _COVERED.items()}
 _SYNONYMS = {"axis": "dim", "keepdims": "keepdim"}
 
 
+@functools.cache
+def show_to_dynamo() -> None:
+    """Dynamo hands a mode only the functions on PyTorch's list, which leaves out the private ones."""
+    private = [getattr(torch, name, None) for name in (*_COVERED, *_REPORTED) if name.startswith("_")]
+    torch.overrides.get_overridable_functions()[torch].extend(filter(None, private))
+    if dynamo := sys.modules.get("torch._dynamo.variables.torch"):
+        dynamo.get_overridable_functions.cache_clear()
+
+
 def _opened(function: Any) -> Callable[..., Any]:
     """A mode is off inside a function that it was given. This copy does not ask for the mode."""
-    names = function.__globals__ | {"has_torch_function": lambda _: False}
-    return types.FunctionType(function.__code__, names, "opened", function.__defaults__)
+    names = function.__globals__ | dict.fromkeys(
+        ["has_torch_function", "has_torch_function_unary"], lambda _: False
+    )
+    copy = types.FunctionType(function.__code__, names, function.__name__, function.__defaults__)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
 
 
 _multi_head_attention = _opened(F.multi_head_attention_forward)
+# These run the backward methods of the user's own autograd functions.
+_BACKWARD = {each: _opened(each) for each in (Tensor.backward, torch.autograd.backward, torch.autograd.grad)}
 
 
 @functools.cache
@@ -123,14 +141,21 @@ def _is_plain(tensor: Tensor) -> bool:
 
 def _run(name: str, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     given = [*args, *kwargs.values()]
-    tensors = [x for each in given for x in (each if isinstance(each, list | tuple) else [each]) if isinstance(x, Tensor)]
+    tensors = [
+        x
+        for each in given
+        for x in (each if isinstance(each, list | tuple) else [each])
+        if isinstance(x, Tensor)
+    ]
     floats = [each for each in tensors if each.is_floating_point() or each.is_complex()]
     if not floats or floats[0].is_meta:
         return func(*args, **kwargs)
     if name not in _COVERED:
         _report(name)
         return func(*args, **kwargs)
-    others = [each for each in tensors if not _is_plain(each)] if name != "scaled_dot_product_attention" else []
+    others = (
+        [each for each in tensors if not _is_plain(each)] if name != "scaled_dot_product_attention" else []
+    )
     named = {_SYNONYMS.get(key, key): value for key, value in kwargs.items() if key != "_stacklevel"}
     unknown = [key for key in named if key not in _KEYWORDS[name] and named[key] is not None]
     if not others and not unknown and len(args) <= _POSITIONS[name]:
@@ -140,11 +165,15 @@ def _run(name: str, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> A
     # If the call is wrong, this says why.
     result = func(*args, **kwargs)
     if others:
-        _report(f"{name} of a {type(others[0]).__name__} of layout {others[0].layout} on {others[0].device.type}")
+        _report(
+            f"{name} of a {type(others[0]).__name__} of layout {others[0].layout} on {others[0].device.type}"
+        )
     elif unknown:
         _report(f"{name} with '{unknown[0]}'")
     else:
-        _report(f"{name} with these arguments" if floats[0].dtype in FLOATS else f"{name} in {floats[0].dtype}")
+        _report(
+            f"{name} with these arguments" if floats[0].dtype in FLOATS else f"{name} in {floats[0].dtype}"
+        )
     return result
 
 
@@ -177,6 +206,9 @@ class Enabled(OurMode):
         if func is F.multi_head_attention_forward:
             with self:
                 return _multi_head_attention(*args, **kwargs)
+        if not torch.compiler.is_dynamo_compiling() and func in _BACKWARD and all(t is Tensor for t in types):
+            with self:
+                return _BACKWARD[func](*args, **kwargs)
         name = _NAMES.get(func)
         if name is None:
             return func(*args, **kwargs)
@@ -184,6 +216,11 @@ class Enabled(OurMode):
             return _element_by_element(func, args, kwargs)
         if name not in _BROADCASTING:
             return _run(name, func, args, kwargs)
-        if len(args) == 2 and isinstance(args[0], Tensor) and isinstance(args[1], Tensor) and torch.is_grad_enabled():
+        if (
+            len(args) == 2
+            and isinstance(args[0], Tensor)
+            and isinstance(args[1], Tensor)
+            and torch.is_grad_enabled()
+        ):
             args = _spread(args[0], args[1]), _spread(args[1], args[0])
         return func(*args, **kwargs)

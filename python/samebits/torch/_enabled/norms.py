@@ -22,6 +22,7 @@ from samebits.torch._enabled.launch import (
     result_type,
     template,
 )
+from samebits.torch._mode_stack import lifted
 
 
 def _centred(centres: bool, row: str = "i0") -> str:
@@ -87,6 +88,7 @@ class _Norm(torch.autograd.Function):
         return y
 
     @staticmethod
+    @lifted
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         x, weight, bias, *statistics = ctx.saved_tensors
         centres, _, options, _ = ctx.settings

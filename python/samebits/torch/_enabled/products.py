@@ -14,6 +14,7 @@ from samebits.torch import _options
 from samebits.torch._enabled import sums
 from samebits.torch._enabled.launch import FLOATS
 from samebits.torch._enabled.linear import linear_rows
+from samebits.torch._mode_stack import lifted
 
 
 def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -29,7 +30,7 @@ def _allocate(a: Tensor, b: Tensor, ends: Tensor | None, options: str) -> Tensor
     return a.new_zeros((*groups, a.shape[-2], b.shape[-1]))
 
 
-@torch.library.custom_op("samebits::grouped_mm", mutates_args=(), tags=torch.Tag.cudagraph_unsafe)
+@torch.library.custom_op("samebits::grouped_mm", mutates_args=(), tags=[torch.Tag.cudagraph_unsafe])
 def _ragged(a: Tensor, b: Tensor, ends: Tensor, options: str) -> Tensor:
     """As for `grouped_mm`, `ends` cuts the rows of `a`, the columns of `b`, or if both are 2-D the sum."""
     if a.is_cuda and torch.cuda.is_current_stream_capturing():
@@ -64,6 +65,7 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.options = inputs[3]
 
 
+@lifted
 def _differentiate(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     a, b, ends = ctx.saved_tensors
     product = _batched if ends is None else _ragged

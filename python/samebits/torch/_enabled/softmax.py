@@ -21,6 +21,7 @@ from samebits.torch._enabled.launch import (
     result_type,
     template,
 )
+from samebits.torch._mode_stack import lifted
 
 _TOP = reduce_node("top", "M", "N", "x[i0, i1]", "max")
 _TOTAL = reduce_node("total", "M", "N", "exp(x[i0, i1] - top[i0])")
@@ -64,6 +65,7 @@ class _Softmax(torch.autograd.Function):
         return y
 
     @staticmethod
+    @lifted
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         tensors = [gradient, *ctx.saved_tensors]
         return launch(_BACKWARD[ctx.kind], ctx.options, ctx.dtype, tensors)[0], None, None, None

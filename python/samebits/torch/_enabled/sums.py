@@ -20,6 +20,7 @@ from samebits.torch._enabled.launch import (
     result_type,
     template,
 )
+from samebits.torch._mode_stack import lifted
 
 Axes = int | Sequence[int] | None
 
@@ -54,6 +55,7 @@ class _Sum(torch.autograd.Function):
         return add_up(x, options, dtype, divides)
 
     @staticmethod
+    @lifted
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         share = gradient / ctx.length if ctx.divides else gradient
         return share.to(ctx.dtype)[:, None].expand(-1, ctx.length, -1), None, None, None
@@ -111,6 +113,7 @@ class _Spread(torch.autograd.Function):
         return column.expand(*column.shape[:-1], width)
 
     @staticmethod
+    @lifted
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         *rows, width = gradient.shape
         terms = gradient.reshape(math.prod(rows), width, 1)
