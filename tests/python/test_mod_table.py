@@ -51,13 +51,12 @@ def binary(names, second=lambda y: y):
 
 ELEMENTWISE = {
     **unary(
-        torch, "exp exp2 expm1 log log2 log10 log1p sqrt rsqrt reciprocal sigmoid erf logit abs neg sign"
+        torch, "exp exp2 expm1 log log2 log10 log1p sqrt rsqrt reciprocal sigmoid erf erfc logit abs neg"
     ),
     **unary(torch, "sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh sgn square deg2rad rad2deg"),
     **unary(torch, "floor ceil trunc round frac isnan isinf isfinite isposinf isneginf nan_to_num clone"),
-    **unary(torch, "logical_not bitwise_not zeros_like ones_like"),
+    **unary(torch, "sign logical_not bitwise_not zeros_like ones_like"),
     **unary(F, "relu relu6 leaky_relu elu selu celu gelu silu mish softplus softsign logsigmoid"),
-    **unary(torch, "erfc sinc"),
     **unary(F, "hardtanh hardsigmoid hardswish softshrink hardshrink"),
     **binary("fmin fmax logaddexp2"),
     # A NaN's sign cannot be seen.
@@ -170,7 +169,7 @@ def edges(dtype):
 
 def operands(functions, dtype):
     """For each function: each edge with each, or small numbers with ties among them."""
-    if functions is ELEMENTWISE:
+    if functions.keys() <= ELEMENTWISE.keys():
         x, y = torch.cartesian_prod(edges(dtype), edges(dtype)).T
     else:
         x, y = torch.randint(-3, 4, (2, 3, 3, 4), generator=torch.Generator().manual_seed(0))
@@ -281,8 +280,8 @@ def faults(functions, dtype):
             gradients = torch.autograd.grad(loss, (xs, ys))
             for row in rows:
                 for ours, theirs in zip(gradients, gradients_of(expected[row], leaves[row]), strict=False):
-                    # Where PyTorch's own value or gradient is not finite, there is no derivative to agree on.
-                    counts = theirs.isfinite() & xs[row].isfinite() & ys[row].isfinite()
+                    # Gradients are f32. Where PyTorch's own, or its value, is not finite, none is agreed on.
+                    counts = theirs.float().isfinite() & xs[row].isfinite() & ys[row].isfinite()
                     counts &= expected[row][:, 0].isfinite() if xs.dim() == 2 else True
                     compare(
                         row,
@@ -337,5 +336,8 @@ def test_a_wrong_row_is_found(monkeypatch):
     monkeypatch.setitem(
         table.TABLE, aten.amax.default, lambda c, x, dims, _: table.TABLE[aten.max.dim](c, x, dims, _)[0]
     )
-    assert list(faults(ELEMENTWISE, torch.float32)) == ["ceil: value"]
-    assert "amax 0: gradient" in faults(STRUCTURED, torch.float32)
+    for functions, names, fault in (
+        (ELEMENTWISE, ["ceil", "floor", "isnan"], "ceil: value"),
+        (STRUCTURED, ["amax 0", "amin 0", "argmax"], "amax 0: gradient"),
+    ):
+        assert list(faults({name: functions[name] for name in names}, torch.float32)) == [fault]

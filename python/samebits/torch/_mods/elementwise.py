@@ -118,7 +118,8 @@ def _float_remainder(a: Term, b: Term) -> Term:
 
 
 def _float_fmod(a: Term, b: Term) -> Term:
-    return _float_remainder(a, where(a < 0, -abs(b), abs(b)))
+    value = _float_remainder(a, where(a < 0, -abs(b), abs(b)))
+    return call("with_gradient", value, a - call("detach", _truncate(a / b)) * b)
 
 
 def _float_floor_divide(a: Term, b: Term) -> Term:
@@ -221,6 +222,14 @@ def _erfc(x: Term) -> Term:
     return where(x > 1.5, exp(-far * far) / fraction / math.sqrt(math.pi), 1 - call("erf", x))
 
 
+def _weighted(x: Term, y: Term, logarithm: Term) -> Term:
+    return where(x.eq(0) & y.eq(y) & ~(abs(logarithm) < math.inf), 0, x * logarithm)
+
+
+def _hard_sigmoid(x: Term) -> Term:
+    return where(x <= -3, 0, where(x >= 3, 1, (x + 3) / 6))
+
+
 def _hypot(a: Term, b: Term) -> Term:
     unit = call("detach", call("max", abs(a), abs(b)))
     finite = where(unit.eq(0), 0, unit * sqrt((a / unit) * (a / unit) + (b / unit) * (b / unit)))
@@ -264,7 +273,8 @@ arithmetic("atanh", lambda x: (log1p(x) - log1p(-x)) * 0.5)
 arithmetic("hypot", _hypot)
 arithmetic("copysign.Tensor copysign.Scalar", _copysign)
 arithmetic("erfc", _erfc)
-arithmetic("sinc", lambda x: where(x.eq(0), 1, call("sin", x * math.pi) / (x * math.pi)))
+arithmetic("xlogy.Tensor xlogy.Scalar_Self xlogy.Scalar_Other", lambda x, y: _weighted(x, y, log(y)))
+arithmetic("special_xlog1py", lambda x, y: _weighted(x, y, log1p(y)))
 arithmetic("ldexp.Tensor", lambda x, n: x * call("exp2", n))
 arithmetic("logaddexp2", lambda a, b: _logaddexp(a * math.log(2), b * math.log(2)) / math.log(2))
 arithmetic("logaddexp", _logaddexp)
@@ -277,6 +287,8 @@ arithmetic("leaky_relu", lambda x, slope: where(x > 0, x, x * slope))
 arithmetic("elu", lambda x, alpha, scale, inner: where(x > 0, x * scale, _expm1(x * inner) * (alpha * scale)))
 arithmetic("celu", lambda x, alpha: where(x > 0, x, _expm1(x / alpha) * alpha))
 arithmetic("gelu", _gelu)
+arithmetic("hardsigmoid", _hard_sigmoid)
+arithmetic("hardswish", lambda x: x * _hard_sigmoid(x))
 arithmetic("silu", lambda x: x * call("sigmoid", x))
 arithmetic("softplus", _softplus)
 row("log_sigmoid_forward")(lambda c, x: [_computes(c, _log_sigmoid, x)] * 2)

@@ -12,8 +12,7 @@ __all__ = ["DECOMPOSED", "TABLE", "decomposition_of"]
 # PyTorch writes these in terms of the table's rows. Only those are listed whose gradient that keeps.
 DECOMPOSED = frozenset(
     overloads(
-        "addcmul addcdiv lerp.Scalar lerp.Tensor nan_to_num xlogy.Tensor xlogy.Scalar_Self "
-        "xlogy.Scalar_Other special_xlog1py logit mish hardsigmoid hardswish softshrink hardshrink "
+        "addcmul addcdiv lerp.Scalar lerp.Tensor nan_to_num logit mish softshrink hardshrink "
         "_prelu_kernel glu heaviside round.decimals deg2rad rad2deg _softmax _log_softmax roll mse_loss "
         "smooth_l1_loss huber_loss count_nonzero count_nonzero.dim_IntList dist nansum trace linalg_cross "
         "addr baddbmm tril triu"
