@@ -1,6 +1,8 @@
 """Runs one call of attention, on whichever kind of tensor it is given."""
 
 import functools
+import math
+import re
 from typing import Any
 
 import torch
@@ -129,6 +131,8 @@ def _attend_traced(
         scale = float(scale)
         if _LEAST_SCALE < scale < _GREATEST_SCALE:
             floats, scale = [scale], HOST
+        elif not math.isfinite(scale):
+            raise ValueError(f"scale must be finite, not {scale}")
     origin_form: str | int | None = None
     if isinstance(origin, Tensor):
         tensors.append(origin)
@@ -143,7 +147,7 @@ def _attend_traced(
         else:
             integers.append(each)
     q, k, v = query.shape, key.shape, value.shape
-    signature = attention_graph(
+    form = (
         mods,
         query.dtype,
         (int(q[1]), int(q[-1]), int(k[1]), int(k[-1]), int(v[1]), int(v[-1])),
@@ -153,4 +157,9 @@ def _attend_traced(
         (int(block_size[0]), int(block_size[1]), len(lists), bool(lists[0].size(1) != 1)) if lists else None,
         origin_form,
     )
-    return tuple(_autograd.run(Job(signature, options, integers, floats), tensors))
+    try:
+        return tuple(_autograd.run(Job(attention_graph(*form), options, integers, floats), tensors))
+    except ValueError as error:
+        # The place is in a text that the caller never wrote.
+        error.args = (re.sub(r"^graph:\d+:\d+: ", "", str(error)),)
+        raise

@@ -1,5 +1,6 @@
 """A BlockMask that is only a mask_mod, and what becomes of it when PyTorch cuts or moves a BlockMask."""
 
+import copy
 import re
 from typing import Any, NoReturn
 
@@ -34,6 +35,7 @@ class ModMask(BlockMask):
 
     BLOCK_SIZE = WHOLE, WHOLE
     seq_lengths = _AnyLength(WHOLE), _AnyLength(WHOLE)
+    _device: torch.device | str = "cpu"
 
     def __init__(self, mask_mod: Mod, origin: Tensor | int | None = None, batch: int | None = None) -> None:
         self.mask_mod, self.origin, self.batch = mask_mod, origin, batch
@@ -41,12 +43,15 @@ class ModMask(BlockMask):
     def __getattr__(self, name: str) -> Any:
         if name == "mask_mod" or name not in BlockMask.__annotations__:
             raise AttributeError(name)
+        return getattr(self._as_block_mask(), name)
+
+    def _as_block_mask(self) -> BlockMask:
         batch = self._batch_size()
         if batch != 1 and self.origin is not None:
             raise ValueError("a samebits mask_from_mod with an origin cannot be cut; make one for each part")
-        one = torch.ones((1, 1, 1), dtype=torch.int32, device="cpu").expand(batch, 1, 1)
+        one = torch.ones((1, 1, 1), dtype=torch.int32, device=self._device).expand(batch, 1, 1)
         lists = one, one.new_zeros(()).expand(*one.shape, 1), None, None
-        return getattr(BlockMask(self.seq_lengths, *lists, *lists, self.BLOCK_SIZE, self.mask_mod), name)
+        return BlockMask((WHOLE, WHOLE), *lists, *lists, self.BLOCK_SIZE, self.mask_mod)
 
     def _batch_size(self) -> int:
         """PyTorch gives micro-batches their offsets in `b` only if the lists have a row for each sequence."""
@@ -69,8 +74,13 @@ class ModMask(BlockMask):
     def shape(self) -> tuple[int, ...]:
         return 1 if self.batch is None else self.batch, 1, WHOLE, WHOLE
 
+    def as_tuple(self, flatten: bool = True) -> Any:
+        return self._as_block_mask().as_tuple(flatten)
+
     def to(self, device: torch.device | str) -> BlockMask:
-        return self
+        moved = copy.copy(self)
+        moved._device = device
+        return moved
 
     def _adjust(self, new_q_len: int, new_kv_len: int) -> BlockMask:
         return self

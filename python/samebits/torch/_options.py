@@ -75,18 +75,22 @@ def in_force() -> str:
 
 
 def for_call() -> str:
-    """An exported program holds no options: "" stands for those of whoever runs it."""
     if torch.compiler.is_dynamo_compiling():
         from samebits.torch import _options
 
         return _options.guarded
+    return _for_call()
+
+
+def _for_call() -> str:
+    """An exported program holds no options: "" stands for those of whoever runs it."""
     return "" if torch.compiler.is_exporting() else _stack().text
 
 
 def __getattr__(name: str) -> str:
     """Dynamo cannot trace a ContextVar, but guards a module's attribute by reading it before each call."""
     if name == "guarded":
-        return for_call()
+        return _for_call()
     raise AttributeError(name)
 
 

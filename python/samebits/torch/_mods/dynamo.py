@@ -16,7 +16,7 @@ from torch._higher_order_ops.wrap import dynamo_bypassing_wrapper
 from torch.overrides import TorchFunctionMode
 
 from samebits.torch._mods import CORES
-from samebits.torch._mods.cache import run
+from samebits.torch._mods.cache import run, trace_mods
 from samebits.torch._mods.errors import OUR_FOLDER, TORCH_FOLDER, Refusal, TraceError
 from samebits.torch._mods.plan import NO_MODS
 from samebits.torch._mods.subscripts import subscript
@@ -30,7 +30,7 @@ class _IndexWithoutReading(TorchFunctionMode):
 
 def _place_of(node: torch.fx.Node) -> tuple[str, int, str]:
     """The innermost frame of the user's in the stack that Dynamo noted: its file, its line and its text."""
-    frames = re.findall(r'File "(.*)", line (\d+).*\n(.*)', node.meta.get("stack_trace") or "")
+    frames = re.findall(r'File "(.*)", line (\d+).*(?:\n    (.*))?', node.meta.get("stack_trace") or "")
     own = [each for each in frames if not each[0].startswith((OUR_FOLDER, TORCH_FOLDER))] or [
         ("<mod>", 0, "")
     ]
@@ -45,6 +45,10 @@ def _name_of(node: torch.fx.Node) -> str:
     return re.sub(r"^[lg]_(self_)?|^.*cell_contents_|(modules|parameters|buffers)_", "", node.name.lower())
 
 
+def _is_number(node: torch.fx.Node) -> bool:
+    return isinstance(node.meta.get("example_value"), torch.SymInt | torch.SymFloat | torch.SymBool)
+
+
 class _Replay(torch.fx.Interpreter):
     """Traces the nodes between `_arguments` and `_results`. The others belong to the surrounding graph."""
 
@@ -56,22 +60,23 @@ class _Replay(torch.fx.Interpreter):
         nodes = list(self.graph.nodes)
         first, last = ([node.target for node in nodes].index(each) for each in (_arguments, _results))
         self.args_iter = iter(arguments)
-        for node in nodes[:first]:
-            self.env[node] = self.run_node(node)
+        # Arithmetic on symbolic numbers must be seen by whoever records the surrounding graph.
+        for node in nodes[:first] + [each for each in nodes[first:last] if _is_number(each)]:
+            if all(each in self.env for each in node.all_input_nodes):
+                self.env[node] = self.run_node(node)
         trace = Trace(self._arguments_of(nodes[first])[0].device)
         # Dynamo has already made the numbers that change symbolic.
         trace.functions.all_literal = True
         try:
             with trace.recording():
                 self.env[nodes[first]] = (*trace.arguments(True), *trace.arguments(False))
-                for node in nodes[first + 1 : last]:
+                for node in [each for each in nodes[first:last] if each not in self.env]:
                     with trace.functions:
                         self.env[node] = self.run_node(node)
                 core, score, kept, query, *more = self._arguments_of(nodes[last])
-                for key, result, place in zip(
-                    ("score_mod", "mask_mod"), (score, kept), nodes[last].args[1:], strict=False
-                ):
-                    node = place if isinstance(place, torch.fx.Node) else nodes[last]
+                for key, result, place in ("score_mod", score, 1), ("mask_mod", kept, 2):
+                    source = nodes[last].args[place]
+                    node = source if isinstance(source, torch.fx.Node) else nodes[last]
                     trace.finish(key, result, None)
             names = {id(self.env[each]): _name_of(each) for each in nodes[:last]}
             mods, values = run(*trace.plan([], lambda tensor: names.get(id(tensor), "captured")))
@@ -86,8 +91,9 @@ class _Replay(torch.fx.Interpreter):
         return self.fetch_args_kwargs_from_env(node)[0]
 
 
-def _replayed(subgraph: torch.fx.GraphModule) -> Callable[..., Any]:
-    return _Replay(subgraph).attend
+def _replayed(record: Callable[..., Any]) -> Callable[..., Any]:
+    """If Dynamo could not follow the mods, it has broken its graph here, and made no subgraph."""
+    return _Replay(record).attend if isinstance(record, torch.fx.GraphModule) else record
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
@@ -111,6 +117,8 @@ def attend_while_compiling(
             return score, True if mask_mod is None else mask_mod(*indices[4:])
 
     def record() -> Any:
+        if not torch.compiler.is_dynamo_compiling():
+            return CORES[core](*trace_mods(score_mod, mask_mod, query.device), query, *more)
         # Dynamo counts entering a mode as a side effect, though leaving it undoes that.
         score, kept = _disable_side_effect_safety_checks_for_current_subtracer(apply_mods, *_arguments(query))
         return _results(core, score, kept, query, *more)

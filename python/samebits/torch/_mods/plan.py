@@ -152,8 +152,9 @@ class Writer:
         return name
 
     def _as_tensor(self, number: Number) -> Load:
-        named = {"dtype": number.dtype, "device": self._device}
-        return Load(Step(torch.scalar_tensor, self._device, (number.value,), named), number.dtype, 0)
+        """As a product, because the compiler makes a constant of a float that any other operator takes."""
+        one = Step(torch.ones, self._device, ((),), {"dtype": number.dtype, "device": self._device})
+        return Load(Step(torch.mul, self._device, (one, number.value)), number.dtype, 0)
 
     def _loadable(self, load: Load) -> tuple[Step, torch.dtype]:
         """On the device, and in a type that kernels read and that holds each of its values."""

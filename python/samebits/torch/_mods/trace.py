@@ -40,6 +40,8 @@ def _apart() -> Iterator[None]:
             stack.callback(torch._C._pop_torch_function_stack)
         stack.enter_context(_disable_current_modes())
         stack.enter_context(temporarily_clear_interpreter_stack())
+        stack.callback(torch._C._set_tracing_state, torch._C._get_tracing_state())
+        torch._C._set_tracing_state(None)
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.enable_grad())
         stack.enter_context(torch._C._DisableAutocast())
@@ -77,6 +79,8 @@ class Trace:
         with self.recording():
             for key, mod in ("score_mod", score_mod), ("mask_mod", mask_mod):
                 if mod is not None:
+                    if not callable(mod):
+                        raise TypeError(f"{key} must be a function, not {type(mod).__name__}")
                     arguments = self.arguments(key == "score_mod")
                     self.finish(key, self.functions.as_user(mod, *arguments), mod)
 
