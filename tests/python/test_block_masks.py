@@ -5,7 +5,8 @@ import copy
 import pytest
 import torch
 from torch.distributed.pipelining import microbatch
-from torch.nn.attention.flex_attention import BlockMask, create_block_mask
+from torch.nn.attention import flex_attention as pytorch
+from torch.nn.attention.flex_attention import BlockMask, and_masks, create_block_mask
 from torch.utils import _pytree
 
 from samebits.torch import flex_attention, mask_from_mod, options
@@ -68,6 +69,12 @@ def test_a_mask_from_a_mod_survives_being_moved(mod):
         assert_same_bits(flex_attention(*tensors, block_mask=moved), expected)
 
 
+def test_pytorch_takes_a_mask_from_a_mod_too():
+    tensors, mask = operands("cpu", 5, 2, 12, 16), mask_from_mod(own_document)
+    assert_close(pytorch.flex_attention(*tensors, block_mask=mask), flex_attention(*tensors, block_mask=mask))
+    assert mask.to("meta").kv_indices.is_meta
+
+
 def test_a_slice_needs_a_mod_of_its_own():
     query, key, value = operands("cpu")
     last = mask_from_mod(causal)[:, :, 0]
@@ -101,6 +108,12 @@ def test_a_mask_of_the_wrong_size_is_refused(mask):
         flex_attention(*operands("cpu", 3, 2, 12, 16), block_mask=mask)
 
 
+def test_a_tensor_that_is_narrower_than_the_keys_is_refused():
+    kept = torch.ones(12, 6, dtype=torch.bool)
+    with pytest.raises(ValueError, match="out of range for 'kept'"):
+        flex_attention(*operands("cpu"), block_mask=mask_from_mod(lambda b, h, q, k: kept[q, k]))
+
+
 @on_each_device
 def test_lists_are_honoured_and_read_at_each_call(device):
     tensors = operands(device, grad=True)
@@ -130,6 +143,38 @@ def test_lists_give_the_bits_of_their_mod(device):
     masks = create_block_mask(causal, None, None, 200, 200, device, BLOCK_SIZE=64), mask_from_mod(causal)
     with options(backend="emulator"):
         assert_same_bits(*(with_gradients(flex_attention(*tensors, None, mask), tensors) for mask in masks))
+
+
+def by_ids(first, positions):
+    ids = (positions >= first).to(torch.int16)[None]
+    return and_masks(causal, lambda b, h, q, k: ids[b][q] == ids[b][k])
+
+
+def by_padding(first, positions):
+    kept = (positions >= first).long()[None]
+    return lambda b, h, q, k: kept[b, k].bool() & (q >= k)
+
+
+def by_first_key(first, positions):
+    return lambda b, h, q, k: (k >= first) & (q >= k)
+
+
+@on_each_device
+@pytest.mark.parametrize("form, has_lists", [(by_ids, True), (by_padding, False), (by_first_key, False)])
+def test_a_document_keeps_its_bits_behind_other_tokens(device, form, has_lists):
+    row = operands(device, 1, 2, 167, 16, dtype=torch.bfloat16)
+    # Only the form with ids is trained, as a backward pass takes long to compile.
+    leaves = [each.requires_grad_(has_lists) for each in row]
+
+    def document(first):
+        length = 150 + first
+        mod = form(first, torch.arange(length, device=device))
+        mask = create_block_mask(mod, 1, 1, length, length, device, 32) if has_lists else mask_from_mod(mod)
+        out = flex_attention(*(each[:, :, -length:] for each in row), block_mask=mask)[:, :, first:]
+        return with_gradients(out, leaves) if has_lists else out
+
+    with options(backend="emulator"):
+        assert_same_bits(document(17), document(0))
 
 
 @on_each_device

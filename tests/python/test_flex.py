@@ -62,8 +62,12 @@ def test_bad_arguments():
         flex_attention(query, key, value)
     with pytest.raises(ValueError, match="lengths"):
         flex_attention(key, key, value, block_mask=pytorch.create_block_mask(causal, 1, 1, 9, 9, "cpu"))
-    with pytest.raises(ValueError, match="'value'"):
+    with pytest.raises(ValueError, match="^the tensor 'value'"):
         flex_attention(key, key, value[:, :, 1:])
+    with pytest.raises(ValueError, match="scale must be finite"):
+        flex_attention(key, key, value, scale=torch.nan)
+    with pytest.raises(TypeError, match="score_mod must be a function, not ModMask"):
+        flex_attention(key, key, value, mask_from_mod(causal))
 
 
 @pytest.mark.parametrize("backend", ["eager", "emulator"])

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.nn.attention.flex_attention import and_masks, or_masks
 
-from samebits.torch import TraceError, flex_attention, mask_from_mod, options
+from samebits.torch import TraceError, flex_attention, mask_from_mod, options, synchronize
 from tests.python import reference
 from tests.python.devices import assert_close, assert_same_bits, causal, on_each_device, operands
 
@@ -157,6 +157,25 @@ def test_torch_compile_keeps_the_bits(score_name, mask_name):
     assert_same_bits(results(compiled(), *mods), results(ours, *mods))
 
 
+def test_numbers_that_change_under_torch_compile():
+    """Dynamo makes them symbolic, and would fail past its limit of recompilations."""
+    attention, tensors = compiled(), operands("cpu")
+    for n in range(1, 12):
+        cap = 1.5 + n
+        score_mod = lambda s, b, h, q, k: cap * (s / cap).tanh() + (k - q) * (n / 99)  # noqa: B023, E731
+        mask_mod = lambda b, h, q, k: (q - k).abs() < n + 1  # noqa: B023, E731
+        assert_same_bits(attention(*tensors, score_mod, mask_mod), ours(*tensors, score_mod, mask_mod))
+
+
+def test_a_mod_that_dynamo_cannot_follow():
+    torch.compiler.reset()
+    attention, tensors, gain = torch.compile(ours, backend="aot_eager"), operands("cpu"), torch.ones(())
+    for value in 2.0, 3.0:
+        gain.fill_(value)
+        out = attention(*tensors, lambda s, b, h, q, k: s * gain.tolist())
+        assert_close(out, flex_attention(*tensors, scale=value / 4))
+
+
 REFUSED = [
     (lambda s, b, h, q, k: torch.lgamma(s), r"'lgamma' \(aten.lgamma.default\)"),
     (lambda s, b, h, q, k: s if q > k else -s, "torch.where"),
@@ -235,8 +254,6 @@ def test_an_index_out_of_range_names_the_tensor(score_mod, name):
 
 @on_each_device
 def test_an_index_out_of_range_matters_only_where_it_is_kept(device):
-    from samebits.torch import synchronize
-
     tensors, by_distance = operands(device), torch.randn(4, device=device)
 
     def attention(window):

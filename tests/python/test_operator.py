@@ -141,7 +141,7 @@ class Biased(torch.nn.Module):
 
 
 @on_each_device
-@pytest.mark.parametrize("strict", [False])
+@pytest.mark.parametrize("strict", [False, True])
 def test_exported_without_gradients_then_loaded_and_trained(device, strict, tmp_path):
     model, file, length = Biased(device), io.BytesIO(), torch.export.Dim("length", min=2, max=99)
     with torch.no_grad(), options(save_to=tmp_path / "calls"):
@@ -158,6 +158,21 @@ def test_exported_without_gradients_then_loaded_and_trained(device, strict, tmp_
     with options(save_to=tmp_path / "later"):
         loaded(*tensors)
     assert (tmp_path / "later/call0.json").exists()
+
+
+def test_torch_jit_trace():
+    with pytest.warns(torch.jit.TracerWarning):
+        traced = torch.jit.trace(biased, biased_operands("cpu"), check_trace=False)
+    tensors = biased_operands("cpu")
+    assert_same_bits(traced(*tensors), biased(*tensors))
+
+
+def test_the_result_of_a_reduce_node():
+    inputs = {"x": {"dtype": "bf16", "shape": ["N", "K"]}}
+    node = {"op": "reduce", "kind": "max", "expr": "x[i0, i1]", "shape": ["N"], "over": "K", "out": "y"}
+    graph = json.dumps({"version": 1, "inputs": inputs, "nodes": [node], "outputs": ["y"]})
+    x = torch.randn(3, 70, dtype=torch.bfloat16)
+    assert_same_bits(run_graph(graph, {"x": x})["y"], x.amax(1).float())
 
 
 @pytest.mark.parametrize("context", [functools.partial(torch.device, "meta"), FakeTensorMode])

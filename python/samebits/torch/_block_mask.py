@@ -20,9 +20,12 @@ class Mask(NamedTuple):
     origin: Tensor | int | None = None
 
 
+_NO_MASK = Mask()
+
+
 def read_mask(block_mask: BlockMask | Mod | None, query: Tensor, key: Tensor) -> Mask:
     if not isinstance(block_mask, BlockMask):
-        return Mask(block_mask)
+        return _NO_MASK if block_mask is None else Mask(block_mask)
     batch, heads, queries, _ = query.shape
     if isinstance(block_mask, ModMask):
         _check_batch(block_mask.batch, batch)
@@ -39,36 +42,35 @@ def read_mask(block_mask: BlockMask | Mod | None, query: Tensor, key: Tensor) ->
     if made_for[0] != lengths[0] or made_for[1] != lengths[1]:
         raise ValueError(f"block_mask was made for the lengths {made_for}, not {lengths}")
 
-    pairs = [(block_mask.kv_num_blocks, block_mask.kv_indices)]
+    lists = _read_lists(block_mask, query.device)
+    shape = lists[0].shape
+    if (
+        len(shape) != 3
+        or (shape[0] != 1 and shape[0] < batch)
+        or shape[1] == 0
+        or heads % shape[1]
+        or shape[2] * rows < queries
+    ):
+        raise ValueError(
+            f"block_mask has counts {list(shape)} of blocks of {rows} queries, which do not fit the query "
+            f"{list(query.shape)}"
+        )
+    return Mask(block_mask.mask_mod, (rows, columns), lists)
+
+
+def _read_lists(block_mask: BlockMask, device: torch.device) -> tuple[Tensor, ...]:
+    lists: tuple[Tensor, ...] = block_mask.kv_num_blocks, block_mask.kv_indices
     if block_mask.full_kv_num_blocks is not None and block_mask.full_kv_indices is not None:
-        pairs.append((block_mask.full_kv_num_blocks, block_mask.full_kv_indices))
-    lists: list[Tensor] = []
-    for counts, indices in pairs:
-        while counts.ndim < 3:
-            counts, indices = counts[None], indices[None]
-        shape = counts.shape
-        if (
-            len(shape) != 3
-            or indices.shape[:-1] != shape
-            or (shape[0] != 1 and shape[0] < batch)
-            or shape[1] == 0
-            or heads % shape[1]
-            or shape[2] * rows < queries
-        ):
-            raise ValueError(
-                f"block_mask has counts {list(shape)} and indices {list(indices.shape)} of blocks of {rows} "
-                f"queries, which do not fit the query {list(query.shape)}"
-            )
-        lists += [_beside(query, counts), _beside(query, indices)]
-    return Mask(block_mask.mask_mod, (rows, columns), tuple(lists))
-
-
-def _beside(query: Tensor, numbers: Tensor) -> Tensor:
-    if numbers.dtype == torch.int32 and numbers.device == query.device:
-        return numbers
-    if numbers.is_floating_point():
-        raise ValueError(f"block_mask's lists must be integers, not {numbers.dtype}")
-    return numbers.to(query.device, torch.int32)
+        lists += block_mask.full_kv_num_blocks, block_mask.full_kv_indices
+    missing = 3 - lists[0].ndim
+    if missing > 0:
+        lists = tuple([each[(None,) * missing] for each in lists])
+    for each in lists:
+        if each.dtype != torch.int32 or each.device != device:
+            if any(x.is_floating_point() for x in lists):
+                raise ValueError(f"block_mask's lists must be integers, not {[x.dtype for x in lists]}")
+            return tuple([x.to(device, torch.int32) for x in lists])
+    return lists
 
 
 def _check_batch(made_for: int | None, batch: int) -> None:

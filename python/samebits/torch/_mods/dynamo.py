@@ -5,6 +5,7 @@ their captured tensors as arguments. When the next stage replays that subgraph, 
 of the examples, and so all that is left of it is what the attention itself calls.
 """
 
+import operator
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -25,7 +26,10 @@ from samebits.torch._mods.trace import Mod, Trace
 
 class _IndexWithoutReading(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
-        return subscript(*args) if func is Tensor.__getitem__ else func(*args, **(kwargs or {}))
+        # Under a strict export, Dynamo gives the second.
+        if func is Tensor.__getitem__ or func is operator.getitem:
+            return subscript(*args)
+        return func(*args, **(kwargs or {}))
 
 
 def _place_of(node: torch.fx.Node) -> tuple[str, int, str]:
