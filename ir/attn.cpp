@@ -154,8 +154,9 @@ LogicalResult MaskOp::verifyRegions() {
   for (Region* origin : {&getFirstKey(), &getQueryId(), &getKeyId()})
     if (failed(verifyYields(*origin, "an origin's region", {integer})))
       return failure();
-  return success(succeeded(verifyYields(getKeep(), "keep", {boolean})) &&
-                 succeeded(verifyYields(getTileTest(), "tile_test", {boolean, boolean})));
+  const size_t parts = yieldedBy(getKeep()).size() == 2 ? 2 : 1;
+  return success(succeeded(verifyYields(getKeep(), "keep", SmallVector<Type>(parts, boolean))) &&
+                 succeeded(verifyYields(getTileTest(), "tile_test", SmallVector<Type>(parts + 1, boolean))));
 }
 
 LogicalResult AttentionOp::verify() {

@@ -132,6 +132,9 @@ def Attn_MaskOp : Attn_Op<"mask", [Pure, NoRegionArguments]> {
     extremes over a box `tile_test` reads through `attn.extrema`. A `tabulated` mask is one that no
     such test can see into, so that each tile is looked at once, ahead of the kernels.
 
+    If the mask joins terms that load by position with plain ones, `keep` also yields what the plain ones say,
+    and `tile_test` also whether the others keep all of the box.
+
     `lists` are the counts and indices of partial blocks and, if there are four, of full ones. The last three
     regions and `given` and `encloses` say where documents start, as `Origins` in frontend/graph.h does.
   }];

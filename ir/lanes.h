@@ -42,6 +42,12 @@ inline Scalar firstLaneOf(Scalar bits) {
   return bits.emitter().emit<math::CountTrailingZerosOp>(bits).i32();
 }
 
+inline Scalar lastLaneOf(Scalar bits) {
+  auto lastOf = [&](Scalar word) { return 31 - bits.emitter().emit<math::CountLeadingZerosOp>(word); };
+  const Scalar high = (bits >> 32).i32();
+  return choose(ne(high, 0), 32 + lastOf(high), lastOf(bits.i32()));
+}
+
 inline Scalar countLanes(Scalar bits) {
   return bits.emitter().emit<math::CtPopOp>(bits).i32();
 }

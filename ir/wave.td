@@ -114,8 +114,6 @@ def Wave_SignalOp : Wave_Op<"signal", "Arrives, if `guard`", [],
                             (ins I32:$offset, I1:$guard)>;
 def Wave_SignalCopiesOp : Wave_Op<"signal_copies", "Arrives when this thread's copies have landed", [],
                                   (ins I32:$offset)>;
-def Wave_HoldSignalOp : Wave_Op<"hold_signal", "Keeps the phase from ending until this wave's copies have landed",
-                                [], (ins I32:$offset)>;
 def Wave_ExpectBytesOp : Wave_Op<"expect_bytes", "Keeps the phase from ending until boxes of so many bytes have landed",
                                  [], (ins I32:$offset, I32Attr:$bytes)>;
 def Wave_AwaitSignalOp : Wave_Op<"await_signal", "Waits for the end of the phase of this parity", [],
@@ -127,8 +125,7 @@ def Wave_CopyOp : Wave_Op<"copy", "Starts a copy from global to shared memory; o
                           (ins I32:$offset, I64:$address, I1:$guard, I32Attr:$bytes)>;
 def Wave_CopyBoxOp : Wave_Op<"copy_box", "Has the copy engine fetch a box of a tensor map, and count it on `signal`",
                              [], (ins I32:$offset, I64:$map, I32:$column, I32:$row, I32:$signal)>;
-def Wave_ShowCopiesOp : Wave_Op<"show_copies", "If `guard`, lets `group_matrix` read what `copy` has written", [],
-                                (ins I1:$guard)>;
+def Wave_ShowCopiesOp : Wave_Op<"show_copies", "Lets `group_matrix` read what `copy` has written", [], (ins)>;
 def Wave_AwaitCopiesOp : Wave_Op<"await_copies", "Waits for this thread's copies", [], (ins)>;
 
 //===--- Groups of waves ---===//

@@ -26,6 +26,7 @@ SB_DEVICE u32 sb_uniform(u32 value) { return __shfl_sync(~0u, value, 0); }
 SB_DEVICE u32 sb_from_lane(u32 value, u32 lane) { return __shfl_sync(~0u, value, lane); }
 template <int Lanes> SB_DEVICE f32 sb_exchange(f32 value) { return __shfl_xor_sync(~0u, value, Lanes); }
 SB_DEVICE void sb_barrier() { __syncthreads(); }
+SB_DEVICE void sb_meet_lanes() { __syncwarp(); }
 SB_DEVICE void sb_fence() {} // ptxas orders instructions by itself.
 
 // A guarded load holds one of seven predicate registers until it ends, so a zero is read from elsewhere.
@@ -43,10 +44,10 @@ SB_DEVICE void sb_report(u64 address, u32 value) {
 template <typename T> SB_DEVICE void sb_atomic_add(u64 address, T value) { atomicAdd(sb_global<T>(address), value); }
 SB_DEVICE void sb_atomic_max(u64 address, u32 value) { atomicMax(sb_global<u32>(address), value); }
 template <typename T> SB_DEVICE T sb_shared_load(u32, u32 offset) { return *(const T*)(sb_shared + offset); }
+template <typename T> SB_DEVICE void sb_shared_store(u32, u32 offset, T value) { *(T*)(sb_shared + offset) = value; }
 
 template <int Arrivals> SB_DEVICE void sb_init_signal(u32 offset) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(SB_SHARED_BASE + offset), "n"(Arrivals) : "memory");
-  asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); // For the copy engine.
 }
 SB_DEVICE void sb_signal(u32 offset, bool guard) {
   asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; @p mbarrier.arrive.shared::cta.b64 _, [%0]; }" ::"r"(
@@ -54,10 +55,6 @@ SB_DEVICE void sb_signal(u32 offset, bool guard) {
 }
 SB_DEVICE void sb_signal_copies(u32 offset) {
   asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(SB_SHARED_BASE + offset) : "memory");
-}
-SB_DEVICE void sb_hold_signal(u32 offset) {
-  asm volatile("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" ::"r"(SB_SHARED_BASE + offset) : "memory");
-  __syncwarp();
 }
 template <int Bytes> SB_DEVICE void sb_expect_bytes(u32 offset) {
   asm volatile("mbarrier.expect_tx.relaxed.cta.shared::cta.b64 [%0], %1;" ::"r"(SB_SHARED_BASE + offset), "n"(Bytes) : "memory");
@@ -78,9 +75,7 @@ template <int Bytes> SB_DEVICE void sb_copy(u32 offset, u64 address, bool guard)
     SB_COPY("ca");
 }
 // cp.async writes through the generic proxy, and wgmma reads through the asynchronous one.
-SB_DEVICE void sb_show_copies(bool guard) {
-  asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p fence.proxy.async.shared::cta; }" ::"r"((u32)guard) : "memory");
-}
+SB_DEVICE void sb_show_copies() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 SB_DEVICE void sb_await_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
 struct alignas(64) TensorMap {
@@ -93,7 +88,13 @@ SB_DEVICE void sb_copy_box(u32 offset, u64 map, u32 column, u32 row, u32 signal)
 }
 
 // Barrier 0 is the whole workgroup's.
-SB_DEVICE void sb_take_turn(u32 group) { asm volatile("bar.sync %0, 256;" ::"r"(group + 1) : "memory"); }
+SB_DEVICE void sb_take_turn(u32 group) {
+#ifdef KTRAP
+  if (group > 1)
+    __trap();
+#endif
+  asm volatile("bar.sync %0, 256;" ::"r"(group + 1) : "memory");
+}
 SB_DEVICE void sb_give_turn(u32 group) { asm volatile("bar.arrive %0, 256;" ::"r"(group + 1) : "memory"); }
 template <int Count> SB_DEVICE void sb_shed_registers() {
   asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Count));

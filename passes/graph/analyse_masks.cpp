@@ -29,9 +29,13 @@ public:
     for (const Side side : {Side::Query, Side::Key})
       if (!summarised(side).empty())
         buildSummary(side);
-    emit.fill(mask.getTileTest(), {}, [&](Block&) { buildTest(); });
     mask.setTabulated(llvm::any_of(mask.getKeep().getOps<attn::LoadOp>(),
                                    [&](attn::LoadOp load) { return readsEachPosition(load); }));
+    const auto [plain, loaded] = sortTerms();
+    const bool splits = !mask.getTabulated() && !plain.empty() && !loaded.empty();
+    emit.fill(mask.getTileTest(), {}, [&](Block&) { buildTest(splits ? loaded : Values()); });
+    if (splits)
+      yieldPlainPart(plain);
     eraseDeadOps(mask);
   }
 
@@ -120,13 +124,46 @@ private:
     return boundsOf(emit, op, operands);
   }
 
-  void buildTest() {
+  /// The values that the mask joins with `and`: those that load nothing by position, and the others.
+  std::pair<Values, Values> sortTerms() {
+    llvm::DenseSet<Value> loaded;
+    for (Operation& op : mask.getKeep().front().without_terminator())
+      if ((isa<attn::LoadOp>(op) && varies(op.getResult(0))) ||
+          llvm::any_of(op.getOperands(), [&](Value x) { return loaded.contains(x); }))
+        loaded.insert(op.getResult(0));
+    std::pair<Values, Values> terms;
+    llvm::SetVector<Value> found;
+    found.insert(attn::yieldedBy(mask.getKeep()).front());
+    for (size_t next = 0; next < found.size(); ++next) {
+      if (auto both = found[next].getDefiningOp<arith::AndIOp>())
+        found.insert(both->operand_begin(), both->operand_end());
+      else
+        (loaded.contains(found[next]) ? terms.second : terms.first).push_back(found[next]);
+    }
+    return terms;
+  }
+
+  void yieldPlainPart(ValueRange terms) {
+    Operation* yield = mask.getKeep().front().getTerminator();
+    emit.setInsertionPoint(yield);
+    Scalar all = emit.wrap(terms.front());
+    for (const Scalar term : emit.wrap(terms.drop_front()))
+      all = all && term;
+    yield->insertOperands(1, all.value());
+  }
+
+  void buildTest(ValueRange loadedTerms) {
     for (Operation& op : mask.getKeep().front().without_terminator()) {
       const Interval interval = analyse(&op);
       intervals[op.getResult(0)] = interval;
     }
     const Interval kept = intervalOf(attn::yieldedBy(mask.getKeep()).front());
-    attn::YieldOp::create(emit, valuesOf({kept.high, kept.low}));
+    Scalars results{kept.high, kept.low};
+    if (!loadedTerms.empty())
+      results.push_back(emit.boolean(true));
+    for (const Value term : loadedTerms)
+      results.back() = results.back() && intervalOf(term).low;
+    attn::YieldOp::create(emit, valuesOf(results));
   }
 
   attn::MaskOp mask;

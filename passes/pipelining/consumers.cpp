@@ -62,8 +62,8 @@ private:
 
   void awaitTile(const SignalledRing& ring, Scalar use) {
     wave::AwaitSignalOp::create(emit, ring.filled(use).value(), ring.parity(use).value());
-    if (llvm::any_of(ring.stage->getUsers(), llvm::IsaPred<tile::IssueOp>))
-      wave::ShowCopiesOp::create(emit, isCopiedByLanes(ring).value());
+    if (!ring.isMapped() && llvm::any_of(ring.stage->getUsers(), llvm::IsaPred<tile::IssueOp>))
+      wave::ShowCopiesOp::create(emit);
     mapping.map(ring.stage->getResult(0), ring.bufferFor(use));
   }
 

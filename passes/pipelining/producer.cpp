@@ -43,10 +43,14 @@ private:
       return;
     }
     const Scalar thread = emit.emit<wave::ThreadOp>() % (target.wavesPerProduct * target.waveSize);
-    emit.when(!isCopiedByLanes(ring) && eq(thread, 0), [&] { copyBoxes(ring, use); });
-    emit.when(isCopiedByLanes(ring), [&] {
+    const Scalar isInMap = scalarFor(tile::StageOp(ring.stage).getMapped().back()).i32() >= 0;
+    emit.when(isInMap && eq(thread, 0), [&] { copyBoxes(ring, use); });
+    // This is rare, so the producer waits and fences, and spares the consumers a branch in every step.
+    emit.when(!isInMap, [&] {
       copyByLanes(ring, use);
-      wave::HoldSignalOp::create(emit, filled.value());
+      wave::AwaitCopiesOp::create(emit);
+      wave::ShowCopiesOp::create(emit);
+      wave::MeetLanesOp::create(emit);
     });
     wave::SignalOp::create(emit, filled.value(), eq(thread % target.waveSize, 0).value());
   }

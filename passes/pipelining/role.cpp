@@ -74,11 +74,6 @@ Role::Uses Role::copyLoop(scf::ForOp loop, const Uses& uses) {
   return receive(loop.getResults(), results);
 }
 
-Scalar Role::isCopiedByLanes(const SignalledRing& ring) const {
-  return ring.isMapped() ? scalarFor(tile::StageOp(ring.stage).getMapped().back()).i32() < 0
-                         : emit.boolean(true);
-}
-
 Scalar Role::stepCount() const {
   return emit.emit<math::CtPopOp>(scalarFor(tile::SweepOp(sweep).getBits()).i32());
 }

@@ -37,8 +37,6 @@ protected:
 
   Scalar scalarFor(Value value) const { return emit.wrap(mapping.lookup(value)); }
   Values copiesOf(ValueRange values) const;
-  /// Whether this use of the ring is one that the copy engine cannot fill.
-  Scalar isCopiedByLanes(const SignalledRing& ring) const;
   /// The number of steps of the sweep.
   Scalar stepCount() const;
   /// Loops over the bits of the sweep. `step` gets the number of all earlier steps.

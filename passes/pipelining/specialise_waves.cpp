@@ -46,6 +46,7 @@ private:
           wave::InitSignalOp::create(emit, ring.drained(emit.i32(use)).value(),
                                      consumers * (ring.isReadByLanes() ? target.waveSize : 1));
         }
+      wave::ShowCopiesOp::create(emit); // The copy engine, too, must see the signals.
     });
     wave::BarrierOp::create(emit);
   }

@@ -12,8 +12,27 @@ Backward::Backward(PlanBuilder& plan, attn::AttentionGradOp op)
           AlignedRows(plan, plan.viewOf(op.getOutGradient()), scores.queries.positionAxis()).copyIn().view)),
       terms(scores.queries.rowsByHead(plan.viewOf(op.getTerms()))) {}
 
-static Scalar takesPart(const Backward::Visit& visit, const ScorePlace& place) {
-  return place.exists() && visit.iterator.takesPart(visit.classes.segment, place);
+Value Backward::cut(Tiles& tiles, const Step& step, PlaceOf placeOf, Value tile, double fill) {
+  const Visit& visit = step.visit;
+  const Segment& segment = visit.classes.segment;
+  const Scalar first = visit.first();
+  auto keepOnly = [&](Value whole, function_ref<Scalar(const ScorePlace&)> keeps) {
+    return tiles.map({whole, step.rows, tiles.columnNumbers(visit.columns, first)},
+                     [&](ArrayRef<Scalar> x) { return choose(keeps(placeOf(x[1], x[2])), x[0], fill); });
+  };
+  return plan.emit.when(visit.isCut(), tile, [&] {
+    const Value kept =
+        visit.iterator.applyMask(visit.classes, visit.bit, first, visit.columns, tile, keepOnly);
+    const Scalar overhangs = tiles.any(tiles.map(step.rows, [&](ArrayRef<Scalar> x) {
+      const Scalar hasLast = placeOf(x[0], first + (visit.columns - 1)).exists();
+      return !(visit.corner.keys.startsEarly ? hasLast && first >= 0 : hasLast);
+    }));
+    return plan.emit.when(overhangs || segment.isMixed, kept, [&] {
+      return Values{keepOnly(kept, [&](const ScorePlace& place) {
+        return place.exists() && visit.iterator.takesPart(segment, place);
+      })};
+    });
+  })[0];
 }
 
 /// Shifts are nearly always zero. Left to a branch, they take no registers outside it.
@@ -28,23 +47,7 @@ Value Backward::weightsWithRareShifts(Tiles& tiles, const Step& step, PlaceOf pl
   logits = plan.emit.when(isShifted, logits, [&] {
     return Values{tiles.map({logits[0], shifts}, [](ArrayRef<Scalar> x) { return x[0] - x[1]; })};
   });
-  auto keepOnly = [&](Value tile, function_ref<Scalar(const ScorePlace&)> keeps) {
-    return Values{tiles.map({tile, step.rows, columns()}, [&](ArrayRef<Scalar> x) {
-      return choose(keeps(placeOf(x[1], x[2])), x[0], -INFINITY);
-    })};
-  };
-  logits = plan.emit.when(visit.isPartial(), logits, [&] {
-    const Values kept = keepOnly(
-        logits[0], [&](const ScorePlace& place) { return scores.mask.keeps(place, first, visit.columns); });
-    const Scalar overhangs = tiles.any(tiles.map(step.rows, [&](ArrayRef<Scalar> x) {
-      const Scalar hasLast = placeOf(x[0], first + (visit.columns - 1)).exists();
-      return !(visit.corner.keys.startsEarly ? hasLast && first >= 0 : hasLast);
-    }));
-    return plan.emit.when(overhangs || visit.classes.segment.isMixed, kept, [&] {
-      return keepOnly(kept[0], [&](const ScorePlace& place) { return takesPart(visit, place); });
-    });
-  });
-  return tiles.map({logits[0], step.terms[attn::LogarithmTerm]},
+  return tiles.map({cut(tiles, step, placeOf, logits[0], -INFINITY), step.terms[attn::LogarithmTerm]},
                    [&](ArrayRef<Scalar> x) { return scores.softmax.weight(x[0], x[1]); });
 }
 
@@ -61,12 +64,7 @@ Value Backward::weights(Tiles& tiles, const Step& step, PlaceOf placeOf) {
   const Value unmasked = tiles.map(inputs, [&](ArrayRef<Scalar> x) {
     return scores.softmax.weight(scores.modified(x[0], placeOf(x[1], x[2])) - x[3], x[4]);
   });
-  return plan.emit.when(visit.isPartial(), unmasked, [&] {
-    return Values{tiles.map({unmasked, step.rows, columns()}, [&](ArrayRef<Scalar> x) {
-      const ScorePlace place = placeOf(x[1], x[2]);
-      return choose(takesPart(visit, place) && scores.mask.keeps(place, first, visit.columns), x[0], 0);
-    })};
-  })[0];
+  return cut(tiles, step, placeOf, unmasked, 0);
 }
 
 Scalar Backward::scoreGradient(const ScorePlace& place, Scalar product, Scalar weight, Scalar difference,

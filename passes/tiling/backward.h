@@ -24,7 +24,7 @@ public:
     int columns = 0;
 
     Scalar first() const { return classes.firstOf(bit); }
-    Scalar isPartial() const { return classes.isPartial(bit); }
+    Scalar isCut() const { return classes.isCut(bit); }
   };
 
   struct Step {
@@ -62,6 +62,8 @@ public:
   View terms;
 
 private:
+  /// `tile`, with `fill` wherever a position is masked, does not exist, or takes no part.
+  Value cut(Tiles& tiles, const Step& step, PlaceOf placeOf, Value tile, double fill);
   Value weightsWithRareShifts(Tiles& tiles, const Step& step, PlaceOf placeOf);
 };
 

@@ -125,7 +125,7 @@ private:
         tiles.map({weightGradients, deltas}, [](ArrayRef<Scalar> x) { return x[0] - x[1]; });
     if (!scores.mask.exists() || scores.plan.target.zeroAbsorbsNan)
       return differences;
-    return emit.when(visit.isPartial(), differences, [&] {
+    return emit.when(visit.isCut(), differences, [&] {
       return Values{
           tiles.map({weights, differences}, [](ArrayRef<Scalar> x) { return choose(ne(x[0], 0), x[1], 0); })};
     })[0];

@@ -117,17 +117,19 @@ Value ForwardGroup::stage(const View& view, Scalar first, int columns, function_
                            columns, omits);
 }
 
-Value ForwardGroup::logitsOf(Value products, Scalar first, Scalar isPartial) {
+Value ForwardGroup::logitsOf(Value products, Scalar first, const TileClasses& classes, Scalar bit) {
   const int width = tile::typeOf(products).getColumns();
   const Sequence& keys = own.corner.keys;
   const Value modified =
       tiles.map({products, rows, tiles.columnNumbers(width, first)},
                 [&](ArrayRef<Scalar> x) { return scores.modified(x[0], own.placeOf(x[1], x[2])); });
-  return emit.when(isPartial, modified, [&] {
-    const Value kept =
-        tiles.map({modified, rows, tiles.columnNumbers(width, first)}, [&](ArrayRef<Scalar> x) {
-          return choose(scores.mask.keeps(own.placeOf(x[1], x[2]), first, width), x[0], -INFINITY);
-        });
+  auto keepOnly = [&](Value tile, function_ref<Scalar(const ScorePlace&)> keeps) {
+    return tiles.map({tile, rows, tiles.columnNumbers(width, first)}, [&](ArrayRef<Scalar> x) {
+      return choose(keeps(own.placeOf(x[1], x[2])), x[0], -INFINITY);
+    });
+  };
+  return emit.when(classes.isCut(bit), modified, [&] {
+    const Value kept = keyTiles.applyMask(classes, bit, first, width, modified, keepOnly);
     const Scalar overhangs =
         first + width > keys.end || (keys.startsEarly ? first < 0 : emit.boolean(false)) || segment.isMixed;
     // Counted from the end, so that the mask's numbers need not be kept for this.
@@ -215,8 +217,8 @@ Value ForwardGroup::weightsOf(Value logits, Value offset) {
 ForwardGroup::Running ForwardGroup::step(Running state, const TileClasses& classes, Scalar bit) {
   const Scalar first = classes.firstOf(bit);
   const int lanes = scores.plan.target.lanesPerRow;
-  const Value logits = logitsOf(tiles.dotRows(query, stage(scores.key, first, scores.headSize)), first,
-                                classes.isPartial(bit));
+  const Value logits =
+      logitsOf(tiles.dotRows(query, stage(scores.key, first, scores.headSize)), first, classes, bit);
   const Value largest = tiles.reduceWithinLanes(Reduction::Max, logits, lanes);
   Values current = state.carried();
   current.push_back(logits);
@@ -250,7 +252,7 @@ ForwardGroup::Running ForwardGroup::splitStep(Running state, const TileClasses& 
   const Scalar first = classes.firstOf(bit);
   const Value keys = stage(scores.key, first, scores.headSize);
   const Value logits = logitsOf(Tiles::byWave(tiles.dotRows(query, keys, tiles.zeros(columnStep))),
-                                first + wave * columnStep, classes.isPartial(bit));
+                                first + wave * columnStep, classes, bit);
   const SmallVector<Values> largestOf =
       tiles.share(tiles.reduceWithinLanes(Reduction::Max, logits, lanes), schedule.waves);
   auto largestIn = [&](int firstBlock, int count) {

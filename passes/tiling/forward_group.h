@@ -48,8 +48,8 @@ private:
   Value stage(const View& view, Scalar first, int columns, function_ref<Scalar(Scalar row)> omits = nullptr);
   /// Adds the tile's values, but for those rows that are not finite, which it adds one by one.
   Value addValuesWithCare(Value weighted, Value weights, Scalar first, const NonFiniteKeys::InTile& apart);
-  /// The logits of `products`, whose keys start at `first`.
-  Value logitsOf(Value products, Scalar first, Scalar isPartial);
+  /// The logits of `products`, whose keys start at `first`, in the tile of `bit`.
+  Value logitsOf(Value products, Scalar first, const TileClasses& classes, Scalar bit);
   Scalar alarms(Value largest, const Running& state);
   Scalar differsFrom(Value tile, double value);
   Values raise(Value reference, Value largest);

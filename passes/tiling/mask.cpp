@@ -11,11 +11,13 @@ Mask::Mask(const ScoreMatrix& matrix, Value mask, Scalar needed)
     return;
   isPerHead = Dependence(op.getKeep()).readsAny({Variable::Head}) ||
               (!op.getLists().empty() && attn::typeOf(op.getLists().front()).getDims()[1] != 1);
+  const bool hasOrigins = !op.getFirstKey().empty() || !op.getKeyId().empty();
   Jobs early;
   Jobs late;
   for (const Side side : {Side::Query, Side::Key})
     if (!op.getSummary(side).empty())
-      summaries[static_cast<int>(side)] = Summary(matrix, side, op.getSummary(side), early);
+      summaries[static_cast<int>(side)] =
+          Summary(matrix, side, op.getSummary(side), early, /*isExact=*/hasOrigins);
   if (!op.getLists().empty() || (op.getTabulated() && matrix.keys.isDense()))
     blocks.emplace(matrix, op, early);
   origins = Origins(matrix, op, early, late);
@@ -37,6 +39,17 @@ Scalar Mask::keeps(const ScorePlace& place, Scalar first, int count) const {
   return block.full || (block.visited && kept);
 }
 
+bool Mask::hasPlainPart() const {
+  if (!op)
+    return false;
+  return attn::yieldedBy(op.getKeep()).size() > 1 ||
+         (!op.getLists().empty() && !op.getTileTest().empty() && op.getKeep().getOps<attn::LoadOp>().empty());
+}
+
+Scalar Mask::plainPartKeeps(const ScorePlace& place) const {
+  return matrix.evaluate(op.getKeep(), place).back();
+}
+
 Scalar Mask::isListed(const ScorePlace& place) const {
   return op && !op.getLists().empty() ? blocks->at(place).visited : matrix.plan.emit.boolean(true);
 }
@@ -44,7 +57,7 @@ Scalar Mask::isListed(const ScorePlace& place) const {
 Mask::Verdict Mask::testIntervals(const ScorePlace& place, const Box& box) const {
   Emitter& emit = matrix.plan.emit;
   if (!op || op.getTileTest().empty())
-    return {emit.boolean(true), emit.boolean(!op)};
+    return {emit.boolean(true), emit.boolean(!op), emit.boolean(false)};
   const Scalars verdict =
       matrix.evaluate(op.getTileTest(), place, [&](Operation* leaf, ValueRange) -> std::optional<Values> {
         if (auto extrema = dyn_cast<attn::ExtremaOp>(leaf))
@@ -60,7 +73,7 @@ Mask::Verdict Mask::testIntervals(const ScorePlace& place, const Box& box) const
           }
         return std::nullopt;
       });
-  return {verdict[0], verdict[1]};
+  return {verdict[0], verdict[1], verdict.size() > 2 ? verdict[2] : emit.boolean(true)};
 }
 
 Mask::Verdict Mask::test(const ScorePlace& place, const Box& box) const {
@@ -68,7 +81,8 @@ Mask::Verdict Mask::test(const ScorePlace& place, const Box& box) const {
   if (!blocks)
     return verdict;
   const auto [any, all] = blocks->over(place, box);
-  return {any.full || (any.visited && verdict.mayKeep), all.full || (all.visited && verdict.keepsAll)};
+  return {any.full || (any.visited && verdict.mayKeep), all.full || (all.visited && verdict.keepsAll),
+          all.visited && !any.full && verdict.isPlain};
 }
 
 } // namespace samebits::passes

@@ -21,12 +21,16 @@ public:
 
   /// For a position among the `count` columns of a tile that starts at `first`.
   Scalar keeps(const ScorePlace& place, Scalar first, int count) const;
+  /// Whether it has a part that loads by position, and a plain one that may be all that a tile needs.
+  bool hasPlainPart() const;
+  Scalar plainPartKeeps(const ScorePlace& place) const;
   /// Whether the mask's lists of blocks, if it has any, take the position in.
   Scalar isListed(const ScorePlace& place) const;
 
   struct Verdict {
     Scalar mayKeep;
     Scalar keepsAll;
+    Scalar isPlain; ///< The plain part alone decides.
   };
   /// The box must lie inside its sequences.
   Verdict test(const ScorePlace& place, const Box& box) const;

@@ -29,7 +29,7 @@ static bool isAsynchronous(const Scores& scores) {
 }
 
 static bool knob(int bit) {
-  return getenv("KPERSIST") && (atoi(getenv("KPERSIST")) & bit);
+  return (getenv("KPERSIST") ? atoi(getenv("KPERSIST")) : 3) & bit;
 }
 
 static int wavesFor(const Scores& scores, int registers) {
@@ -45,6 +45,10 @@ Schedule prefillSchedule(const Scores& scores) {
   Schedule schedule = scheduleOf(scores.plan.target, wavesFor(scores, registers), scores.numerics.keyTile,
                                  scores.numerics.keySegment);
   schedule.mayPersist = isAsynchronous(scores) && knob(1);
+  if (getenv("KPAIR")) {
+    schedule = scheduleOf(scores.plan.target, 4, scores.numerics.keyTile, scores.numerics.keySegment);
+    schedule.paired = true;
+  }
   return schedule;
 }
 

@@ -37,7 +37,7 @@ public:
   }
 
   Segment at(Scalar distance) const {
-    Segment segment{corner, distance, isMixed};
+    Segment segment{corner, distance, isMixed, rows};
     if (!first.isSet())
       return segment;
     const Scalar isLead = lead.constant() == 0 ? distance.emitter().boolean(false) : distance < lead;
@@ -49,6 +49,7 @@ public:
 
   ScorePlace corner;
   Scalar extent; ///< Of the line.
+  Span rows;
 
 private:
   Scalar isMixed;
@@ -74,6 +75,35 @@ Scalars TileIterator::originsOfRows(int behind) const {
     origins.push_back(
         originAt(minOf(span.first + maxOf(scores.plan.lane() + (offset - behind), 0), span.last)));
   return origins;
+}
+
+Span TileIterator::rowsWithOrigin(Scalar origin) const {
+  const Span all = own.spanOf(own.block.first, own.count);
+  Span found{all.last, all.first};
+  for (auto [index, origins] : llvm::enumerate(originsOfRows(0))) {
+    const Scalar hits = ballot(eq(origins, origin));
+    const Scalar start = all.first + index * scores.plan.target.waveSize;
+    found.first = choose(ne(hits, 0), minOf(found.first, start + firstLaneOf(hits)), found.first);
+    found.last = choose(ne(hits, 0), minOf(start + lastLaneOf(hits), all.last), found.last);
+  }
+  return found;
+}
+
+Value TileIterator::applyMask(const TileClasses& classes, Scalar bit, Scalar first, int count, Value tile,
+                              KeepOnly keepOnly) const {
+  const Mask& mask = scores.mask;
+  // Only a mixed segment has tiles that are cut and full.
+  Scalar isPartial = mask.origins.varyByRow() ? classes.isPartial(bit) : emit.boolean(true);
+  if (mask.hasPlainPart()) {
+    const Scalar isPlain = ne((classes.plain >> bit) & 1, 0);
+    tile = emit.when(isPartial && isPlain, tile, [&] {
+      return Values{keepOnly(tile, [&](const ScorePlace& place) { return mask.plainPartKeeps(place); })};
+    })[0];
+    isPartial = isPartial && !isPlain;
+  }
+  return emit.when(isPartial, tile, [&] {
+    return Values{keepOnly(tile, [&](const ScorePlace& place) { return mask.keeps(place, first, count); })};
+  })[0];
 }
 
 Scalar TileIterator::takesPart(const Segment& segment, const ScorePlace& place) const {
@@ -110,6 +140,7 @@ Values TileIterator::forEachSegment(Scalar headCount, ValueRange inits, Visit vi
       least = minOf(least, choose(origin > emit.wrap(soFar.back()), origin, INT32_MAX));
     least = leastOfLanes(least, scores.plan.target.waveSize);
     Pass pass(*this, least, runs > 1);
+    pass.rows = rowsWithOrigin(least);
     pass.extent = choose(eq(least, INT32_MAX), 0, pass.extent);
     Values next = forEachSegmentOf(pass, headCount, soFar.drop_back(), visit);
     next.push_back(least);
@@ -150,14 +181,15 @@ Values TileIterator::forEachSegmentOf(const Pass& pass, Scalar headCount, ValueR
 Mask::Verdict TileIterator::testInHeads(const ScorePlace& place, Scalar headCount, const Box& box) const {
   if (!scores.mask.variesByHead() || headCount.constant() == 1)
     return scores.mask.test(place, box);
-  const Values none = valuesOf({emit.boolean(false), emit.boolean(true)});
+  const Values none = valuesOf({emit.boolean(false), emit.boolean(true), emit.boolean(true)});
   const Scalars found = emit.wrap(emit.loop(0, headCount, 1, none, [&](Scalar member, ValueRange soFar) {
     ScorePlace inHead = place;
     inHead.head = place.head + member;
     const Mask::Verdict verdict = scores.mask.test(inHead, box);
-    return valuesOf({emit.wrap(soFar[0]) || verdict.mayKeep, emit.wrap(soFar[1]) && verdict.keepsAll});
+    return valuesOf({emit.wrap(soFar[0]) || verdict.mayKeep, emit.wrap(soFar[1]) && verdict.keepsAll,
+                     emit.wrap(soFar[2]) && verdict.isPlain});
   }));
-  return {found[0], found[1]};
+  return {found[0], found[1], found[2]};
 }
 
 TileClasses TileIterator::classify(const Segment& segment, TileOrder order) const {
@@ -179,16 +211,24 @@ TileClasses TileIterator::classify(const Segment& segment, TileOrder order) cons
   const Span span{inside(first), minOf(first + schedule.tile, columns.end) - 1,
                   schedule.tile + (columns.origin.isSet() ? granule : 0)};
   auto test = [&](Scalar firstRow, int rows) {
-    return testInHeads(place, own.spread, Box::of(place, own.spanOf(firstRow, rows), span));
+    Span positions = own.spanOf(firstRow, rows);
+    if (segment.rows.first.isSet())
+      for (Scalar* end : {&positions.first, &positions.last})
+        *end = minOf(maxOf(*end, segment.rows.first), segment.rows.last);
+    return testInHeads(place, own.spread, Box::of(place, positions, span));
   };
 
   Mask::Verdict verdict = test(own.block.first, own.count);
   // Waves visit tiles together, but one that multiplies alone may find a tile full for its own rows.
   if (const int rows = target.rowsPerWave;
-      target.wavesPerProduct == 1 && own.count > rows * own.spread.constant().value_or(1))
-    verdict.keepsAll = test(own.block.first + scores.plan.wave() * rows, rows).keepsAll;
+      target.wavesPerProduct == 1 && own.count > rows * own.spread.constant().value_or(1)) {
+    const Mask::Verdict inWave = test(own.block.first + scores.plan.wave() * rows, rows);
+    verdict = {verdict.mayKeep, inWave.keepsAll, inWave.isPlain};
+  }
+  if (scores.mask.hasPlainPart())
+    classes.plain = ballot(verdict.isPlain);
   classes.visited = ballot(exists && verdict.mayKeep);
-  Scalar isWhole = first + schedule.tile <= columns.end && !segment.isMixed;
+  Scalar isWhole = first + schedule.tile <= columns.end;
   if (columns.startsEarly)
     isWhole = isWhole && first >= 0;
   classes.full = ballot(verdict.keepsAll && isWhole);

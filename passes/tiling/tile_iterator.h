@@ -23,6 +23,7 @@ struct Segment {
   ScorePlace corner; ///< Whose columns have the segment's origin and end.
   Scalar start;
   Scalar isMixed; ///< Some rows have another origin, and take no part.
+  Span rows;      ///< From the first position that takes part to the last, if origins vary by row.
 };
 
 enum class TileOrder { Ascending, Descending };
@@ -32,10 +33,13 @@ struct TileClasses {
   Segment segment;
   Scalar visited; ///< The tile may keep a position.
   Scalar full;    ///< It keeps them all, and lies inside its sequence.
+  Scalar plain;   ///< The mask's plain part alone decides, if it has one.
   Scalar start;   ///< The first position of bit 0's tile.
   int stride = 0; ///< From there to the next bit's.
 
   Scalar isPartial(Scalar bit) const { return eq((full >> bit) & 1, 0); }
+  /// Whether it is partial, or some rows take no part.
+  Scalar isCut(Scalar bit) const { return isPartial(bit) || segment.isMixed; }
   Scalar firstOf(Scalar bit) const { return start + bit * stride; }
 };
 
@@ -58,6 +62,12 @@ public:
 
   /// Each lane tests one tile.
   TileClasses classify(const Segment& segment, TileOrder order) const;
+  /// Emits a copy of a tile in which only the positions that a predicate keeps are left.
+  using KeepOnly = function_ref<Value(Value tile, function_ref<Scalar(const ScorePlace&)> keeps)>;
+  /// Applies as much of the mask as the tile of `bit` needs, which must be cut. It has `count` columns from
+  /// `first` on.
+  Value applyMask(const TileClasses& classes, Scalar bit, Scalar first, int count, Value tile,
+                  KeepOnly keepOnly) const;
   /// Whether the row of `place` takes part in the segment.
   Scalar takesPart(const Segment& segment, const ScorePlace& place) const;
 
@@ -67,6 +77,7 @@ private:
   Scalar originAt(Scalar position) const;
   /// The origin of each position of the rows, a wave's worth at a time, and `behind` positions earlier.
   Scalars originsOfRows(int behind) const;
+  Span rowsWithOrigin(Scalar origin) const;
   Values forEachSegmentOf(const Pass& pass, Scalar headCount, ValueRange inits, Visit visit) const;
   Mask::Verdict testInHeads(const ScorePlace& place, Scalar headCount, const Box& box) const;
 

@@ -136,6 +136,12 @@ def test_check_and_bench(samebits):
     assert counts["mfma"] == sum(kernel["mfma"] for kernel in counts["kernels"]) > 0
 
 
+def test_a_sampled_launch_counts_no_second_pass(samebits):
+    sizes = ["--size", "B=4", "--size", "S=8192"]
+    counts = samebits("bench", "examples/causal.json", "--backend", "emulator", *sizes, "--json")["forward"]
+    assert counts["sampled"] and [kernel["name"].split("_")[0] for kernel in counts["kernels"]] == ["prefill"]
+
+
 @needs_hip
 def test_the_gpu_path_on_the_stand_in_runtime(samebits):
     report = samebits("run", *SMALL, "--grad", "--json", env=STAND_IN)

@@ -12,6 +12,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 PROGRAM = ROOT / "build/bin/samebits"
 EXAMPLES = sorted(path.stem for path in (ROOT / "examples").glob("*.json"))
+ATTENTIONS = [name for name in EXAMPLES if name != "log_softmax"]
 SOURCE = ["--target", "sm_90", "--emit", "source"]
 
 
@@ -63,7 +64,7 @@ def longest_run_of_products(assembly):
     return max(part.count("HGMMA") for part in assembly.split("WARPGROUP.DEPBAR"))
 
 
-@pytest.mark.parametrize("example", EXAMPLES)
+@pytest.mark.parametrize("example", ATTENTIONS)
 def test_every_example_lowers_to_group_products(samebits, example):
     source = samebits("compile", *arguments_for(example), *SOURCE).stdout
     assert re.search(r"= sb_group_matrix<\d", source) and re.search(r"  sb_copy<16>\(", source)
@@ -92,7 +93,7 @@ def test_products_stay_asynchronous(samebits, nvrtc):
     assert longest_run_of_products(serialised) == 1
 
 
-@pytest.mark.parametrize("example", ["paged_decode", "relative_bias", "llama_block", "f32"])
+@pytest.mark.parametrize("example", ["paged_decode", "relative_bias", "llama_block", "log_softmax", "f32"])
 def test_nvrtc_accepts(samebits, nvrtc, tmp_path, example):
     graph = [write_attention(tmp_path, "f32", 32, 32)] if example == "f32" else arguments_for(example)
     samebits("compile", *graph, "--target", "sm_90", "-o", tmp_path / "bundle")
@@ -100,8 +101,12 @@ def test_nvrtc_accepts(samebits, nvrtc, tmp_path, example):
     assert objects and all(code.startswith(b"\x7fELF") for code in objects)
 
 
-@pytest.mark.parametrize("example", EXAMPLES)
+@pytest.mark.parametrize("example", ATTENTIONS)
 def test_promises_hold_on_the_gpu(samebits, gpu, example):
     report = samebits("check", *arguments_for(example), "--backend", "gpu", "--target", "sm_90", "--json")
     assert report["ok"]
     assert all(each["verdict"] == "holds" for each in report["promises"] if each["subject"] != "device")
+
+
+def test_random_graphs_pass_on_the_gpu(samebits, gpu, tmp_path):
+    assert samebits("fuzz", "--backend", "gpu", "--target", "sm_90", "--out", tmp_path, "--json")["ok"]

@@ -1,6 +1,7 @@
 #include "tools/cli/emulated_bench.h"
 
 #include "support/stopwatch.h"
+#include "tools/cli/measure.h"
 
 namespace samebits::cli {
 namespace {
@@ -43,6 +44,8 @@ Json jsonOf(const emulator::Timing& timing) {
 
 void EmulatedBench::add(const emulator::CodeObject& code, const emulator::Launch& launch,
                         emulator::Memory& memory, emulator::Options settings) {
+  if (anySampled && isSecondPass(launch.kernel))
+    return;
   const emulator::Timing timing = emulator::modelTiming(code, launch, memory);
   const bool sampled = timing.statistics.instructions > mostInstructionsToRun;
   settings.checks &= !anySampled;

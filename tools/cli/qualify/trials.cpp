@@ -34,7 +34,8 @@ std::vector<double> modelledSeconds(const Graph& graph,
   std::vector<double> seconds;
   const auto model = [&](const emulator::CodeObject& code, const emulator::Launch& launch,
                          emulator::Memory& memory, const emulator::Options&) {
-    seconds.back() += emulator::modelTiming(code, launch, memory).seconds();
+    if (!isSecondPass(launch.kernel))
+      seconds.back() += emulator::modelTiming(code, launch, memory).seconds();
   };
   const Executable modelled(
       graph, compiled,
