@@ -37,7 +37,7 @@ private:
                                                 {"arith.maxsi", Op::Max}, {"arith.andi", Op::And},
                                                 {"arith.ori", Op::Or},    {"arith.select", Op::Select}};
     auto x = llvm::map_to_vector(op->getOperands(), [&](Value operand) { return idOf(operand); });
-    x.resize(4);
+    x.resize(5);
     if (llvm::APInt constant; mlir::matchPattern(op, mlir::m_ConstantInt(&constant)))
       return add(
           {Op::Constant, constant.getBitWidth() == 1 ? int64_t{constant.isOne()} : constant.getSExtValue()});
@@ -45,8 +45,8 @@ private:
       return translated(host);
     if (isa<tile::ArgumentOp>(op))
       return x[0];
-    if (auto map = dyn_cast<tile::TensorMapOp>(op)) {
-      plan.tensorMaps.push_back({x[0], x[1], x[2], x[3], static_cast<int>(map.getBoxRows())});
+    if (isa<tile::TensorMapOp>(op)) {
+      plan.tensorMaps.push_back({x[0], x[1], x[2], x[3], x[4]});
       return add({Op::TensorMap, std::ssize(plan.tensorMaps) - 1});
     }
     if (auto comparison = dyn_cast<arith::CmpIOp>(op))

@@ -117,7 +117,7 @@ def Tile_ArgumentOp : Tile_Op<"argument", [Pure]> {
 def Tile_TensorMapOp : Tile_Op<"tensor_map", [Pure]> {
   let summary = "Names a matrix of 16-bit elements to the copy engine, for boxes one panel wide";
   let description = [{ Only a kernel can use the result. `pitch` counts bytes. With no rows it names nothing. }];
-  let arguments = (ins I64:$address, I64:$rows, I64:$columns, I64:$pitch, I32Attr:$box_rows);
+  let arguments = (ins I64:$address, I64:$rows, I64:$columns, I64:$pitch, I64:$box_rows);
   let results = (outs I64:$map);
   let assemblyFormat = "operands attr-dict";
 }
@@ -281,8 +281,8 @@ class Tile_WindowOp<string mnemonic, Type result> : Tile_Op<mnemonic, [MemoryEff
     The window has `rows` rows of `columns` elements, `pitch` bytes apart from `base` on; the rest of
     the tile is zero. If there is a `locate` region, it gives each row's address instead.
 
-    `mapped` is empty, or a tensor map and the column and row there of the same tile. A negative row means
-    that the map does not hold it.
+    `mapped` is empty, or a tensor map, the rows of its boxes, and the column and row there of the same tile.
+    A negative row means that the map does not hold it. Rows past a box are left as they were.
   }];
   let arguments = (ins I64:$base, I32:$pitch, I32:$rows, I32:$columns, Variadic<I64>:$mapped);
   let results = (outs result:$tile);
@@ -373,8 +373,9 @@ def Tile_CopyOp : Tile_Op<"copy"> {
 
 def Tile_IssueOp : Tile_Op<"issue", [AllTypesMatch<["accumulator", "tile"]>]> {
   let summary = "Starts a `tile.matmul`, whose result only `wave.await_products` makes readable";
+  let description = [{ With `lhs_by_rows`, a shared `lhs` is summed over its rows too. }];
   let arguments = (ins AnyTypeOf<[Tile_Registers, Tile_Shared]>:$lhs, Tile_Shared:$rhs,
-                       Tile_Registers:$accumulator, UnitAttr:$by_rows);
+                       Tile_Registers:$accumulator, UnitAttr:$by_rows, UnitAttr:$lhs_by_rows);
   let results = (outs Tile_Registers:$tile);
   let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
 }

@@ -115,7 +115,7 @@ def Wave_SignalOp : Wave_Op<"signal", "Arrives, if `guard`", [],
 def Wave_SignalCopiesOp : Wave_Op<"signal_copies", "Arrives when this thread's copies have landed", [],
                                   (ins I32:$offset)>;
 def Wave_ExpectBytesOp : Wave_Op<"expect_bytes", "Keeps the phase from ending until boxes of so many bytes have landed",
-                                 [], (ins I32:$offset, I32Attr:$bytes)>;
+                                 [], (ins I32:$offset, I32:$bytes)>;
 def Wave_AwaitSignalOp : Wave_Op<"await_signal", "Waits for the end of the phase of this parity", [],
                                  (ins I32:$offset, I32:$parity)>;
 
@@ -147,7 +147,7 @@ def Wave_GroupMatrixOp
     : Wave_Op<"group_matrix", "Starts a matrix instruction of the group; `a` is registers or a description",
               [AllTypesMatch<["accumulator", "result"]>],
               (ins AnyType:$a, I32:$b, AnyVectorOfNonZeroRank:$accumulator, I32Attr:$adds, I32Attr:$by_rows,
-                   I32Attr:$is_f16), AnyResult>;
+                   I32Attr:$is_f16, I32Attr:$lhs_by_rows), AnyResult>;
 def Wave_EndProductOp : Wave_Op<"end_product", "Makes one product of the instructions since the last", [], (ins)>;
 def Wave_AwaitProductsOp : Wave_Op<"await_products", "Waits until at most `running` products run", [],
                                    (ins I32Attr:$running)>;

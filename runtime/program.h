@@ -56,13 +56,13 @@ struct PlanValue {
 };
 
 /// A matrix of 16-bit elements, as NVIDIA's copy engine reads it: in boxes 128 bytes wide, and swizzled. In a
-/// plan, all but `boxRows` are the ids of values.
+/// plan, these are the ids of values.
 struct MappedMatrix {
   int64_t address = 0;
   int64_t rows = 0; ///< With none, the kernel does not use it.
   int64_t columns = 0;
   int64_t pitch = 0; ///< In bytes.
-  int boxRows = 0;
+  int64_t boxRows = 0;
 };
 
 /// A launch with an empty grid is skipped.

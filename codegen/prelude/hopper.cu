@@ -56,8 +56,8 @@ SB_DEVICE void sb_signal(u32 offset, bool guard) {
 SB_DEVICE void sb_signal_copies(u32 offset) {
   asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(SB_SHARED_BASE + offset) : "memory");
 }
-template <int Bytes> SB_DEVICE void sb_expect_bytes(u32 offset) {
-  asm volatile("mbarrier.expect_tx.relaxed.cta.shared::cta.b64 [%0], %1;" ::"r"(SB_SHARED_BASE + offset), "n"(Bytes) : "memory");
+SB_DEVICE void sb_expect_bytes(u32 offset, u32 bytes) {
+  asm volatile("mbarrier.expect_tx.relaxed.cta.shared::cta.b64 [%0], %1;" ::"r"(SB_SHARED_BASE + offset), "r"(bytes) : "memory");
 }
 SB_DEVICE void sb_await_signal(u32 offset, u32 parity) {
   asm volatile("{ .reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra again; }" ::"r"(
@@ -88,13 +88,7 @@ SB_DEVICE void sb_copy_box(u32 offset, u64 map, u32 column, u32 row, u32 signal)
 }
 
 // Barrier 0 is the whole workgroup's.
-SB_DEVICE void sb_take_turn(u32 group) {
-#ifdef KTRAP
-  if (group > 1)
-    __trap();
-#endif
-  asm volatile("bar.sync %0, 256;" ::"r"(group + 1) : "memory");
-}
+SB_DEVICE void sb_take_turn(u32 group) { asm volatile("bar.sync %0, 256;" ::"r"(group + 1) : "memory"); }
 SB_DEVICE void sb_give_turn(u32 group) { asm volatile("bar.arrive %0, 256;" ::"r"(group + 1) : "memory"); }
 template <int Count> SB_DEVICE void sb_shed_registers() {
   asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Count));

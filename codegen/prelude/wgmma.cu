@@ -29,7 +29,7 @@ SB_DEVICE u64 sb_descriptor(u32 description) { return 0x40000040ull << 32 | desc
   asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type " {" SB_NAMES_##n "}, " operands \
                : SB_SUMS_##n : "l"(sb_descriptor(b)), "n"(Adds), "n"(ByRows), __VA_ARGS__)
 #define SB_GROUP_MATRIX(n, A, ...)                                                                         \
-  template <int Adds, int ByRows, int IsF16>                                                               \
+  template <int Adds, int ByRows, int IsF16, int LhsByRows>                                                \
   SB_DEVICE Vector<f32, n / 2> sb_group_matrix(A a, u32 b, const Vector<f32, n / 2>& accumulator) {        \
     Vector<f32, n / 2> sums;                                                                               \
     if constexpr (Adds)                                                                                    \
@@ -43,7 +43,8 @@ SB_DEVICE u64 sb_descriptor(u32 description) { return 0x40000040ull << 32 | desc
   }
 // The numbers are those of the operands that follow the accumulator.
 #define SB_WIDTH(n, B, ADDS, BY_ROWS, A0, A1, A2, A3)                                                      \
-  SB_GROUP_MATRIX(n, u32, "%" #A0 ", %" #B ", %" #ADDS ", 1, 1, 0, %" #BY_ROWS ";", "l"(sb_descriptor(a))) \
+  SB_GROUP_MATRIX(n, u32, "%" #A0 ", %" #B ", %" #ADDS ", 1, 1, %" #A1 ", %" #BY_ROWS ";", \
+                  "l"(sb_descriptor(a)), "n"(LhsByRows))                                                   \
   SB_GROUP_MATRIX(n, Words4, "{%" #A0 ", %" #A1 ", %" #A2 ", %" #A3 "}, %" #B ", %" #ADDS ", 1, 1, %" #BY_ROWS ";", \
                   "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))
 SB_WIDTH(32, 16, 17, 18, 19, 20, 21, 22)

@@ -42,7 +42,7 @@ std::string versionIn(std::string_view object) {
 /// The sets of options to try, the fastest first. None lets the compiler fuse a multiply and an add.
 std::vector<Options> optionSets(const Toolchain& toolchain, const std::string& target) {
   if (toolchain.name == "nvrtc")
-    return {{"--gpu-architecture=" + target + "a", "--std=c++17", "--fmad=false", "--disable-warnings", getenv("KTRAP") ? "-DKTRAP" : "-DKNONE"}};
+    return {{"--gpu-architecture=" + target + "a", "--std=c++17", "--fmad=false", "--disable-warnings"}};
   // The vectoriser would undo the order that the passes gave to a loop's instructions.
   const Options plain{"--offload-arch=" + target, "-std=c++17",        "-O3",
                       "-fno-slp-vectorize",       "-ffp-contract=off", "-fuse-cuid=none"};

@@ -125,12 +125,13 @@ void WaveLowering::lower(tile::IssueOp op) {
   Scalar left;
   if (sharedLhs) {
     const Scalar group = emit.emit<wave::UniformOp>(thread() / (target.wavesPerProduct * target.waveSize));
-    left = describe(sharedLhs, scalarOf(op.getLhs())) +
-           group * (target.wavesPerProduct * target.rowsPerWave * panelWidth / tile::vectorBytes);
+    // A group's part is some rows of each panel or, transposed, one whole panel.
+    const int rows = op.getLhsByRows() ? sharedLhs.getRows() : target.wavesPerProduct * target.rowsPerWave;
+    left = describe(sharedLhs, scalarOf(op.getLhs())) + group * (rows * panelWidth / tile::vectorBytes);
   }
   auto lhsAt = [&](int depth) {
     if (sharedLhs)
-      return advance(sharedLhs, left, {0, depth});
+      return advance(sharedLhs, left, op.getLhsByRows() ? Position{depth, 0} : Position{0, depth});
     const LaneTile lhs = tileOf(op.getLhs());
     return pack(ArrayRef(lhs.registers).slice(lhs.indexOf({0, depth}) / 2, lhs.indexOf({0, 16}) / 2));
   };
@@ -141,7 +142,8 @@ void WaveLowering::lower(tile::IssueOp op) {
   for (int depth = 0; depth < (op.getByRows() ? rhs.getRows() : rhs.getColumns()); depth += step)
     sums = emit.emit<wave::GroupMatrixOp>(
         lhsAt(depth), advance(rhs, right, op.getByRows() ? Position{depth, 0} : Position{0, depth}), sums,
-        uint32_t(depth > 0 || !isZero(op.getAccumulator())), uint32_t(op.getByRows()), uint32_t(isF16));
+        uint32_t(depth > 0 || !isZero(op.getAccumulator())), uint32_t(op.getByRows()), uint32_t(isF16),
+        uint32_t(op.getLhsByRows()));
   wave::EndProductOp::create(emit);
   lowered[op] = unpack(sums);
 }

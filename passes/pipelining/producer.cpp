@@ -67,11 +67,13 @@ private:
     const Scalars mapped = emit.wrap(copiesOf(stage.getMapped()));
     const int panelBytes = stage.getType().getRows() * panelWidth;
     const int panelColumns = panelWidth / tile::bytesOf(stage.getType().getElementType());
-    wave::ExpectBytesOp::create(emit, ring.filled(use).value(), ring.bytes);
-    for (int panel = 0; panel < ring.bytes / panelBytes; ++panel)
+    const int panels = ring.bytes / panelBytes;
+    const Scalar signal = ring.filled(use);
+    wave::ExpectBytesOp::create(emit, signal.value(), (mapped[1].i32() * (panels * panelWidth)).value());
+    for (int panel = 0; panel < panels; ++panel)
       wave::CopyBoxOp::create(emit, (ring.offsetFor(use) + panel * panelBytes).value(), mapped[0].value(),
-                              (mapped[1].i32() + panel * panelColumns).value(), mapped[2].i32().value(),
-                              ring.filled(use).value());
+                              (mapped[2].i32() + panel * panelColumns).value(), mapped[3].i32().value(),
+                              signal.value());
   }
 
   void copySweep(const Uses& before) override {

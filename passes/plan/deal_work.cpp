@@ -15,7 +15,7 @@
 namespace samebits::passes {
 namespace {
 
-#define longestRun (getenv("KRUN") ? atoi(getenv("KRUN")) : 8)
+constexpr int longestRun = 8;
 /// From one row to the next a workgroup moves by so many places, so that it meets heavy items and light.
 constexpr int rotation = 37;
 

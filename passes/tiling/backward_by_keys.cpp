@@ -1,11 +1,12 @@
 // A workgroup owns a block of one key head's keys. It walks the sequences that share them, their sweeps,
 // the heads of the group and the queries, each in order. Its tiles of scores are transposed: a row is a key.
 
+#include "ir/lanes.h"
 #include "passes/tiling/aligned_rows.h"
 #include "passes/tiling/backward.h"
 #include "passes/tiling/scattered_sum.h"
 #include "passes/tiling/table_check.h"
-#include "passes/tiling/tensor_map.h"
+#include "passes/tiling/work_order.h"
 
 namespace samebits::passes {
 namespace {
@@ -28,6 +29,14 @@ struct Sums {
   Scalar partCount; ///< 1 or `parts`.
 };
 
+/// A block of keys, as the queries of one sequence and head meet it.
+OwnRows keyRows(const Scores& scores, const Schedule& schedule, const RowBlock& block, Scalar batch,
+                Scalar head) {
+  OwnRows own{scores.cornerOf(batch, head), block, scores.plan.emit.i32(1), schedule.rows};
+  own.corner.columns = attn::Side::Query;
+  return own;
+}
+
 class KeyGroup {
 public:
   KeyGroup(Backward& backward, const Schedule& schedule, const RowBlock& block, Scalar keyHead,
@@ -48,9 +57,7 @@ public:
     const Scalar group = scores.group.i32();
     const Scalar share = choose(eq(sums.partCount, 1), ~0, emit.i64(everyFourthTile) << part);
     const Values totals = emit.loop(0, sharers, 1, inits, [&](Scalar sharer, ValueRange carried) {
-      OwnRows own{scores.cornerOf(block.sequence.batch + sharer, keyHead * group), block, emit.i32(1),
-                  schedule.rows};
-      own.corner.columns = attn::Side::Query;
+      const OwnRows own = keyRows(scores, schedule, block, block.sequence.batch + sharer, keyHead * group);
       return backward.walk(tiles, {schedule, own, group, share}, carried,
                            std::bind_front(&KeyGroup::step, this));
     });
@@ -71,11 +78,7 @@ private:
   }
 
   Value load(const View& view, int columns) {
-    return tiles.load(
-        view.element, columns, view.shape.back(), [&](Scalar row) { return rowIn(view, row); },
-        mapTile(scores.plan, view,
-                {block.sequence.batch, keyHead, block.sequence.begin + block.first, emit.i32(0)},
-                schedule.rows, block.first + schedule.rows <= block.sequence.length));
+    return tiles.load(view.element, columns, view.shape.back(), [&](Scalar row) { return rowIn(view, row); });
   }
 
   void store(Value total, Scalar factor, const Sum& sum) {
@@ -98,9 +101,9 @@ private:
     });
   }
 
+  /// With tensor maps this kernel measures 3% slower.
   Value stage(const View& view, Scalar first, int columns) {
-    return scores.queries.stage(scores.plan, tiles, view, corner.queries, corner.head, first, schedule.tile,
-                                columns);
+    return scores.queries.stage(tiles, view, corner.queries, corner.head, first, schedule.tile, columns);
   }
 
   /// Each term as a tile of one row.
@@ -178,6 +181,20 @@ private:
   ScorePlace corner;
 };
 
+/// The tiles that a block's first head visits.
+Scalar weightOf(const Scores& scores, const Schedule& schedule, const RowBlock& block) {
+  Emitter& emit = scores.plan.emit;
+  const Value none = emit.i32(0);
+  return emit.wrap(emit.when(block.first < block.sequence.length, none, [&] {
+    const TileIterator iterator(scores, keyRows(scores, schedule, block, block.sequence.batch, emit.i32(0)),
+                                schedule);
+    return iterator.forEachSegment(emit.i32(1), none, [&](const Segment& segment, ValueRange soFar) {
+      return Values{emit.wrap(soFar[0]) +
+                    countLanes(iterator.classify(segment, TileOrder::Ascending).visited)};
+    });
+  })[0]);
+}
+
 } // namespace
 
 void Backward::walkByKeys(bool withKey, bool withValue) {
@@ -207,15 +224,22 @@ void Backward::walkByKeys(bool withKey, bool withValue) {
   if (withValue)
     sums.value = define(attn::ValueSum);
 
-  plan.forWork(withKey ? "key_gradient" : "value_gradient", blocks * sums.partCount, schedule,
-               [&](Scalar item) {
-                 const Scalar number = item / sums.partCount.i32();
-                 const RowBlock block = owners.locate(number / scores.keyHeads.i32(), schedule.rows, one);
-                 emit.when(block.first < block.sequence.length, [&] {
-                   KeyGroup(*this, schedule, block, number % scores.keyHeads.i32(), sums)
-                       .build(sharers.i32(), item % sums.partCount.i32());
-                 });
-               });
+  // Under a causal mask the first blocks are the heaviest, but not if the row has several documents.
+  WorkOrder order;
+  if (scores.mask.origins.varyByRow())
+    order = WorkOrder(plan, owners.blockCount(schedule.rows, one),
+                      blocks > plan.target.computeUnits && scores.queries.count() > 0, [&](Scalar number) {
+                        return weightOf(scores, schedule, owners.locate(number, schedule.rows, one));
+                      });
+  plan.forWork(
+      withKey ? "key_gradient" : "value_gradient", blocks * sums.partCount, schedule, [&](Scalar item) {
+        const Scalar number = item / sums.partCount.i32();
+        const RowBlock block = owners.locate(order.at(number / scores.keyHeads.i32()), schedule.rows, one);
+        emit.when(block.first < block.sequence.length, [&] {
+          KeyGroup(*this, schedule, block, number % scores.keyHeads.i32(), sums)
+              .build(sharers.i32(), item % sums.partCount.i32());
+        });
+      });
   for (const std::optional<Sum>& sum : {sums.key, sums.value})
     if (sum && sum->inParts)
       sum->inParts->finish();

@@ -82,8 +82,8 @@ private:
     own.corner = visit.corner;
     const Scalar first = visit.first();
     auto stage = [&](const View& view, int columns, function_ref<Scalar(Scalar)> omits = nullptr) {
-      return scores.keys.stage(scores.plan, tiles, view, own.corner.keys, own.keyHead, first, schedule.tile,
-                               columns, omits);
+      return scores.keys.stage(tiles, view, own.corner.keys, own.keyHead, first, schedule.tile, columns,
+                               omits, &scores.plan);
     };
     const NonFiniteKeys::InTile apart = nonFinite ? nonFinite->inTile(visit.bit) : NonFiniteKeys::InTile();
     const Value keys = nonFinite

@@ -113,8 +113,8 @@ Values ForwardGroup::forEachRow(ValueRange inputs,
 }
 
 Value ForwardGroup::stage(const View& view, Scalar first, int columns, function_ref<Scalar(Scalar)> omits) {
-  return scores.keys.stage(scores.plan, tiles, view, own.corner.keys, own.keyHead, first, schedule.tile,
-                           columns, omits);
+  return scores.keys.stage(tiles, view, own.corner.keys, own.keyHead, first, schedule.tile, columns, omits,
+                           &scores.plan);
 }
 
 Value ForwardGroup::logitsOf(Value products, Scalar first, const TileClasses& classes, Scalar bit) {

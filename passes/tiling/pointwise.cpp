@@ -1,4 +1,4 @@
-// Maps and scatters, with one thread for each point; and views, which need none.
+// Maps and scatters, with a thread for each point or a few; and views, which need none.
 
 #include "passes/tiling/nodes.h"
 #include "passes/tiling/scattered_sum.h"
@@ -15,12 +15,35 @@ void tileNode(PlanBuilder& plan, attn::ViewOp op) {
   }
 }
 
+/// A thread with one element of a small map spends most of its time on its indices, and waits for one load.
+static int elementsPerThread(attn::MapOp op, const View& out) {
+  constexpr int count = 4;
+  const bool isLong = out.rank() > 0 && out.shape.back().constant().value_or(INT64_MAX) >= 16 * count;
+  return isLong && op.getElement().front().getOperations().size() <= 128 ? count : 1;
+}
+
 void tileNode(PlanBuilder& plan, attn::MapOp op) {
   if (plan.isDefined(op.getOut())) // As an epilogue.
     return;
   const View out = plan.define(op.getOut());
-  plan.forEachPoint("map", out.shape, [&](ArrayRef<Scalar> point) {
-    out.write(point, plan.evaluateAt(op.getElement(), point)[0]);
+  const int count = elementsPerThread(op, out);
+  Scalars domain = out.shape;
+  if (count > 1)
+    domain.back() = ceilDiv(domain.back(), count);
+  plan.forEachPoint("map", domain, [&](ArrayRef<Scalar> first) {
+    // All loads come before any store, so that they are in flight together.
+    Scalars results;
+    Scalars point(first);
+    for (int i = 0; i < count; ++i) {
+      if (i > 0)
+        point.back() = minOf(first.back() + i * domain.back(), out.shape.back() - 1);
+      results.push_back(plan.evaluateAt(op.getElement(), point)[0]);
+    }
+    out.write(first, results.front());
+    for (int i = 1; i < count; ++i) {
+      point.back() = first.back() + i * domain.back();
+      plan.emit.when(point.back() < out.shape.back(), [&] { out.write(point, results[i]); });
+    }
   });
 }
 

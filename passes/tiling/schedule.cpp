@@ -28,10 +28,6 @@ static bool isAsynchronous(const Scores& scores) {
   return scores.plan.target.multipliesAsynchronously && !scores.element.isF32();
 }
 
-static bool knob(int bit) {
-  return (getenv("KPERSIST") ? atoi(getenv("KPERSIST")) : 3) & bit;
-}
-
 static int wavesFor(const Scores& scores, int registers) {
   return isAsynchronous(scores) || registers <= residentBudget ? 8 : 4;
 }
@@ -44,11 +40,7 @@ Schedule prefillSchedule(const Scores& scores) {
   const int registers = registersFor(scores, scores.headSize, scores.valueSize);
   Schedule schedule = scheduleOf(scores.plan.target, wavesFor(scores, registers), scores.numerics.keyTile,
                                  scores.numerics.keySegment);
-  schedule.mayPersist = isAsynchronous(scores) && knob(1);
-  if (getenv("KPAIR")) {
-    schedule = scheduleOf(scores.plan.target, 4, scores.numerics.keyTile, scores.numerics.keySegment);
-    schedule.paired = true;
-  }
+  schedule.mayPersist = isAsynchronous(scores);
   return schedule;
 }
 
@@ -73,7 +65,7 @@ Schedule queryGradientSchedule(const Scores& scores) {
   // dQ is one chain of products, so its segments move no term.
   Schedule schedule = scheduleOf(scores.plan.target, wavesFor(scores, registers), backwardTile(scores),
                                  scores.numerics.querySegment);
-  schedule.mayPersist = isAsynchronous(scores) && knob(2);
+  schedule.mayPersist = isAsynchronous(scores) && stagedBytes(scores) > 256;
   return schedule;
 }
 
@@ -87,10 +79,7 @@ Schedule keyGradientSchedule(const Scores& scores) {
   // A wave alone on its SIMD pays for every scalar instruction and barrier, so its steps should be long.
   const bool hasRoom =
       waves == 4 && target.transposesOnRead && !scores.element.isF32() && stagedBytes(scores) <= 512;
-  Schedule schedule =
-      scheduleOf(target, waves, hasRoom ? 64 : backwardTile(scores), scores.numerics.querySegment);
-  schedule.mayPersist = isAsynchronous(scores) && knob(4);
-  return schedule;
+  return scheduleOf(target, waves, hasRoom ? 64 : backwardTile(scores), scores.numerics.querySegment);
 }
 
 Schedule secondPassSchedule(const Target& target, Schedule usual) {
@@ -99,6 +88,34 @@ Schedule secondPassSchedule(const Target& target, Schedule usual) {
 
 Schedule plainSchedule(const Target& target) {
   return scheduleOf(target, std::max(2 * target.wavesPerProduct, 4), 32, 32 * 32);
+}
+
+SmallVector<ProductSchedule> productSchedules(const Target& target, Type element,
+                                              std::optional<int64_t> columns, bool rhsByRows,
+                                              bool hasEpilogue) {
+  const int depth = 128 / tile::bytesOf(element);
+  auto blocksOf = [&](int waves, int width, int tile, int leastBlocks) {
+    ProductSchedule schedule{scheduleOf(target, waves, tile, 32 * tile), width, leastBlocks};
+    schedule.mayPersist = !element.isF32();
+    return schedule;
+  };
+  const auto width =
+      static_cast<int>(llvm::PowerOf2Ceil(std::clamp<int64_t>(columns.value_or(256), columnStep, 256)));
+  const ProductSchedule square = blocksOf(plainSchedule(target).waves, std::min(width, 128), depth,
+                                          target.computeUnits * (rhsByRows ? 1 : 2) / 3);
+  if (!target.multipliesAsynchronously || element.isF32())
+    return {square};
+  SmallVector<ProductSchedule> schedules;
+  // An epilogue needs the registers for its operands.
+  if (width == 256 && !hasEpilogue)
+    schedules.push_back(blocksOf(square.waves, width, depth, target.computeUnits * 2 / 3));
+  schedules.push_back(square);
+  if (width > 64 && !rhsByRows)
+    schedules.push_back(blocksOf(square.waves, 64, 2 * depth, target.computeUnits / 3));
+  // Few rows make it a read of the weight, which needs every compute unit and long steps.
+  schedules.push_back(
+      blocksOf(target.wavesPerProduct, rhsByRows ? std::min(width, 64) : columnStep, 4 * depth, 0));
+  return schedules;
 }
 
 bool fitsKeyAndValueGradients(const Scores& scores) {

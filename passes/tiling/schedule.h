@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ir/mlir.h"
 #include "target/target.h"
 
 // The sizes of workgroups and tiles that tuning may choose. What the bits follow, they take from Numerics.
@@ -24,6 +25,16 @@ struct Schedule {
   int ownRows() const { return splitsKeys ? rows / waves : rows; }
 };
 
+/// For a matrix product. `tile` is the depth of a step.
+struct ProductSchedule : Schedule {
+  int width = 0;       ///< Of a block of the result.
+  int leastBlocks = 0; ///< With fewer, smaller ones are faster.
+};
+
+/// From the largest blocks down.
+SmallVector<ProductSchedule> productSchedules(const Target& target, Type element,
+                                              std::optional<int64_t> columns, bool rhsByRows,
+                                              bool hasEpilogue);
 Schedule prefillSchedule(const Scores& scores);
 Schedule decodeSchedule(const Scores& scores);
 Schedule queryGradientSchedule(const Scores& scores);

@@ -73,16 +73,17 @@ RowPlace Sequences::rowOf(const View& view, const Sequence& sequence, Scalar hea
           isUsed && page >= 0 && page < view.shape[0]};
 }
 
-Value Sequences::stage(PlanBuilder& plan, Tiles& tiles, const View& view, const Sequence& sequence,
-                       Scalar head, Scalar first, int tileRows, int tileColumns,
-                       function_ref<Scalar(Scalar)> omits) const {
+Value Sequences::stage(Tiles& tiles, const View& view, const Sequence& sequence, Scalar head, Scalar first,
+                       int tileRows, int tileColumns, function_ref<Scalar(Scalar)> omits,
+                       PlanBuilder* mapper) const {
   const Scalar pitch = (view.strides[2] * view.elementBytes()).i32();
   const Scalar start = table ? view.address : view.addressOf({sequence.batch, head, sequence.begin});
   Window window{start + first.unsignedI64() * pitch.unsignedI64(), pitch,
                 minOf(sequence.end - first, tileRows), view.shape.back().i32()};
-  if (!table && !omits)
-    window.mapped = mapTile(plan, view, {sequence.batch, head, sequence.begin + first, plan.emit.i32(0)},
-                            tileRows, sequence.holds(first) && first + tileRows <= sequence.end);
+  if (mapper && !table && !omits)
+    window.mapped =
+        mapTile(*mapper, view, {sequence.batch, head, sequence.begin + first, mapper->emit.i32(0)}, tileRows,
+                sequence.holds(first) && first + tileRows <= sequence.end);
   if (!table && !omits && !sequence.startsEarly)
     return tiles.stage(view.element, tileRows, tileColumns, window);
   return tiles.stage(view.element, tileRows, tileColumns, window, [&](Scalar row) {

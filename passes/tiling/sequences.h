@@ -56,10 +56,11 @@ public:
   static Scalars indicesOf(const Sequence& sequence, Scalar head, Scalar position);
   /// A row of a view from `byHead`, in any storage.
   RowPlace rowOf(const View& view, const Sequence& sequence, Scalar head, Scalar position) const;
-  /// A tile of such a view, from position `first` on. The rows that `omits` names are zero.
-  Value stage(PlanBuilder& plan, Tiles& tiles, const View& view, const Sequence& sequence, Scalar head,
-              Scalar first, int tileRows, int tileColumns,
-              function_ref<Scalar(Scalar row)> omits = nullptr) const;
+  /// A tile of such a view, from position `first` on. The rows that `omits` names are zero. With a `mapper`,
+  /// a whole tile goes through a tensor map.
+  Value stage(Tiles& tiles, const View& view, const Sequence& sequence, Scalar head, Scalar first,
+              int tileRows, int tileColumns, function_ref<Scalar(Scalar row)> omits = nullptr,
+              PlanBuilder* mapper = nullptr) const;
 
   // Sequences are cut into blocks of `size` rows, each position giving `spread` rows, and the blocks are
   // numbered through. A few numbers name no block: their `first` lies past the sequence's end.

@@ -12,11 +12,12 @@ namespace {
 struct Matrix {
   Scalar map;
   Scalar rows; ///< 0 if the view is no such matrix.
+  Scalar boxRows;
   Scalars down;
   Scalars across;
 };
 
-Matrix matrixOf(PlanBuilder& plan, const View& view, int tileRows) {
+Matrix matrixOf(PlanBuilder& plan, const View& view, int tileRows, bool needsZeroRows) {
   Emitter& emit = plan.emit;
   const Emitter::InsertionGuard guard(emit);
   plan.leaveKernel();
@@ -35,25 +36,27 @@ Matrix matrixOf(PlanBuilder& plan, const View& view, int tileRows) {
   // A tile's padding must be zero, which it is only past the matrix's edge.
   fits = fits && (eq(view.shape.back() % columnStep, 0) || eq(columns, view.shape.back()));
   matrix.rows = choose(fits && columns <= pitch && matrix.rows <= INT32_MAX, matrix.rows, 0);
+  // Filling rows with zeros is slower than fetching them.
+  matrix.boxRows = needsZeroRows ? emit.i64(tileRows) : minOf(matrix.rows, tileRows);
   matrix.map = emit.emit<tile::TensorMapOp>(view.address, matrix.rows, columns, pitch * view.elementBytes(),
-                                            uint32_t(tileRows));
+                                            matrix.boxRows);
   return matrix;
 }
 
 } // namespace
 
 MappedTile mapTile(PlanBuilder& plan, const View& view, ArrayRef<Scalar> indices, int tileRows,
-                   Scalar isWhole) {
-  if (!plan.target.hasTensorMaps || view.elementBytes() != 2 || (getenv("KNOTMA")))
+                   Scalar isWhole, bool needsZeroRows) {
+  if (!plan.target.hasTensorMaps || view.elementBytes() != 2)
     return {};
-  const Matrix matrix = matrixOf(plan, view, tileRows);
+  const Matrix matrix = matrixOf(plan, view, tileRows, needsZeroRows);
   Scalar row = indices[view.rank() - 2];
   Scalar column = indices.back();
   for (auto [index, down, across] : llvm::zip_equal(indices.drop_back(2), matrix.down, matrix.across)) {
     row = row + index * down.i32();
     column = column + index * across.i32();
   }
-  return {matrix.map, column.i64(), choose(isWhole && matrix.rows > 0, row, -1).i64()};
+  return {matrix.map, matrix.boxRows, column.i64(), choose(isWhole && matrix.rows > 0, row, -1).i64()};
 }
 
 } // namespace samebits::passes

@@ -125,6 +125,10 @@ Value Tiles::matmul(Value lhs, Value rhs, Value accumulator) {
   return tile::MatmulOp::create(emit, lhs, rhs, accumulator, /*by_rows=*/true);
 }
 
+Value Tiles::transposedMatmul(Value lhs, Value rhs, Value accumulator) {
+  return tile::IssueOp::create(emit, lhs, rhs, accumulator, /*by_rows=*/true, /*lhs_by_rows=*/true);
+}
+
 Value Tiles::byWave(Value product, int firstDepth) {
   auto op = product.getDefiningOp<tile::MatmulOp>();
   op.setByWave(true);

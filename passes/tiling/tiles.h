@@ -75,6 +75,8 @@ public:
   Value dotRows(Value lhs, Value rhs, Value accumulator = {});
   /// accumulator + lhs * rhs
   Value matmul(Value lhs, Value rhs, Value accumulator);
+  /// accumulator + lhs^T * rhs, both staged. Only asynchronous products can do that.
+  Value transposedMatmul(Value lhs, Value rhs, Value accumulator);
   /// Makes a product from above take only each wave's own part of `rhs`, from `firstDepth` on.
   static Value byWave(Value product, int firstDepth = 0);
   /// For each wave, its rows of `inputs`.

@@ -49,8 +49,9 @@ void validatePlan(const Graph& graph, const Program& program, const Plan& plan) 
   for (size_t position = 0; position < plan.values.size(); ++position)
     require(isValid(graph, plan, position), "an operand");
   for (const MappedMatrix& map : plan.tensorMaps)
-    require(std::ranges::all_of(std::array{map.address, map.rows, map.columns, map.pitch}, isValue),
-            "a tensor map");
+    require(
+        std::ranges::all_of(std::array{map.address, map.rows, map.columns, map.pitch, map.boxRows}, isValue),
+        "a tensor map");
   for (const Requirement& requirement : plan.requirements)
     require(isValue(requirement.condition), "a condition");
   for (const Launch& launch : plan.launches) {

@@ -102,9 +102,9 @@ public:
     for (size_t index = 0; index < launch.arguments.size(); ++index)
       if (const PlanValue& value = plan.values[launch.arguments[index]]; value.op == Op::TensorMap) {
         const MappedMatrix& ids = plan.tensorMaps[value.a];
-        room[count++] = {
-            index,
-            {values[ids.address], values[ids.rows], values[ids.columns], values[ids.pitch], ids.boxRows}};
+        room[count++] = {index,
+                         {values[ids.address], values[ids.rows], values[ids.columns], values[ids.pitch],
+                          values[ids.boxRows]}};
       }
     return room.first(count);
   }

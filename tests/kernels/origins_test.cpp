@@ -111,6 +111,19 @@ TEST_P(Origins, MayBeGivenForACacheThatDroppedKeys) {
 using OriginsOnGfx950 = Origins;
 INSTANTIATE_TEST_SUITE_P(, OriginsOnGfx950, testing::Values("gfx950"));
 
+TEST_P(OriginsOnGfx950, KeepTheirBitsWhenBlocksOfKeysAreSorted) {
+  const Graph graph =
+      wanting(graphOf("q f16 B,1,S,8; k f16 B,1,S,8; v f16 B,1,S,8; doc i32 B,S i1 // (5 + i0 % 40)",
+                      attentionOf(field("mask_mod", "doc[b, q_idx] == doc[b, kv_idx]")), R"("o")"),
+              {"v"});
+  const TensorMap inputs = inputsFor(graph, {{"B", 300}, {"S", 45}});
+  Work work;
+  const TensorMap results = runCounted(graph, inputs, withGradients, work);
+  EXPECT_TRUE(work.contains("order_work"));
+  EXPECT_TRUE(matchesEager(graph, inputs, withGradients, results));
+  EXPECT_TRUE(sameBits(sliced(results, 0, 290, 10), run(graph, sliced(inputs, 0, 290, 10), withGradients)));
+}
+
 TEST_P(OriginsOnGfx950, LeaveNoQueryOutThatPrecedesThem) {
   // In a packed batch, with keys that are not the queries, and padding that reads the documents.
   const Graph graph = graphOf("q f32 Tq,1,8; k f32 Tk,1,8; v f32 Tk,1,8; cq i32 4 i0 * 70; ck i32 4 min(i0 * "

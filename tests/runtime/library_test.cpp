@@ -116,7 +116,7 @@ TEST_F(Library, BadCallsAreErrorsAndLaunchNothing) {
       {[](Step& step) { step.bindings[1].name = "q"; }, "bound twice"},
       {[](Step& step) { step.bindings[1].tensor = nullptr; }, "null"},
       {[](Step& step) { step.bindings.resize(3); }, "'o' is missing"},
-      {[](Step& step) { step.tensors["v"].dtype.bits = 64; }, "'v' has DLPack type"},
+      {[](Step& step) { step.tensors["v"].dtype.bits = 128; }, "'v' has DLPack type"},
       {[](Step& step) { step.tensors["v"].ndim = 3; }, "'v'"},
       {[](Step& step) { step.tensors["v"].device.device_type = kDLCPU; }, "'v' must be on GPU 0"},
       {[](Step& step) { step.tensors["v"].byte_offset = 1; }, "not aligned"},
