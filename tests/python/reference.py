@@ -1,7 +1,6 @@
-"""Attention as PyTorch defines it, with its own mod machinery, and differentiable on the CPU."""
+"""Attention as PyTorch defines it, with mods under vmap, and differentiable on the CPU."""
 
 import torch
-from torch.nn.attention.flex_attention import create_mask
 
 
 class IndexByTensors(torch.overrides.TorchFunctionMode):
@@ -28,16 +27,20 @@ def operands(batch=2, heads=4, kv_heads=2, queries=64, keys=64, size=16, dtype=t
     return [torch.randn(shape, generator=generator, dtype=dtype).requires_grad_(grad) for shape in shapes]
 
 
+def everywhere(mod, shape, *scores):
+    for axis in reversed(range(4)):
+        mod = torch.vmap(mod, (*[0] * len(scores), *(0 if i == axis else None for i in range(4))))
+    with IndexByTensors():
+        return mod(*scores, *map(torch.arange, shape))
+
+
 def scores_of(query, key, score_mod=None, mask_mod=None):
     key = key.repeat_interleave(query.shape[1] // key.shape[1], 1)
     scores = query @ key.mT * query.shape[-1] ** -0.5
     if score_mod is not None:
-        for axis in range(4):
-            score_mod = torch.vmap(score_mod, in_dims=(0, *(0 if i == 3 - axis else None for i in range(4))))
-        with IndexByTensors():
-            scores = score_mod(scores, *map(torch.arange, scores.shape))
+        scores = everywhere(score_mod, scores.shape, scores)
     if mask_mod is not None:
-        scores = scores.masked_fill(~create_mask(mask_mod, *scores.shape, device="cpu"), -torch.inf)
+        scores = scores.masked_fill(~everywhere(mask_mod, scores.shape), -torch.inf)
     return scores
 
 

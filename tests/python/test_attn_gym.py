@@ -2,13 +2,17 @@
 
 import pytest
 import torch
-from attn_gym import masks, mods
-from attn_gym.masks import vsa
-from attn_gym.masks.causal import create_causal_block_mask_fast
 from torch.nn.attention.flex_attention import create_block_mask
 
 from samebits.torch import flex_attention
 from tests.python import reference
+
+if torch.__version__ < (2, 9):
+    pytest.skip("attn-gym cannot be imported with PyTorch 2.8", allow_module_level=True)
+
+from attn_gym import masks, mods
+from attn_gym.masks import vsa
+from attn_gym.masks.causal import create_causal_block_mask_fast
 
 LENGTH = 64
 torch.manual_seed(0)

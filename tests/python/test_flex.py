@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch.nn.attention import flex_attention as pytorch
 from torch.utils.checkpoint import checkpoint
 
-from samebits.torch import flex_attention, mask_from_mod, options, run_graph
+from samebits.torch import AuxRequest, flex_attention, mask_from_mod, options, run_graph
 from tests.python import reference
 
 TABLE = torch.randn(4, 64, 6, generator=torch.Generator().manual_seed(2))
@@ -25,7 +25,9 @@ def test_the_signature_is_pytorchs():
             (each.name, each.kind, each.default) for each in inspect.signature(function).parameters.values()
         ]
 
-    assert parameters(flex_attention) == parameters(pytorch.flex_attention)
+    # PyTorch 2.8 lacks the last, return_aux.
+    count = None if hasattr(pytorch, "AuxRequest") else -1
+    assert parameters(flex_attention)[:count] == parameters(pytorch.flex_attention)
 
 
 @pytest.mark.parametrize(
@@ -87,7 +89,7 @@ def test_strided_views_lse_and_captured_gradients(backend):
             score_mod,
             pytorch.create_block_mask(causal, None, None, 50, 50, "cpu"),
             kernel_options={"BLOCK_M": 64},
-            return_aux=pytorch.AuxRequest(lse=True, max_scores=True),
+            return_aux=AuxRequest(lse=True, max_scores=True),
         )
     scores = reference.scores_of(query, key, score_mod, causal)
     assert out.transpose(1, 2).is_contiguous()

@@ -277,7 +277,7 @@ def faults(functions, dtype):
         if out.requires_grad:
             weights = torch.arange(1, out.shape[2] + 1)
             loss = sum((actual[row] * weights[: actual[row].shape[1]]).sum() for row in rows)
-            gradients = torch.autograd.grad(loss, (xs, ys))
+            gradients = torch.autograd.grad(loss, (xs, ys), materialize_grads=True)
             for row in rows:
                 for ours, theirs in zip(gradients, gradients_of(expected[row], leaves[row]), strict=False):
                     # Gradients are f32. Where PyTorch's own, or its value, is not finite, none is agreed on.
