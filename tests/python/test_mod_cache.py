@@ -173,7 +173,8 @@ def test_a_change_is_seen(name, monkeypatch):
 
 def test_a_stale_trace_is_found(monkeypatch):
     monkeypatch.setattr("samebits.torch._mods.cache._entries", {})
-    monkeypatch.setattr("samebits.torch._mods.cache._key", lambda *_: ())
+    monkeypatch.setattr("samebits.torch._mods.walk.Walk.visit", lambda *_: None)
+    monkeypatch.setattr("samebits.torch._mods.cache._is_repeatable", lambda *_: True)
     with pytest.raises(AssertionError):
         follows_changes("closure")
 

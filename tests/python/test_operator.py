@@ -160,6 +160,7 @@ def test_exported_without_gradients_then_loaded_and_trained(device, strict, tmp_
     assert (tmp_path / "later/call0.json").exists()
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch no longer has torch.jit.trace")
 def test_torch_jit_trace():
     with pytest.warns(torch.jit.TracerWarning):
         traced = torch.jit.trace(biased, biased_operands("cpu"), check_trace=False)

@@ -3,6 +3,7 @@
 import functools
 import math
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -30,20 +31,21 @@ def attend(
     block_mask: BlockMask | Mod | None = None,
     scale: float | Tensor | None = None,
     sinks: Tensor | None = None,
-) -> tuple[Tensor, Tensor]:
-    """Out and lse, for dense tensors, DTensors or jagged nested tensors."""
+    with_lse: bool = True,
+) -> Sequence[Tensor]:
+    """Out and, if wanted, lse, for dense tensors, DTensors or jagged nested tensors."""
     _check(query, key, value)
     mask = read_mask(block_mask, query, key)
-    if isinstance(scale, Tensor):
+    if scale is not None and isinstance(scale, Tensor):
         score_mod, scale = _scaling_first(score_mod, scale), 1.0
     if query.is_nested or key.is_nested or value.is_nested:
-        return _attend_jagged(query, key, value, score_mod, mask, scale, sinks)
+        return _attend_jagged(query, key, value, score_mod, mask, scale, sinks)[: 1 + with_lse]
     if _dtensor.is_among(query, key, value):
         shard = _dtensor.Shard(query, key, value, mask)
         mods = shard.offset(score_mod), shard.mask()
-        out, lse = _attend_local(*shard.operands(), *mods, scale, shard.by_head(sinks), (), shard.query)
-        return shard.join(out), shard.join(lse)
-    return _attend_local(query, key, value, score_mod, mask, scale, sinks, (), None)
+        rest = scale, shard.by_head(sinks), with_lse, (), shard.query
+        return [shard.join(each) for each in _attend_local(*shard.operands(), *mods, *rest)]
+    return _attend_local(query, key, value, score_mod, mask, scale, sinks, with_lse, (), None)
 
 
 def _check(query: Tensor, key: Tensor, value: Tensor) -> None:
@@ -82,9 +84,9 @@ def _attend_jagged(
             )
     if key.shape[2] != value.shape[2]:
         raise ValueError("a nested key and value must share one tensor of offsets")
-    packed = [each.values().transpose(0, 1) for each in (query, key, value)]
+    q, k, v = [each.values().transpose(0, 1) for each in (query, key, value)]
     starts = query.offsets().int(), key.offsets().int()
-    out, lse = _attend_local(packed[0], packed[1], packed[2], score_mod, mask, scale, sinks, starts, None)
+    out, lse = _attend_local(q, k, v, score_mod, mask, scale, sinks, True, starts, None)
     nested = functools.partial(torch.nested.nested_tensor_from_jagged, offsets=query.offsets())
     return nested(out).transpose(1, 2), nested(lse.t()).transpose(1, 2)
 
@@ -97,12 +99,14 @@ def _attend_local(
     mask: Mask,
     scale: float | None,
     sinks: Tensor | None,
+    with_lse: bool,
     starts: tuple[Tensor, ...],
     sharded: Tensor | None,
-) -> tuple[Tensor, Tensor]:
-    rest = scale, sinks, mask.block_size, mask.lists, mask.origin, starts, sharded, _options.for_call()
-    out, lse = _attend_traced(score_mod, mask.mod, query, key, value, *rest)
-    return out, lse
+) -> Sequence[Tensor]:
+    mask_mod, block_size, lists, origin = mask
+    rest = key, value, scale, sinks, with_lse, block_size, lists, origin, starts, sharded, _options.for_call()
+    results: Sequence[Tensor] = _attend_traced(score_mod, mask_mod, query, rest)
+    return results
 
 
 @takes_mods
@@ -114,6 +118,7 @@ def _attend_traced(
     value: Tensor,
     scale: float | str | None,
     sinks: Tensor | None,
+    with_lse: bool,
     block_size: tuple[int, ...],
     lists: tuple[Tensor, ...],
     origin: Tensor | int | None,
@@ -133,11 +138,13 @@ def _attend_traced(
             floats, scale = [scale], HOST
         elif not math.isfinite(scale):
             raise ValueError(f"scale must be finite, not {scale}")
-    origin_form: str | int | None = None
-    if isinstance(origin, Tensor):
+    origin_form: str | int | None
+    if origin is None:
+        origin_form = None
+    elif isinstance(origin, Tensor):
         tensors.append(origin)
         origin_form = origin.ndim
-    elif origin is not None:
+    else:
         integers, origin_form = ([], ZERO) if origin == 0 else ([origin], HOST)
     for each in captured:
         if isinstance(each, Tensor):
@@ -154,7 +161,8 @@ def _attend_traced(
         None if starts else "B" if k[0] == q[0] else 1,
         scale,
         sinks is not None,
-        (int(block_size[0]), int(block_size[1]), len(lists), bool(lists[0].size(1) != 1)) if lists else None,
+        with_lse,
+        (int(block_size[0]), int(block_size[1]), len(lists), bool(lists[0].shape[1] != 1)) if lists else None,
         origin_form,
     )
     try:

@@ -22,6 +22,7 @@ def attention_graph(
     key_batch: str | int | None,
     scale: float | str | None,
     has_sinks: bool,
+    with_lse: bool,
     blocks: tuple[int, int, int, bool] | None,
     origin: str | int | None,
 ) -> Signature:
@@ -34,7 +35,8 @@ def attention_graph(
     origin: ZERO, HOST or a tensor's rank.
     """
     inputs: dict[str, Any] = {}
-    node: dict[str, Any] = {"op": "attention", "out": "out", "lse": "lse", "bounds": "error", **mods.node}
+    results = {"out": "out", "lse": "lse"} if with_lse else {"out": "out"}
+    node: dict[str, Any] = {"op": "attention", **results, "bounds": "error", **mods.node}
 
     def declare(name: str, dtype: str, *shape: str | int, **more: bool) -> str:
         inputs[name] = {"dtype": dtype, "shape": shape, **more}
@@ -63,5 +65,5 @@ def attention_graph(
         node["origin"] = "_origin" + ("", "[b]", "[b, q_idx]")[origin]
     elif origin is not None:
         node["origin"] = "0" if origin == ZERO else declare("_origin", "i64", host=True)
-    graph = {"version": 1, "inputs": inputs | mods.inputs, "nodes": [node], "outputs": ["out", "lse"]}
+    graph = {"version": 1, "inputs": inputs | mods.inputs, "nodes": [node], "outputs": list(results)}
     return signature_of(json.dumps(graph))

@@ -2,8 +2,10 @@
 
 import contextlib
 import functools
+import itertools
+import operator
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any, ClassVar, NoReturn
 
 import torch
 from torch import Tensor
@@ -16,30 +18,30 @@ from samebits.torch._graph import signature_of
 from samebits.torch._launch import Job
 from samebits.torch._mode_stack import lifted
 
-_PLAIN_TYPES = Tensor, torch.nn.Parameter
+_PLAIN_TYPES = frozenset((Tensor, torch.nn.Parameter))
+_requires_grad = operator.attrgetter("requires_grad")
 
 
 def _are_plain(tensors: Sequence[Tensor]) -> bool:
     """Whether the dispatcher would do nothing for these tensors but autograd, and nobody is watching it."""
-    if (
+    return not (
         is_dynamo_compiling()
         or torch._C._len_torch_dispatch_stack()
         or torch._C._are_functorch_transforms_active()
         or torch._C._is_tracing()
         or forward_ad._current_level >= 0
         or has_torch_function(tensors)
-    ):
-        return False
-    for each in tensors:
-        if type(each) not in _PLAIN_TYPES or each.is_meta or each.is_neg() or not torch._C._has_storage(each):
-            return False
-    return True
+        or not _PLAIN_TYPES.issuperset(map(type, tensors))
+        or tensors[0].is_meta
+        or any(map(Tensor.is_neg, tensors))
+        or not all(map(torch._C._has_storage, tensors))
+    )
 
 
 def _wanting_gradients(tensors: Sequence[Tensor]) -> tuple[int, ...]:
     if not torch.is_grad_enabled():
         return ()
-    return tuple([i for i, each in enumerate(tensors) if each.requires_grad])
+    return tuple(itertools.compress(itertools.count(), map(_requires_grad, tensors)))
 
 
 def run(job: Job, tensors: list[Tensor]) -> Sequence[Tensor]:
@@ -50,17 +52,24 @@ def run(job: Job, tensors: list[Tensor]) -> Sequence[Tensor]:
         return results
     if wanted := _wanting_gradients(tensors):
         job = Job(job.signature.with_gradients(wanted), job.options, job.integers, job.floats)
-        return _record(job, functools.partial(_launch.forward, job, True), True, *tensors)[:-1]
+        return SamebitsForward.apply(job, functools.partial(_launch.forward, job, True), True, *tensors)[:-1]
     return _launch.forward(job, False, tensors)
 
 
-def _refuse_forward_mode(ctx: Any, *tangents: Any) -> Any:
-    raise NotImplementedError(
-        "samebits has no forward-mode derivative (jvp, jacfwd, hessian); use reverse mode (grad, vjp, jacrev)"
-    )
+class _Node(torch.autograd.function._SingleLevelFunction):
+    """A Function would hand its call to torch.func, which here has already come by way of the dispatcher."""
+
+    apply: ClassVar[Callable[..., tuple[Tensor, ...]]]
+    _compiled_autograd_key = staticmethod(torch.autograd.Function._compiled_autograd_key)
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> NoReturn:
+        raise NotImplementedError(
+            "samebits has no forward-mode derivative (jvp, jacfwd, hessian); use grad, vjp or jacrev"
+        )
 
 
-class SamebitsForward(torch.autograd.Function):
+class SamebitsForward(_Node):
     @staticmethod
     def forward(ctx: Any, job: Job, compute: Any, keeps_block: bool, *tensors: Tensor) -> tuple[Tensor, ...]:
         results = compute(tensors)
@@ -91,10 +100,8 @@ class SamebitsForward(torch.autograd.Function):
             results[i] = gradient
         return None, None, None, *results
 
-    jvp = staticmethod(_refuse_forward_mode)
 
-
-class SamebitsBackward(torch.autograd.Function):
+class SamebitsBackward(_Node):
     """Without this node a gradient would pass for a constant, and its derivative for zero."""
 
     @staticmethod
@@ -105,13 +112,6 @@ class SamebitsBackward(torch.autograd.Function):
     def backward(ctx: Any, *_: Tensor) -> NoReturn:
         raise NotImplementedError("samebits has no second derivative: its gradients cannot be differentiated")
 
-    jvp = staticmethod(_refuse_forward_mode)
-
-
-# `Function.apply` would hand the call to torch.func, which here has already come by way of the dispatcher.
-_record: Callable[..., tuple[Tensor, ...]] = super(torch.autograd.Function, SamebitsForward).apply
-_record_backward: Callable[..., tuple[Tensor, ...]] = super(torch.autograd.Function, SamebitsBackward).apply
-
 
 def _one_level() -> contextlib.AbstractContextManager[None]:
     """Lets a Function serve one level of torch.func, as the node of a built-in operator does."""
@@ -120,7 +120,7 @@ def _one_level() -> contextlib.AbstractContextManager[None]:
     return enable_single_level_autograd_function()
 
 
-def _below_autograd(operator: Any, keys: Any, *arguments: Any) -> Callable[..., list[Tensor]]:
+def _below_autograd(overload: Any, keys: Any, *arguments: Any) -> Callable[..., list[Tensor]]:
     """A Function turns differentiation off, and the outer levels of torch.func still need it."""
     reverse, forward = torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()
 
@@ -130,7 +130,7 @@ def _below_autograd(operator: Any, keys: Any, *arguments: Any) -> Callable[..., 
             forward_ad._set_fwd_grad_enabled(forward) if nested else contextlib.nullcontext(),
             torch._C._AutoDispatchBelowAutograd(),
         ):
-            results: list[Tensor] = operator.redispatch(keys & torch._C._after_autograd_keyset, *arguments)
+            results: list[Tensor] = overload.redispatch(keys & torch._C._after_autograd_keyset, *arguments)
             return results
 
     nested = torch._C._are_functorch_transforms_active()
@@ -158,7 +158,9 @@ def _differentiate_forward(
     arguments = signature.text if keeps_block else graph, options, training or keeps_block, inputs
     compute = _below_autograd(_ops.forward, keys, *arguments, integers, floats)
     with _one_level():
-        results = _record(Job(signature, options, integers, floats), compute, keeps_block, *inputs)
+        results = SamebitsForward.apply(
+            Job(signature, options, integers, floats), compute, keeps_block, *inputs
+        )
     return list(results if training else results[: len(signature.outputs)])
 
 
@@ -169,7 +171,7 @@ def _differentiate_backward(
     if not torch.is_grad_enabled() and forward_ad._current_level < 0:
         return compute()
     with _one_level():
-        return list(_record_backward(compute, *tensors, *gradients))
+        return list(SamebitsBackward.apply(compute, *tensors, *gradients))
 
 
 for _operator, _kernel in (_ops.forward, _differentiate_forward), (_ops.backward, _differentiate_backward):

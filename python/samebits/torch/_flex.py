@@ -58,7 +58,7 @@ def flex_attention(
     for name in kernel_options or ():
         if name.removeprefix("fwd_").removeprefix("bwd_") not in _TUNING:
             raise ValueError(f"samebits cannot honour the kernel option '{name}'")
-    if not enable_gqa and query.ndim == key.ndim == 4 and query.size(1) != key.size(1):
+    if not enable_gqa and query.ndim == key.ndim == 4 and query.shape[1] != key.shape[1]:
         raise ValueError(
             f"query has {query.shape[1]} heads and key {key.shape[1]}; for grouped heads, set enable_gqa=True"
         )
@@ -66,9 +66,11 @@ def flex_attention(
     if torch.is_autocast_enabled(device) and not query.is_meta:
         dtype = torch.get_autocast_dtype(device)
         query, key, value = query.to(dtype), key.to(dtype), value.to(dtype)
+    if return_aux is None and not return_lse:
+        return attend(query, key, value, score_mod, block_mask, scale, None, False)[0]
     out, lse = attend(query, key, value, score_mod, block_mask, scale)
     if return_aux is None:
-        return (out, lse) if return_lse else out
+        return out, lse
 
     def sharpened(score: Tensor, b: Tensor, h: Tensor, q_idx: Tensor, kv_idx: Tensor) -> Any:
         return (score if score_mod is None else score_mod(score, b, h, q_idx, kv_idx)).float() * _SHARPNESS

@@ -69,7 +69,8 @@ class Signature:
         # The commonest graph has a short way to its outputs. This picks its query and value.
         self._only_attention = None
         node, *others = self.graph["nodes"]
-        if not others and self.outputs == (node["out"], node.get("lse")) and node["query"] == self.tensors[0]:
+        results = tuple(node[key] for key in ("out", "lse") if key in node)
+        if not others and self.outputs == results and node.get("query") == self.tensors[0]:
             self._only_attention = operator.itemgetter(0, self.tensors.index(node["value"]))
 
     def with_gradients(self, wanted: tuple[int, ...]) -> "Signature":
@@ -98,7 +99,8 @@ class Signature:
         query, value = self._only_attention(tensors)
         if not query.ndim == value.ndim == self._ranks[0]:
             self.check(tensors)
-        return [_empty_like_query(query, value.shape[-1], device), _empty_lse(query.shape, device)]
+        out = _empty_like_query(query, value.shape[-1], device)
+        return [out] if len(self.outputs) == 1 else [out, _empty_lse(query.shape, device)]
 
     def saved_capacity(self, tensors: Sequence[Tensor]) -> int:
         """Bytes for what forward usually keeps: the results that are not outputs, and each row's state.

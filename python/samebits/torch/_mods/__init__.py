@@ -23,14 +23,14 @@ _set_dynamo = torch._C._dynamo.eval_frame.set_eval_frame
 
 
 def takes_mods(core: Callable[..., Any]) -> Callable[..., Any]:
-    """Makes `core(mods, values, query, ...)` a function of `(score_mod, mask_mod, query, ...)`.
+    """Makes `core(mods, values, query, ...)` a function of `(score_mod, mask_mod, query, (...))`.
 
     Dynamo does not trace `core`.
     """
     number = len(CORES)
     CORES.append(core)
 
-    def attend(score_mod: Mod | None, mask_mod: Mod | None, query: Tensor, *more: Any) -> Any:
+    def attend(score_mod: Mod | None, mask_mod: Mod | None, query: Tensor, more: tuple[Any, ...]) -> Any:
         if torch.compiler.is_dynamo_compiling():
             from samebits.torch._mods.dynamo import attend_while_compiling
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -26,33 +27,25 @@ _writing = threading.Lock()
 
 def _identity(mod: Any) -> int:
     """Only a hint of where to look, so two mods may share it."""
+    if type(mod) is FunctionType:
+        return id(mod.__code__)
     mod = getattr(mod, "func", mod)
     return id(getattr(mod, "__code__", type(mod)))
-
-
-def _key(walk: Walk, device: torch.device) -> tuple[Any, ...]:
-    return (*walk.key, device, torch.get_default_dtype())
 
 
 def trace_mods(score_mod: Mod | None, mask_mod: Mod | None, device: torch.device) -> tuple[Mods, list[Value]]:
     """The mods as expressions, and this call's value for each of their inputs."""
     if score_mod is None and mask_mod is None:
         return NO_MODS, []
-    place = _identity(score_mod), _identity(mask_mod)
+    place = 0 if score_mod is None else _identity(score_mod), 0 if mask_mod is None else _identity(mask_mod)
     scope, plans = _entries.get(place, _NO_ENTRY)
-    walk = Walk(scope, score_mod, mask_mod)
-    plan, tensors = plans.get(_key(walk, device)) if walk.is_complete else None, walk.tensors
+    walk = Walk(scope, score_mod, mask_mod, device)
+    plan, tensors = plans.get(tuple(walk.key)) if walk.is_complete else None, walk.tensors
     if plan is None:
         try:
             plan, tensors = _trace(score_mod, mask_mod, device, place, walk)
         except Refusal as refusal:
             raise TraceError(str(refusal)).with_traceback(refusal.__traceback__) from None
-    return run(plan, tensors)
-
-
-def run(plan: Plan, tensors: list[Tensor]) -> tuple[Mods, list[Value]]:
-    if plan.lacks_gradient is not None and torch.is_grad_enabled():
-        raise TraceError(str(plan.lacks_gradient))
     return plan.mods, plan.values(tensors)
 
 
@@ -65,7 +58,7 @@ def _trace(
         trace.run(score_mod, mask_mod)
         watch = trace.recorder.watch
         seen = watch.ran.values(), watch.kernels, trace.functions.reads_shapes
-        after = Walk(before.scope.grown(*seen), score_mod, mask_mod)
+        after = Walk(before.scope.grown(*seen), score_mod, mask_mod, device)
         if (
             after.scope is before.scope
             and after.key == before.key
@@ -77,14 +70,14 @@ def _trace(
         refuse_in(score_mod or mask_mod, "a mod that changes what it captures each time that it runs")
 
     # In the scope of this trace alone, so that names do not depend on other calls.
-    own = Walk(Scope().grown(*seen), score_mod, mask_mod)
+    own = Walk(Scope().grown(*seen), score_mod, mask_mod, device)
     names = {id(tensor): name for tensor, name in zip(own.tensors, own.names, strict=True)}
     plan, tensors = trace.plan(after.tensors, lambda tensor: names.get(id(tensor), "captured"))
     if _is_repeatable(trace, after):
         with _writing:
             scope, plans = _entries.pop(place, _NO_ENTRY)
             plans = plans if scope is after.scope else {}
-            _keep(plans, _key(after, device), plan)
+            _keep(plans, tuple(after.key), plan)
             _keep(_entries, place, (after.scope, plans))
     elif after.scope is not _entries.get(place, _NO_ENTRY)[0]:
         with _writing:

@@ -17,7 +17,7 @@ from torch._higher_order_ops.wrap import dynamo_bypassing_wrapper
 from torch.overrides import TorchFunctionMode
 
 from samebits.torch._mods import CORES
-from samebits.torch._mods.cache import run, trace_mods
+from samebits.torch._mods.cache import trace_mods
 from samebits.torch._mods.errors import OUR_FOLDER, TORCH_FOLDER, Refusal, TraceError
 from samebits.torch._mods.plan import NO_MODS
 from samebits.torch._mods.subscripts import subscript
@@ -83,10 +83,10 @@ class _Replay(torch.fx.Interpreter):
                     node = source if isinstance(source, torch.fx.Node) else nodes[last]
                     trace.finish(key, result, None)
             names = {id(self.env[each]): _name_of(each) for each in nodes[:last]}
-            mods, values = run(*trace.plan([], lambda tensor: names.get(id(tensor), "captured")))
+            plan, tensors = trace.plan([], lambda tensor: names.get(id(tensor), "captured"))
         except Refusal as refusal:
             raise TraceError(str(Refusal(refusal.what, *_place_of(node)[:2]))) from None
-        self.env[nodes[last]] = CORES[core](mods, values, query, *more)
+        self.env[nodes[last]] = CORES[core](plan.mods, plan.values(tensors), query, *more)
         for node in nodes[last + 1 :]:
             self.env[node] = self.run_node(node)
         return self.env[nodes[-1]]

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from samebits.torch._mods.arrays import Array, Call, Index, row
+from samebits.torch._mods.conventions import bound_in_range, share_at_tie
 from samebits.torch._mods.errors import refuse
 from samebits.torch._mods.terms import Scalar, Term, call, converted, narrowed, where
 
@@ -226,6 +227,11 @@ def _weighted(x: Term, y: Term, logarithm: Term) -> Term:
     return where(x.eq(0) & y.eq(y) & ~(abs(logarithm) < math.inf), 0, x * logarithm)
 
 
+def _unless_nan(name: str, a: Term, b: Term) -> Term:
+    is_first = b.ne(b) | a.eq(b) if share_at_tie(f"f{name}", True) == 1 else b.ne(b)
+    return where(is_first, a, where(a.ne(a), b, call(name, a, b)))
+
+
 def _hard_sigmoid(x: Term) -> Term:
     return where(x <= -3, 0, where(x >= 3, 1, (x + 3) / 6))
 
@@ -298,11 +304,10 @@ selection("__rshift__.Tensor __rshift__.Scalar bitwise_right_shift.Tensor", oper
 selection("bitwise_right_shift.Tensor_Scalar bitwise_right_shift.Scalar_Tensor", operator.rshift)
 selection("minimum", _function("min"), operator.and_)
 selection("maximum", _function("max"), operator.or_)
-selection("fmin", lambda a, b: where((a <= b) | b.ne(b), a, b))
-selection("fmax", lambda a, b: where((a >= b) | b.ne(b), a, b))
+selection("fmin", partial(_unless_nan, "min"), operator.and_)
+selection("fmax", partial(_unless_nan, "max"), operator.or_)
 selection("relu", lambda x: where(x <= 0, 0, x))
 selection("threshold", lambda x, limit, value: where(x <= limit, value, x))
-selection("hardtanh", lambda x, low, high: where(x >= high, high, where(x <= low, low, x)))
 for _name, _sign in ("and", operator.and_), ("or", operator.or_), ("xor", operator.xor):
     selection(f"bitwise_{_name}.Tensor bitwise_{_name}.Scalar bitwise_{_name}.Scalar_Tensor", _sign)
     row(f"logical_{_name}")(lambda c, x, y, sign=_sign: combine(c, sign, (x, y), torch.bool))
@@ -329,17 +334,30 @@ def _sign_of(c: Call, x: Array) -> Array:
     return combine(c, lambda a: converted((a > 0) - (a < 0), torch.int64, c.dtype), (x,), c.dtype)
 
 
+def _bounded(c: Call, formula: Formula, x: Array, low: Any, high: Any) -> Array:
+    bounds = bound_in_range(low, c.dtype, False), bound_in_range(high, c.dtype, True)
+    return combine(c, formula, (x, *bounds), c.dtype, Scalar.stored)
+
+
+@row("hardtanh")
+def _hard_tanh(c: Call, x: Array, *bounds: Scalar) -> Array:
+    return _bounded(c, lambda a, low, high: where(a >= high, high, where(a <= low, low, a)), x, *bounds)
+
+
 @row("clamp clamp.Tensor clamp_min clamp_min.Tensor")
 def _clamp(c: Call, x: Array, low: Any, high: Any = None) -> Array:
     def formula(a: Term, low: Term | None, high: Term | None) -> Term:
-        # Unlike min and max, clamp gives its argument the whole gradient on a bound.
-        if c.dtype.is_floating_point:
-            return call("clamp", a, -math.inf if low is None else low, math.inf if high is None else high)
+        # On a bound, the language's clamp gives its argument the whole gradient, and min and max give half.
+        if c.dtype.is_floating_point and share != 0.5:
+            bounds = -math.inf if low is None else low, math.inf if high is None else high
+            value = call("clamp", a, *bounds)
+            return value if share else where((a > bounds[0]) & (a < bounds[1]), a, call("detach", value))
         a = a if low is None else call("max", a, low)
         a = a if high is None else call("min", a, high)
         return a.ne(0) if c.dtype == torch.bool else a
 
-    return combine(c, formula, (x, low, high), c.dtype, Scalar.stored)
+    share = share_at_tie("clamp", isinstance(low, Array) or isinstance(high, Array))
+    return _bounded(c, formula, x, low, high)
 
 
 row("clamp_max clamp_max.Tensor")(lambda c, x, high: _clamp(c, x, None, high))

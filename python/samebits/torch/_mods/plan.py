@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from samebits.torch._mods.arrays import Load, Step, mapped
-from samebits.torch._mods.errors import Refusal
+from samebits.torch._mods.errors import Refusal, TraceError
 from samebits.torch._mods.terms import Number, Term, in_order
 
 Value = Tensor | int | float | torch.SymInt
@@ -92,6 +92,8 @@ class Plan:
     lacks_gradient: Refusal | None
 
     def values(self, captured: list[Tensor]) -> list[Value]:
+        if self.lacks_gradient is not None and torch.is_grad_enabled():
+            raise TraceError(str(self.lacks_gradient))
         if self.steps:
             captured = captured.copy()
 
@@ -101,7 +103,7 @@ class Plan:
             with torch._C._DisableAutocast():
                 for function, args, kwargs in self.steps:
                     captured.append(function(*mapped(fill, args), **(kwargs and mapped(fill, kwargs))))
-        return [captured[i] for i in self.outputs] + self.numbers
+        return [*map(captured.__getitem__, self.outputs), *self.numbers]
 
 
 class Writer:

@@ -174,6 +174,9 @@ class Recorder(TorchDispatchMode):
         if not tensors and any(each.name == "device" for each in func._schema.arguments):
             named["device"] = "meta"
         named.pop("pin_memory", None)
+        if func is aten.bucketize.Scalar:
+            # PyTorch 2.8 cannot do this one without data.
+            return examples, func(examples[0], torch.zeros(1, dtype=examples[1].dtype, device=_CPU), **named)
         try:
             with (
                 torch._C._EnablePythonDispatcher()

@@ -54,6 +54,8 @@ class Code:
     is_library: bool
     nested: frozenset[int]
     global_names: tuple[str, ...]
+    # Python builds co_freevars anew each time that it is read.
+    free_names: tuple[str, ...]
     attribute_names: frozenset[str]
     is_opaque: bool
 
@@ -76,13 +78,14 @@ def _describe(code: CodeType, _identity: int) -> Code:
     names = {name for each in used.values() for name in each}
     attributes = {*used["ATTR"], *used["METHOD"], code.co_name}
     is_opaque = not _UNSEEN.isdisjoint(names) or not FIXED_MODULES.issuperset(used["NAME"])
+    nested = frozenset(map(id, codes))
     if code in _MODULE_CALL:
         attributes = set()
     if is_library:
-        return Code(code, True, frozenset(map(id, codes)), (), frozenset(attributes - _ANY_ATTRIBUTE), False)
+        return Code(code, True, nested, (), code.co_freevars, frozenset(attributes - _ANY_ATTRIBUTE), False)
     attributes |= names & _ANY_ATTRIBUTE
     global_names = tuple(dict.fromkeys(used["GLOBAL"]))
-    return Code(code, False, frozenset(map(id, codes)), global_names, frozenset(attributes), is_opaque)
+    return Code(code, False, nested, global_names, code.co_freevars, frozenset(attributes), is_opaque)
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import collections
 import enum
 import functools
 import numbers
+import operator
 import types
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -77,9 +78,9 @@ class Walk:
 
     __slots__ = ("_seen", "is_complete", "key", "names", "reached", "scope", "tensors")
 
-    def __init__(self, scope: Scope, score_mod: Any, mask_mod: Any) -> None:
+    def __init__(self, scope: Scope, score_mod: Any, mask_mod: Any, device: torch.device) -> None:
         self.scope = scope
-        self.key: list[Any] = []
+        self.key: list[Any] = [score_mod is None, mask_mod is None, device, torch.get_default_dtype()]
         self.tensors: list[Tensor] = []
         self.names: list[str] = []
         self.reached: list[Code] = []
@@ -87,8 +88,10 @@ class Walk:
         self.is_complete = True
         self._seen: dict[int, int] = {}
         try:
-            self.visit(score_mod, "score_mod")
-            self.visit(mask_mod, "mask_mod")
+            if score_mod is not None:
+                self.visit(score_mod, "score_mod")
+            if mask_mod is not None:
+                self.visit(mask_mod, "mask_mod")
             for identity, namespace in scope.kernels.items():
                 self._globals(scope.codes[identity], namespace)
         except RecursionError:
@@ -100,28 +103,21 @@ class Walk:
             key += (kind, value)
         elif kind is float:
             key += (kind, value or repr(value))  # Zero has a sign.
-        elif id(value) in self._seen:
-            key += (Walk, self._seen[id(value)])
-        elif len(key) > _LONGEST_KEY:
+        elif value is torch:
+            key.append(torch)
+        elif (identity := id(value)) in self._seen:
+            key += (Walk, self._seen[identity])
+        elif (length := len(key)) > _LONGEST_KEY:
             self.is_complete = False
         else:
-            self._seen[id(value)] = len(key)
+            self._seen[identity] = length
             _VISITORS.get(kind, Walk._object)(self, value, name)
 
     def _tensor(self, tensor: Tensor, name: str) -> None:
         self.tensors.append(tensor)
         self.names.append(name)
-        self.key += (
-            type(tensor),
-            tensor.dtype,
-            tensor.ndim,
-            tensor.device,
-            tensor.requires_grad,
-            _is_wrapped(tensor),
-        )
-        if tensor.layout != torch.strided or tensor.is_nested:
-            self.is_complete = False
-        elif self.scope.has_shapes:
+        self.key += (_tensor_type(tensor), _is_wrapped(tensor))
+        if self.scope.has_shapes and tensor.layout == torch.strided and not tensor.is_nested:
             self.key += (tensor.shape, tensor.stride())
         if tensor.__dict__:
             self._members(tensor.__dict__)
@@ -134,8 +130,8 @@ class Walk:
         if code is None:  # It has never run.
             return
         self._globals(code, function.__globals__)
-        if function.__closure__:
-            for name, cell in zip(code.code.co_freevars, function.__closure__, strict=False):
+        if cells := function.__closure__:
+            for name, cell in zip(code.free_names, cells):  # noqa: B905 (a keyword costs time)
                 try:
                     value = cell.cell_contents
                 except ValueError:
@@ -296,6 +292,9 @@ def _parts(*attributes: str) -> Callable[[Walk, Any, str], None]:
     return visit
 
 
+_tensor_type = operator.attrgetter(
+    "__class__", "dtype", "ndim", "device", "requires_grad", "layout", "is_nested"
+)
 _is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor
 _VISITORS: dict[type, Callable[[Walk, Any, str], None]] = {
     Tensor: Walk._tensor,
