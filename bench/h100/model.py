@@ -1,6 +1,6 @@
 """A whole 1B Llama with random weights: stock PyTorch, samebits' attention alone, and `enabled()` as well.
 
-    PYTHONPATH=build/python python -m bench.h100.model
+PYTHONPATH=build/python python -m bench.h100.model
 """
 
 import contextlib
@@ -16,7 +16,9 @@ import samebits.torch
 import samebits.transformers
 from examples.python.same_logprobs import largest_difference
 
-SIZES: dict[str, Any] = dict(hidden_size=2048, intermediate_size=8192, num_hidden_layers=16, vocab_size=128256)
+SIZES: dict[str, Any] = dict(
+    hidden_size=2048, intermediate_size=8192, num_hidden_layers=16, vocab_size=128256
+)
 SIZES |= dict(num_attention_heads=32, num_key_value_heads=8, tie_word_embeddings=True, pad_token_id=0)
 TRAINED_TOKENS, SEQUENCES, CONTEXT = 4096, 8, 512
 
@@ -49,7 +51,10 @@ def training_step(model: Any) -> Callable[[], Any]:
 
 def decoding_step(model: Any, captured: bool) -> Callable[[], Any]:
     cache = transformers.StaticCache(model.config, CONTEXT + 64) if captured else None
-    cache, ids = model(tokens(SEQUENCES, CONTEXT), past_key_values=cache).past_key_values, tokens(SEQUENCES, 1)
+    cache, ids = (
+        model(tokens(SEQUENCES, CONTEXT), past_key_values=cache).past_key_values,
+        tokens(SEQUENCES, 1),
+    )
 
     def step() -> None:
         model(ids, past_key_values=cache)
@@ -66,13 +71,17 @@ def decoding_step(model: Any, captured: bool) -> Callable[[], Any]:
 def build() -> Any:
     torch.manual_seed(0)
     with torch.device("cuda"):
-        return transformers.AutoModelForCausalLM.from_config(transformers.LlamaConfig(**SIZES), dtype=torch.bfloat16)
+        return transformers.AutoModelForCausalLM.from_config(
+            transformers.LlamaConfig(**SIZES), dtype=torch.bfloat16
+        )
 
 
 def main() -> None:
     model, prompts = build(), tokens(2, 200)
     prompts[1, :17] = 0
-    print("| | Logprob difference | Training, ms | Decoding, ms | Under a CUDA graph, ms |\n|---|---|---|---|---|")
+    print(
+        "| | Logprob difference | Training, ms | Decoding, ms | Under a CUDA graph, ms |\n|---|---|---|---|---|"
+    )
     for name, attention, context in (
         ("PyTorch", "sdpa", contextlib.nullcontext),
         ("samebits' attention", "samebits", contextlib.nullcontext),
@@ -80,10 +89,14 @@ def main() -> None:
     ):
         model.set_attn_implementation(attention)
         with context():
-            print(f"| {name} | {largest_difference(model, prompts, prompts != 0, 8):.3g}", end=" | ", flush=True)
+            print(
+                f"| {name} | {largest_difference(model, prompts, prompts != 0, 8):.3g}", end=" | ", flush=True
+            )
             print(f"{milliseconds(training_step(model), 5):.1f}", end=" | ", flush=True)
             with torch.no_grad():
                 for captured in False, True:
+                    # cuDNN would plan anew for each length of a cache that grows, which takes 30 ms.
+                    torch.backends.cuda.enable_cudnn_sdp(captured)
                     print(f"{milliseconds(decoding_step(model, captured), 20):.2f}", end=" | ", flush=True)
         print()
 

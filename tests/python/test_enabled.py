@@ -245,7 +245,7 @@ def test_what_is_left_to_pytorch_is_reported_once(call, words, reports):
     x = torch.randn(4, 4)
     with enabled():
         results = call(x), call(x)
-        x.long().cumsum(0).sum()
+        x.long().cumsum(0).sum(), x.cumsum(0, dtype=torch.int32)
     assert_same_bits(results[0], call(x))
     assert len(reports.records) == 1 and words in reports.text
 
@@ -325,6 +325,34 @@ def test_under_compile(device, reports):
     with enabled():
         ours = plain(x)
     assert not torch.equal(plain(x), ours) and torch.equal(plain(x), block(x))
+
+
+def test_a_checkpoint_under_compile():
+    (x,), layer = noise("cpu", (1, 2, 5, 40)), nn.Linear(40, 8)
+
+    def forward(x):
+        x = layer(x)
+        return flex_attention(x, x, x).softmax(-1)
+
+    compiled = torch.compile(
+        lambda x: checkpoint(forward, x, use_reentrant=False), backend="aot_eager", fullgraph=True
+    )
+    with enabled():
+        assert_same_bits(*(with_gradients(call(x), [x, layer.weight]) for call in (compiled, forward)))
+
+
+def test_another_librarys_operator_is_reported(reports):
+    @torch.library.custom_op("somebodys::product", mutates_args=())
+    def product(x: torch.Tensor) -> torch.Tensor:
+        return x @ x
+
+    product.register_fake(torch.empty_like)
+    for call in product, torch.compile(lambda x: product(x), backend="aot_eager", fullgraph=True):
+        mode._warn.cache_clear()
+        reports.clear()
+        with enabled():
+            call(torch.ones(2, 2))
+        assert "somebodys.product" in reports.text
 
 
 def test_under_transforms_and_export():

@@ -9,6 +9,7 @@ import samebits.transformers
 from samebits.torch import enabled, options
 from tests.python.devices import assert_same_bits, on_each_device
 from tests.python.families import tiny
+from tests.python.families.logprobs import batched
 
 SIZES = dict(vocab_size=64, hidden_size=64, intermediate_size=64, num_hidden_layers=1, num_attention_heads=2)
 SIZES |= dict(num_key_value_heads=1, pad_token_id=0, eos_token_id=None)
@@ -66,6 +67,16 @@ def test_a_cache_that_drops_old_keys(pads, cache, model, tokens):
     settings = dict(max_new_tokens=4, output_logits=True, return_dict_in_generate=True, disable_compile=True)
     made = model.generate(row, attention_mask=row != 0, cache_implementation=cache, **settings)
     assert_same_bits(torch.stack(made.logits, 1), model(made.sequences[:, pads:-1]).logits[:, -4:].float())
+
+
+@on_each_device
+def test_continuous_batching_in_chunks(model, tokens):
+    prompts = tokens[0], tokens[0, 3:20]
+    for each in batched(model, prompts, 4, max_batch_tokens=100, return_logprobs=True):
+        row = tokens.new_tensor([each.prompt_ids + each.generated_tokens])
+        # Transformers takes the logarithm of a probability there.
+        scored = model(row[:, :-1]).logits[0, -4:].float().softmax(-1).log().gather(1, row[0, -4:, None])
+        assert each.logprobs == scored.flatten().tolist()
 
 
 @on_each_device

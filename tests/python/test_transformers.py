@@ -14,6 +14,7 @@ import samebits.transformers
 from tests.python.devices import on_each_device
 from tests.python.families import tiny
 from tests.python.families.compare import compare
+from tests.python.families.logprobs import batched
 
 SIZES = dict(vocab_size=50, hidden_size=64, intermediate_size=64, num_hidden_layers=2, head_dim=16)
 SIZES |= dict(num_attention_heads=4, num_key_value_heads=2, pad_token_id=0, eos_token_id=None)
@@ -197,6 +198,16 @@ def test_switching_a_loaded_model_there_and_back(monkeypatch):
     assert not torch.equal(got, want)
     model.set_attn_implementation("eager")
     assert model.model.layers[1].self_attn.indexer.config is model.config
+
+
+@pytest.mark.parametrize("family, settings", [("Gemma2", {}), ("GptOss", dict(num_local_experts=4))])
+@on_each_device
+def test_continuous_batching(family, settings, device):
+    ours, eager = twins(family, device, sliding_window=6, **settings)
+    prompts = TOKENS[0], TOKENS[1, :5], TOKENS[1, 2:]
+    wanted = [eager.generate(x[None].to(device), max_new_tokens=8)[0, -8:].tolist() for x in prompts]
+    assert [each.generated_tokens for each in batched(ours, prompts, 8, max_batch_tokens=8)] == wanted
+    assert ours.config._attn_implementation == "samebits"
 
 
 def test_decoding_makes_no_new_program(caplog):

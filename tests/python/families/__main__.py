@@ -1,8 +1,9 @@
 """Compares samebits with eager attention in every family of the installed Transformers that builds tiny.
 
-    PYTHONPATH=build/python python -m tests.python.families [--device cuda] [FAMILY ...]
+    PYTHONPATH=build/python python -m tests.python.families [--device cuda] [--logprobs] [FAMILY ...]
 
-Exits with 1 if a family is wrong, or fails with a message that does not name samebits.
+Exits with 1 if a family is wrong, or fails with a message that does not name samebits. With --logprobs it
+compares sampled with scored logits instead, and a family is wrong if they differ with no warning.
 """
 
 import argparse
@@ -18,6 +19,7 @@ import transformers
 from transformers.models.auto import modeling_auto
 
 from tests.python.families.compare import Verdict, compare
+from tests.python.families.logprobs import compare_logprobs, text_decoders
 
 SECONDS_OF_CPU = 20
 BYTES = 6 << 30
@@ -46,6 +48,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("families", nargs="*", help="model types, such as llama; all by default")
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--logprobs", action="store_true", help="of text decoders, under enabled()")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     logging.disable(logging.ERROR)
@@ -53,12 +56,13 @@ def main():
     if arguments.device == "cpu":
         resource.setrlimit(resource.RLIMIT_DATA, (BYTES, BYTES))
     counts = collections.Counter()
-    for family in arguments.families or all_families():
+    trial, families = (compare_logprobs, text_decoders) if arguments.logprobs else (compare, all_families)
+    for family in arguments.families or families():
         gc.collect()
         gc.freeze()
         try:
             signal.setitimer(signal.ITIMER_VIRTUAL, SECONDS_OF_CPU)
-            verdict = compare(family, arguments.device)
+            verdict = trial(family, arguments.device)
             signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         except OutOfTime:
             verdict = Verdict("not built", "out of time")

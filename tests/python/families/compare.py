@@ -1,6 +1,7 @@
 """Runs one family with eager attention and with samebits, on the same weights and inputs."""
 
 import contextlib
+import copy
 import inspect
 from dataclasses import dataclass, field
 from unittest import mock
@@ -118,8 +119,12 @@ def trials(model, inputs):
         prompt |= dict(max_new_tokens=3, do_sample=False, num_beams=1, pad_token_id=0, disable_compile=True)
         prompt |= dict(output_logits=True, return_dict_in_generate=True)
         prompt |= {"decoder_start_token_id": 2} if "decoder_input_ids" in inputs else {}
-        yield "decoding", lambda m: list(m.generate(**prompt).logits)
-        yield "static cache", lambda m: list(m.generate(**prompt, cache_implementation="static").logits)
+        # Some models write to their prompt.
+        yield "decoding", lambda m: list(m.generate(**copy.deepcopy(prompt)).logits)
+        yield (
+            "static cache",
+            lambda m: list(m.generate(**copy.deepcopy(prompt), cache_implementation="static").logits),
+        )
 
 
 def attempt(trial, model):
@@ -168,7 +173,13 @@ def distance(got, wanted):
     return float(max(errors, default=0))
 
 
-def judge(kind, config, found, device):
+def twin(eager, config, implementation, device):
+    model = tiny.build(type(eager), config, implementation).to(device)
+    model.load_state_dict(eager.state_dict())
+    return model
+
+
+def judge(eager, config, found, device):
     calls, done, step = [], [], "loading"
     ours = transformers.AttentionInterface._global_mapping["samebits"]
 
@@ -177,11 +188,16 @@ def judge(kind, config, found, device):
         return ours(*args, **kwargs)
 
     try:
-        model = tiny.build(kind, config, "samebits").to(device)
+        model = twin(eager, config, "samebits", device)
         with mock.patch.dict(transformers.AttentionInterface._global_mapping, samebits=counted):
             for path, name, trial, wanted in found:
                 step = f"{path} {name}".strip()
-                if (error := distance(attempt(trial, model.get_submodule(path)), wanted)) > TOLERANCE:
+                got = attempt(trial, model.get_submodule(path))
+                if name == "left padding" and distance(got, wanted) > TOLERANCE and eager._supports_sdpa:
+                    # The model gives out a query that kept no key, for which SDPA too has zeros.
+                    step += " against SDPA"
+                    wanted = attempt(trial, twin(eager, config, "sdpa", device).get_submodule(path))
+                if (error := distance(got, wanted)) > TOLERANCE:
                     return Verdict("WRONG", f"{step}: off by {error:.2g} of the mean size", done)
                 done.append(step)
     except Exception as error:
@@ -203,7 +219,7 @@ def compare(family, device="cpu"):
                 causes.append(repr(error))
                 continue
             found = references(eager, device, causes)
-            candidates.append((config, found))
+            candidates.append((eager, config, found))
             if any(not path for path, *_ in found) or len(candidates) == 4:
                 break
     except Exception as error:
@@ -215,4 +231,4 @@ def compare(family, device="cpu"):
             if causes
             else "it takes none of the inputs",
         )
-    return judge(kind, *max(candidates, key=lambda each: len(each[1])), device)
+    return judge(*max(candidates, key=lambda each: len(each[2])), device)

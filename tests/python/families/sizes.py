@@ -15,8 +15,8 @@ DEPTHS = named(
 PATTERNS = (
     named(6, "sliding_window attention_chunk_size local_attention window_size_left keep_window_size")
     | named(4, "index_block_size local_radius num_experts num_local_experts n_routed_experts moe_num_experts")
-    | named(2, "num_experts_per_tok moe_topk moe_k top_k_experts index_topk_blocks")
-    | named(1, "n_group topk_group first_k_dense_replace index_local_blocks")
+    | named(2, "num_experts_per_tok num_experts_per_token moe_topk moe_k top_k_experts index_topk_blocks")
+    | named(1, "n_group num_expert_group topk_group first_k_dense_replace index_local_blocks")
     | named(0, "num_kv_shared_layers num_nextn_predict_layers")
     | named(8, "index_topk")
 )
@@ -55,19 +55,24 @@ OWN_HEAD_SIZES = {
     name: value for name, value in WIDTHS.items() if "head_dim" not in name and "rotary" not in name
 }
 HYBRID = {"layer_types": ["linear_attention", "full_attention"]}
+ROPE = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [2, 2, 4]}
 UNSET = named(4, "n_routed_experts num_experts") | named(2, "num_experts_per_tok top_k_experts")
 # By model type: what its defaults leave unset, or leave out of the first two layers.
 EXTRAS = {
-    **named(UNSET | {"n_shared_experts": 1}, "dots1 deepseek_v2 diffusion_gemma_text"),
+    **named(UNSET | {"n_shared_experts": 1}, "dots1 deepseek_v2"),
     **named({"vocabulary_map": {"<image>": 100, "<|extra_200|>": 101}}, "chameleon emu3"),
     **named(HYBRID, "granitemoehybrid"),
     **named({"prediction_length": 4}, "informer time_series_transformer"),
     **named({"upsample_groups": 64, "codebook_dim": 64}, "mimi mimi_decoder"),
     **named({"layers_block_type": ["hybrid", "hybrid"], "hybrid_layer_ids": [0, 1]}, "zamba zamba2"),
+    "blt": {"encoder_hash_byte_group_vocab": 128},
     "bamba": {"attn_layer_indices": [1]},
+    "cohere_compass_text": {"rope_parameters": {"full_attention": ROPE}},
     "dbrx": {"attn_config": {"rope_theta": 1e4, "clip_qkv": 8}, "ffn_config": {"ffn_hidden_size": 64}},
+    "diffusion_gemma_text": UNSET | {"moe_intermediate_size": 64},
     "esm": {"vocab_size": 128, "pad_token_id": 1},
     "glm5_next_text": {"index_kpool": 2},
+    "hunyuan_vl_text": {"rope_parameters": ROPE},
     "jamba": {"attn_layer_period": 2, "attn_layer_offset": 1},
     "lfm2_moe": {"layer_types": ["conv", "full_attention"]},
     "minimax_m3_vl_text": {"layer_types": ["full_attention", "indexed_attention"], "index_n_heads": 2},

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch._higher_order_ops.wrap import tag_activation_checkpoint
 
 from samebits.torch._enabled import norms, products, softmax, sums
 from samebits.torch._enabled.launch import FLOATS
@@ -64,7 +65,7 @@ _REPORTED = """
     _fused_rms_norm _weight_norm normalize norm vector_norm matrix_norm var std var_mean std_mean nansum
     nanmean sum_to_size prod cumsum cumsum_ cumprod logcumsumexp softmin gumbel_softmax _softmax _safe_softmax
     _log_softmax cross_entropy_loss index_add index_add_ scatter_add scatter_add_ scatter_reduce
-    scatter_reduce_ embedding_bag adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d flex_attention
+    scatter_reduce_ embedding_bag adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d
     _scaled_dot_product_flash_attention _scaled_dot_product_flash_attention_for_cpu
     _scaled_dot_product_efficient_attention _scaled_dot_product_cudnn_attention
 """.split()  # noqa: SIM905
@@ -79,7 +80,7 @@ _VECTORISED = """
 
 def _forms(name: str) -> Iterator[Any]:
     """An operator is a function of several modules, a method, and in an exported program an overload."""
-    for owner in torch, Tensor, F, torch._C._nn, torch.special, torch.linalg, torch.ops.higher_order:
+    for owner in torch, Tensor, F, torch._C._nn, torch.special, torch.linalg:
         if callable(function := getattr(owner, name, None)):
             yield function
     if not name.startswith("__") and (packet := getattr(torch.ops.aten, name, None)) is not None:
@@ -92,6 +93,9 @@ _NAMES = {
 }
 _KEYWORDS = {name: frozenset(inspect.signature(each).parameters) for name, each in _COVERED.items()}
 _POSITIONS = {name: each.__code__.co_argcount for name, each in _COVERED.items()}
+_OPERATORS = torch._ops.OperatorBase, torch._ops.OpOverloadPacket
+# Libraries whose operators are listed above, are ours, or do no arithmetic on a row.
+_TRANSPARENT = "aten prim prims samebits profiler inductor fsdp c10d _c10d_functional _dtensor".split()  # noqa: SIM905
 _SYNONYMS = {"axis": "dim", "keepdims": "keepdim"}
 
 
@@ -130,7 +134,18 @@ def _report(what: str) -> None:
     _warn(what)
 
 
+def _report_if_opaque(operator: Any) -> None:
+    """We cannot see into another library's operators, or into those that take functions."""
+    if isinstance(operator, torch._ops.HigherOrderOperator):
+        name = operator.name()
+        if not name.startswith(("autograd_function", "dynamo_bypassing", "inductor_compiled")):
+            _warn(name)
+    elif (name := str(getattr(operator, "overloadpacket", operator))).partition(".")[0] not in _TRANSPARENT:
+        _warn(name)
+
+
 # What torch.compiler.assume_constant_result does, without its import of Dynamo.
+_report_if_opaque._dynamo_marked_constant = True  # type: ignore[attr-defined]
 _report._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
@@ -151,7 +166,9 @@ def _run(name: str, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> A
     if not floats or floats[0].is_meta:
         return func(*args, **kwargs)
     if name not in _COVERED:
-        _report(name)
+        # Integers add exactly, as the counts of tokens for each expert do.
+        if (dtype := kwargs.get("dtype")) is None or dtype.is_floating_point or dtype.is_complex:
+            _report(name)
         return func(*args, **kwargs)
     others = (
         [each for each in tensors if not _is_plain(each)] if name != "scaled_dot_product_attention" else []
@@ -199,6 +216,20 @@ class Enabled(OurMode):
     def __init__(self, lasts: bool = False) -> None:
         self.lasts = lasts
 
+    def _checkpoint(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """Dynamo hands a mode the whole region as one call."""
+        if not torch.compiler.is_dynamo_compiling():
+            return func(*args, **kwargs)
+
+        def region(*arguments: Any, **named: Any) -> Any:
+            with self:
+                return args[0](*arguments, **named)
+
+        # Dynamo refuses a first change to the stack of modes inside the region, but not a later one.
+        with self:
+            pass
+        return func(region, *args[1:], **kwargs)
+
     def __torch_function__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
@@ -209,8 +240,12 @@ class Enabled(OurMode):
         if not torch.compiler.is_dynamo_compiling() and func in _BACKWARD and all(t is Tensor for t in types):
             with self:
                 return _BACKWARD[func](*args, **kwargs)
+        if func is tag_activation_checkpoint:
+            return self._checkpoint(func, args, kwargs)
         name = _NAMES.get(func)
         if name is None:
+            if isinstance(func, _OPERATORS):
+                _report_if_opaque(func)
             return func(*args, **kwargs)
         if name in _VECTORISED:
             return _element_by_element(func, args, kwargs)
