@@ -1,12 +1,11 @@
 // A workgroup owns a block of one key head's keys. It walks the sequences that share them, their sweeps,
 // the heads of the group and the queries, each in order. Its tiles of scores are transposed: a row is a key.
 
-#include "ir/lanes.h"
 #include "passes/tiling/aligned_rows.h"
 #include "passes/tiling/backward.h"
+#include "passes/tiling/key_blocks.h"
 #include "passes/tiling/scattered_sum.h"
 #include "passes/tiling/table_check.h"
-#include "passes/tiling/work_order.h"
 
 namespace samebits::passes {
 namespace {
@@ -29,14 +28,6 @@ struct Sums {
   Scalar partCount; ///< 1 or `parts`.
 };
 
-/// A block of keys, as the queries of one sequence and head meet it.
-OwnRows keyRows(const Scores& scores, const Schedule& schedule, const RowBlock& block, Scalar batch,
-                Scalar head) {
-  OwnRows own{scores.cornerOf(batch, head), block, scores.plan.emit.i32(1), schedule.rows};
-  own.corner.columns = attn::Side::Query;
-  return own;
-}
-
 class KeyGroup {
 public:
   KeyGroup(Backward& backward, const Schedule& schedule, const RowBlock& block, Scalar keyHead,
@@ -47,7 +38,7 @@ public:
         value(load(scores.value, scores.valueSize)) {}
 
   /// `sharers` sequences, from the block's own on, read these keys.
-  void build(Scalar sharers, Scalar part) {
+  void build(const KeyBlocks& blocks, Scalar sharers, Scalar part) {
     // The key's gradient is the first of the carried tiles, and the value's the last.
     Values inits;
     if (sums.key)
@@ -57,7 +48,7 @@ public:
     const Scalar group = scores.group.i32();
     const Scalar share = choose(eq(sums.partCount, 1), ~0, emit.i64(everyFourthTile) << part);
     const Values totals = emit.loop(0, sharers, 1, inits, [&](Scalar sharer, ValueRange carried) {
-      const OwnRows own = keyRows(scores, schedule, block, block.sequence.batch + sharer, keyHead * group);
+      const OwnRows own = blocks.rowsOf(block, block.sequence.batch + sharer, keyHead * group);
       return backward.walk(tiles, {schedule, own, group, share}, carried,
                            std::bind_front(&KeyGroup::step, this));
     });
@@ -181,20 +172,6 @@ private:
   ScorePlace corner;
 };
 
-/// The tiles that a block's first head visits.
-Scalar weightOf(const Scores& scores, const Schedule& schedule, const RowBlock& block) {
-  Emitter& emit = scores.plan.emit;
-  const Value none = emit.i32(0);
-  return emit.wrap(emit.when(block.first < block.sequence.length, none, [&] {
-    const TileIterator iterator(scores, keyRows(scores, schedule, block, block.sequence.batch, emit.i32(0)),
-                                schedule);
-    return iterator.forEachSegment(emit.i32(1), none, [&](const Segment& segment, ValueRange soFar) {
-      return Values{emit.wrap(soFar[0]) +
-                    countLanes(iterator.classify(segment, TileOrder::Ascending).visited)};
-    });
-  })[0]);
-}
-
 } // namespace
 
 void Backward::walkByKeys(bool withKey, bool withValue) {
@@ -204,7 +181,8 @@ void Backward::walkByKeys(bool withKey, bool withValue) {
   const Sequences owners =
       scores.keys.isPacked() ? scores.keys : Sequences::dense(scores.key.shape[0], scores.keys.capacity());
   const Scalar sharers = choose(eq(owners.count(), 1), scores.queries.count(), 1);
-  const Scalar blocks = owners.blockCount(schedule.rows, one) * scores.keyHeads;
+  const KeyBlocks keyBlocks(scores, schedule, owners);
+  const Scalar blocks = keyBlocks.count() * scores.keyHeads;
   const bool maySplit = op.getOrder(op.findSum(withKey ? attn::KeySum : attn::ValueSum).getResultNumber()) ==
                         attn::Order::Unordered;
 
@@ -224,22 +202,15 @@ void Backward::walkByKeys(bool withKey, bool withValue) {
   if (withValue)
     sums.value = define(attn::ValueSum);
 
-  // Under a causal mask the first blocks are the heaviest, but not if the row has several documents.
-  WorkOrder order;
-  if (scores.mask.origins.varyByRow())
-    order = WorkOrder(plan, owners.blockCount(schedule.rows, one),
-                      blocks > plan.target.computeUnits && scores.queries.count() > 0, [&](Scalar number) {
-                        return weightOf(scores, schedule, owners.locate(number, schedule.rows, one));
-                      });
-  plan.forWork(
-      withKey ? "key_gradient" : "value_gradient", blocks * sums.partCount, schedule, [&](Scalar item) {
-        const Scalar number = item / sums.partCount.i32();
-        const RowBlock block = owners.locate(order.at(number / scores.keyHeads.i32()), schedule.rows, one);
-        emit.when(block.first < block.sequence.length, [&] {
-          KeyGroup(*this, schedule, block, number % scores.keyHeads.i32(), sums)
-              .build(sharers.i32(), item % sums.partCount.i32());
-        });
-      });
+  plan.forWork(withKey ? "key_gradient" : "value_gradient", blocks * sums.partCount, schedule,
+               [&](Scalar item) {
+                 const Scalar number = item / sums.partCount.i32();
+                 const RowBlock block = keyBlocks.at(number / scores.keyHeads.i32());
+                 emit.when(block.first < block.sequence.length, [&] {
+                   KeyGroup(*this, schedule, block, number % scores.keyHeads.i32(), sums)
+                       .build(keyBlocks, sharers.i32(), item % sums.partCount.i32());
+                 });
+               });
   for (const std::optional<Sum>& sum : {sums.key, sums.value})
     if (sum && sum->inParts)
       sum->inParts->finish();

@@ -9,7 +9,7 @@ using attn::Side;
 Span OwnRows::spanOf(Scalar first, int rows) const {
   const int64_t heads = spread.constant().value_or(1);
   const int positions = static_cast<int>(llvm::divideCeil(rows, heads));
-  const bool isAligned = spread.constant() && llvm::isPowerOf2_64(heads);
+  const bool isAligned = !startsAnywhere && spread.constant() && llvm::isPowerOf2_64(heads);
   return {minOf(first, end() - 1) / spread, (minOf(first + rows, end()) - 1) / spread,
           positions + (isAligned ? 0 : granule)};
 }
@@ -219,10 +219,11 @@ TileClasses TileIterator::classify(const Segment& segment, TileOrder order) cons
   };
 
   Mask::Verdict verdict = test(own.block.first, own.count);
-  // Waves visit tiles together, but one that multiplies alone may find a tile full for its own rows.
-  if (const int rows = target.rowsPerWave;
-      target.wavesPerProduct == 1 && own.count > rows * own.spread.constant().value_or(1)) {
-    const Mask::Verdict inWave = test(own.block.first + scores.plan.wave() * rows, rows);
+  // All waves visit a tile, but those that multiply together may find it full for their own rows.
+  if (const int rows = target.rowsPerWave * target.wavesPerProduct;
+      own.count > rows * own.spread.constant().value_or(1)) {
+    const Mask::Verdict inWave =
+        test(own.block.first + scores.plan.wave() / target.wavesPerProduct * rows, rows);
     verdict = {verdict.mayKeep, inWave.keepsAll, inWave.isPlain};
   }
   if (scores.mask.hasPlainPart())

@@ -11,10 +11,11 @@ struct OwnRows {
   RowBlock block;
   Scalar spread;
   int count = 0;
+  bool startsAnywhere = false; ///< And not only at a multiple of `count`.
 
   /// The first row that the sequence does not have.
   Scalar end() const { return block.sequence.length * spread; }
-  /// The positions of `rows` rows, from a multiple of that on.
+  /// The positions of `rows` rows, from a multiple of that past the block's start.
   Span spanOf(Scalar first, int rows) const;
 };
 

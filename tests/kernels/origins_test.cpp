@@ -119,7 +119,7 @@ TEST_P(OriginsOnGfx950, KeepTheirBitsWhenBlocksOfKeysAreSorted) {
   const TensorMap inputs = inputsFor(graph, {{"B", 300}, {"S", 45}});
   Work work;
   const TensorMap results = runCounted(graph, inputs, withGradients, work);
-  EXPECT_TRUE(work.contains("order_work"));
+  EXPECT_TRUE(work.contains("sort_keys"));
   EXPECT_TRUE(matchesEager(graph, inputs, withGradients, results));
   EXPECT_TRUE(sameBits(sliced(results, 0, 290, 10), run(graph, sliced(inputs, 0, 290, 10), withGradients)));
 }
