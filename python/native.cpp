@@ -7,6 +7,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cstring>
@@ -43,7 +44,7 @@ private:
 
 /// Runs Python's signal handlers, which only the main thread has. What one raises stays pending.
 int handlerRaised(void*) {
-  if (gettid() != getpid())
+  if (syscall(SYS_gettid) != getpid())
     return 0;
   const nb::gil_scoped_acquire locked;
   return PyErr_CheckSignals();
