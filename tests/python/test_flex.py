@@ -66,6 +66,8 @@ def test_bad_arguments():
         flex_attention(key, key, value, block_mask=pytorch.create_block_mask(causal, 1, 1, 9, 9, "cpu"))
     with pytest.raises(ValueError, match="^the tensor 'value'"):
         flex_attention(key, key, value[:, :, 1:])
+    with pytest.raises(ValueError, match="SM_SCALE"):
+        flex_attention(key, key, value, kernel_options={"BLOCK_M": 64, "SM_SCALE": 2.0})
     with pytest.raises(ValueError, match="scale must be finite"):
         flex_attention(key, key, value, scale=torch.nan)
     with pytest.raises(TypeError, match="score_mod must be a function, not ModMask"):

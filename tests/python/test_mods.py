@@ -253,6 +253,22 @@ def test_an_index_out_of_range_names_the_tensor(score_mod, name):
 
 
 @on_each_device
+def test_an_index_from_the_score_that_is_out_of_range_spoils_its_row(device):
+    query, key, value = operands(device)
+    steps = torch.randn(2, device=device)
+
+    def score_mod(s, b, h, q, k):
+        return torch.where(q < 9, s + steps[s.abs().long()], s)
+
+    with options(backend="emulator" if device == "cpu" else "gpu"):
+        out = ours(query, key, value, score_mod)
+    is_outside = (query @ key.mT / 4).abs().amax(-1) >= 2
+    assert is_outside[:, :, :9].any() and is_outside[:, :, 9:].any()
+    is_outside[:, :, 9:] = False
+    assert torch.equal(out.isnan().any(-1), is_outside)
+
+
+@on_each_device
 def test_an_index_out_of_range_matters_only_where_it_is_kept(device):
     tensors, by_distance = operands(device), torch.randn(4, device=device)
 

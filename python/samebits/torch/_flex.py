@@ -11,12 +11,8 @@ from samebits.torch._mods import Mod
 
 # Scaled by this, a row's log-sum-exp is its maximum, to well within f32's rounding.
 _SHARPNESS = 2.0**40
-# These choose among PyTorch's kernels, or promise something about the input. None changes what a call means.
-_TUNING = frozenset(
-    "BACKEND BLOCKS_ARE_CONTIGUOUS BLOCK_M BLOCK_M1 BLOCK_M2 BLOCK_N BLOCK_N1 BLOCK_N2 FLOAT32_PRECISION "  # noqa: SIM905
-    "FORCE_USE_FLEX_ATTENTION IS_DIVISIBLE PRESCALE_QK ROWS_GUARANTEED_SAFE SPLIT_KV USE_TMA WRITE_DQ kpack "
-    "matrix_instr_nonkdim num_buffers_warp_spec num_consumer_groups num_stages num_warps waves_per_eu".split()
-)
+# With these, PyTorch's kernels compute something else. Other kernel options only tune them.
+_OVERRIDES = "SM_SCALE", "GQA_SHARED_HEADS", "HAS_FULL_BLOCKS", "SPARSE_Q_BLOCK_SIZE", "SPARSE_KV_BLOCK_SIZE"
 
 
 class _AuxRequest(NamedTuple):
@@ -49,15 +45,17 @@ def flex_attention(
 ) -> Any:
     """`torch.nn.attention.flex_attention.flex_attention`, with results that repeat bit for bit.
 
-    `kernel_options` may hold the keys that tune PyTorch's kernels. `max_scores` costs a second pass.
+    `kernel_options` that tune PyTorch's kernels have no effect. `max_scores` costs a second pass.
     """
     if return_lse and return_aux is not None:
         raise ValueError("give return_lse or return_aux, not both")
     if block_mask is not None and not isinstance(block_mask, BlockMask):
         raise TypeError(f"block_mask must be a BlockMask, not {type(block_mask).__name__}; see mask_from_mod")
     for name in kernel_options or ():
-        if name.removeprefix("fwd_").removeprefix("bwd_") not in _TUNING:
-            raise ValueError(f"samebits cannot honour the kernel option '{name}'")
+        if name.removeprefix("fwd_").removeprefix("bwd_") in _OVERRIDES:
+            raise ValueError(
+                f"samebits cannot honour the kernel option '{name}', which overrides an argument"
+            )
     if not enable_gqa and query.ndim == key.ndim == 4 and query.shape[1] != key.shape[1]:
         raise ValueError(
             f"query has {query.shape[1]} heads and key {key.shape[1]}; for grouped heads, set enable_gqa=True"

@@ -12,8 +12,7 @@ from torch import Tensor
 
 from samebits.torch._mods.cache import trace_mods
 from samebits.torch._mods.errors import TraceError
-from samebits.torch._mods.plan import NO_MODS, Mods, Value
-from samebits.torch._mods.trace import Mod
+from samebits.torch._mods.plan import NO_MODS, Mod, Mods, Value
 
 __all__ = ["NO_MODS", "Mod", "Mods", "TraceError", "Value", "takes_mods", "trace_mods"]
 

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import threading
 from types import FunctionType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
 from samebits.torch._mods.errors import Refusal, TraceError, refuse_in
-from samebits.torch._mods.plan import NO_MODS, Mods, Plan, Value
+from samebits.torch._mods.plan import NO_MODS, Mod, Mods, Plan, Value
 from samebits.torch._mods.scope import Scope
-from samebits.torch._mods.trace import Mod, Trace
 from samebits.torch._mods.walk import Walk
+
+if TYPE_CHECKING:
+    from samebits.torch._mods.trace import Trace
 
 _MOST_ENTRIES = 256
 # A mod may fill a memo on its first run. One that changes its state on each has no meaning.
@@ -53,6 +55,9 @@ def _trace(
     score_mod: Mod | None, mask_mod: Mod | None, device: torch.device, place: tuple[int, int], before: Walk
 ) -> tuple[Plan, list[Tensor]]:
     """Runs the mods until a walk sees all that they read, and finds it the same before and after."""
+    # It needs private parts of PyTorch, which a call without mods does not.
+    from samebits.torch._mods.trace import Trace
+
     for _ in range(_MOST_RUNS):
         trace = Trace(device)
         trace.run(score_mod, mask_mod)

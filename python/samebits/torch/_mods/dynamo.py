@@ -19,9 +19,9 @@ from torch.overrides import TorchFunctionMode
 from samebits.torch._mods import CORES
 from samebits.torch._mods.cache import trace_mods
 from samebits.torch._mods.errors import OUR_FOLDER, TORCH_FOLDER, Refusal, TraceError
-from samebits.torch._mods.plan import NO_MODS
+from samebits.torch._mods.plan import NO_MODS, Mod
 from samebits.torch._mods.subscripts import subscript
-from samebits.torch._mods.trace import Mod, Trace
+from samebits.torch._mods.trace import Trace
 
 
 class _IndexWithoutReading(TorchFunctionMode):

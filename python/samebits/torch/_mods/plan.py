@@ -13,21 +13,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from samebits.torch._graph import DTYPE_NAMES
 from samebits.torch._mods.arrays import Load, Step, mapped
 from samebits.torch._mods.errors import Refusal, TraceError
 from samebits.torch._mods.terms import Number, Term, in_order
 
+Mod = Callable[..., Any]
 Value = Tensor | int | float | torch.SymInt
 
-_TYPE_NAMES = {
-    torch.bfloat16: "bf16",
-    torch.float16: "f16",
-    torch.float32: "f32",
-    torch.float64: "f64",
-    torch.int32: "i32",
-    torch.int64: "i64",
-    torch.bool: "bool",
-}
 _RESERVED = {*"score b h q_idx kv_idx q_pos q_len kv_len inf query key value out lse B Lq Lkv".split()}  # noqa: SIM905
 # A loop's counter is no literal either. Past this many, numbers are compiled in.
 _MOST_NUMBERS = 64
@@ -142,14 +135,14 @@ class Writer:
             name = self._new_name("number", 0)
             self._numbers[name] = (
                 source.value,
-                {"dtype": _TYPE_NAMES[source.dtype], "shape": [], "host": True},
+                {"dtype": DTYPE_NAMES[source.dtype], "shape": [], "host": True},
             )
         else:
             load = source if isinstance(source, Load) else self._as_tensor(source)
             step, dtype = self._loadable(load)
             name = self._new_name(self._name_of(load.step.origin or load.step), load.rank)
             shape = [f"{name}_{axis}" for axis in range(load.rank)]
-            self._tensors[name] = step, {"dtype": _TYPE_NAMES[dtype], "shape": shape}
+            self._tensors[name] = step, {"dtype": DTYPE_NAMES[dtype], "shape": shape}
         self._names[key] = name
         return name
 
@@ -161,7 +154,7 @@ class Writer:
     def _loadable(self, load: Load) -> tuple[Step, torch.dtype]:
         """On the device, and in a type that kernels read and that holds each of its values."""
         dtype = load.dtype
-        if dtype not in _TYPE_NAMES:
+        if dtype not in DTYPE_NAMES:
             dtype = (
                 torch.float32
                 if dtype.is_floating_point

@@ -13,14 +13,13 @@ from torch.utils._device import DeviceContext
 from torch.utils._python_dispatch import _disable_current_modes
 
 from samebits.torch._mods.arrays import Array, Step
+from samebits.torch._mods.bounds import poisoned
 from samebits.torch._mods.errors import refuse_in
 from samebits.torch._mods.functions import Functions
-from samebits.torch._mods.plan import Plan, Writer
+from samebits.torch._mods.plan import Mod, Plan, Writer
 from samebits.torch._mods.recorder import Recorder
 from samebits.torch._mods.stand_ins import StandIn
 from samebits.torch._mods.terms import Scalar, Term, converted
-
-Mod = Callable[..., Any]
 
 
 def _pack(x: Tensor) -> Tensor:
@@ -68,7 +67,9 @@ class Trace:
     def arguments(self, with_score: bool) -> list[Tensor]:
         def leaf(name: str, dtype: torch.dtype) -> StandIn:
             array = Array((), dtype, lambda _: Term(name), has_gradient=name == "score")
-            return self.recorder.stand_in(array, _EXAMPLES[dtype], self.device)
+            with _disable_current_modes():
+                example = torch.empty((), dtype=dtype, device="meta")
+            return self.recorder.stand_in(array, example, self.device)
 
         with torch._C.DisableTorchFunction(), torch.enable_grad():
             # A copy, as autograd allows no write to a leaf.
@@ -108,7 +109,7 @@ class Trace:
                 "such as 0 or -inf belongs in score_mod",
             )
         if term.template != ("score" if key == "score_mod" else "True"):
-            self.results[key] = term
+            self.results[key] = poisoned(term)
 
     def plan(self, tensors: Sequence[Tensor], name_of: Callable[[Tensor], str]) -> tuple[Plan, list[Tensor]]:
         """Also gives `tensors`, followed by any others that the mods captured."""
@@ -130,6 +131,3 @@ class Trace:
                 captured.append(tensor)
             slots[step] = places[id(tensor)]
         return writer.plan(slots, len(captured), self.functions.lacks_gradient), captured
-
-
-_EXAMPLES = {dtype: torch.empty((), dtype=dtype, device="meta") for dtype in (torch.float32, torch.int64)}

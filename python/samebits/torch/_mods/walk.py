@@ -15,7 +15,6 @@ import torch
 from torch import Tensor, nn
 
 from samebits.torch._mods.scope import FIXED_MODULES, Code, Scope
-from samebits.torch._mods.stand_ins import StandIn
 
 # Past this many parts of a key, tracing again is no slower.
 _LONGEST_KEY = 8192
@@ -209,7 +208,7 @@ class Walk:
             return self._module(value, name)
         if isinstance(value, Tensor):
             self.is_complete = False
-            self.key.append(StandIn if kind is StandIn else Tensor)
+            self.key.append(Tensor)
             self.tensors.append(value)
             return self.names.append(name)
         self.visit(kind, name)
