@@ -86,12 +86,13 @@ private:
     const int lanes = plan.target.waveSize;
     value = acrossLanes(value, threads, lanes);
     return emit.wrap(emit.when(threads > lanes, value.value(), [&] {
+      const Scalar wave = plan.wave(); // All lanes take part in this.
       auto offsetOf = [&](Scalar wave) { return wave * sizeof(float); };
       emit.when(eq(plan.lane(), 0),
-                [&] { wave::SharedStoreOp::create(emit, offsetOf(plan.wave()).value(), value.value()); });
+                [&] { wave::SharedStoreOp::create(emit, offsetOf(wave).value(), value.value()); });
       wave::BarrierOp::create(emit);
-      const Scalar ofWave = emit.emit<wave::SharedLoadOp>(Type(emit.getF32Type()),
-                                                          offsetOf((plan.wave() ^ plan.lane()) % waves));
+      const Scalar ofWave =
+          emit.emit<wave::SharedLoadOp>(Type(emit.getF32Type()), offsetOf((wave ^ plan.lane()) % waves));
       return Values{acrossLanes(ofWave, threads / lanes, waves)};
     })[0]);
   }

@@ -108,5 +108,10 @@ def test_promises_hold_on_the_gpu(samebits, gpu, example):
     assert all(each["verdict"] == "holds" for each in report["promises"] if each["subject"] != "device")
 
 
+@pytest.mark.parametrize("length", [9, 300, 5000])
+def test_reductions_match_eager_on_the_gpu(samebits, gpu, length):
+    assert samebits("check", *arguments_for("log_softmax"), "--size", f"N={length}", "--backend", "gpu", "--json")["ok"]
+
+
 def test_random_graphs_pass_on_the_gpu(samebits, gpu, tmp_path):
     assert samebits("fuzz", "--backend", "gpu", "--target", "sm_90", "--out", tmp_path, "--json")["ok"]
