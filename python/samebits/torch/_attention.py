@@ -42,9 +42,10 @@ def attend(
         return _attend_jagged(query, key, value, score_mod, mask, scale, sinks)[: 1 + with_lse]
     if _dtensor.is_among(query, key, value):
         shard = _dtensor.Shard(query, key, value, mask)
-        mods = shard.offset(score_mod), shard.mask()
-        rest = scale, shard.by_head(sinks), with_lse, (), shard.query
-        return [shard.join(each) for each in _attend_local(*shard.operands(), *mods, *rest)]
+        query, key, value = shard.operands()
+        score_mod, mask, sinks = shard.offset(score_mod), shard.mask(), shard.by_head(sinks)
+        parts = _attend_local(query, key, value, score_mod, mask, scale, sinks, with_lse, (), shard.query)
+        return [shard.join(each) for each in parts]
     return _attend_local(query, key, value, score_mod, mask, scale, sinks, with_lse, (), None)
 
 

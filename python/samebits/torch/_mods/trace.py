@@ -39,8 +39,10 @@ def _apart() -> Iterator[None]:
             stack.callback(torch._C._pop_torch_function_stack)
         stack.enter_context(_disable_current_modes())
         stack.enter_context(temporarily_clear_interpreter_stack())
-        stack.callback(torch._C._set_tracing_state, torch._C._get_tracing_state())
-        torch._C._set_tracing_state(None)
+        if torch._C._is_tracing():
+            set_jit_trace = torch._C._set_tracing_state  # type: ignore[attr-defined]
+            stack.callback(set_jit_trace, torch._C._get_tracing_state())
+            set_jit_trace(None)
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.enable_grad())
         stack.enter_context(torch._C._DisableAutocast())
