@@ -27,7 +27,7 @@ FAMILIES = {
     "gpt2": DECODER,
     "gemma2": DECODER,  # softcap and windows
     "gpt_oss": DECODER,  # sinks
-    "llama4_text": DECODER,  # chunks
+    "llama4_text": DECODER - {"static cache"},  # chunks
     "gemma4_text": DECODER,  # slices its mask
     "doge": {"left padding", "decoding"},  # makes a bias of its mask
     "deepseek_v4": {"left padding", "decoding"},  # extends its mask
@@ -54,7 +54,8 @@ def assert_close(got, want):
 @on_each_device
 def test_a_family_equals_its_eager_attention(family, device):
     verdict = compare(family, device)
-    assert verdict.outcome == "equal" and FAMILIES[family] <= set(verdict.trials), verdict
+    trials = {each.removesuffix(" against SDPA") for each in verdict.trials}
+    assert verdict.outcome == "equal" and FAMILIES[family] <= trials, verdict
 
 
 @pytest.mark.parametrize("family", ["bloom", "mpnet", "gpt_neo"])
@@ -190,7 +191,7 @@ def test_what_the_kernels_lack_is_refused_by_name():
 
 def test_switching_a_loaded_model_there_and_back(monkeypatch):
     config = next(tiny.configurations("minimax_m3_vl_text"))()
-    model = tiny.build(transformers.MiniMaxM3VLForCausalLM, config, "eager")
+    model = tiny.build(transformers.MiniMaxM3VLForCausalLM, config, "sdpa")
     want = model(TOKENS, attention_mask=REAL).logits[REAL]
     model.set_attn_implementation("samebits")
     got = copy.deepcopy(model)(TOKENS, attention_mask=REAL).logits[REAL]

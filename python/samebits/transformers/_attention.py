@@ -11,11 +11,12 @@ from transformers.utils.output_capturing import _active_collector
 from samebits.torch import mask_from_mod
 from samebits.torch._attention import attend
 from samebits.torch._broadcast import both, reader
+from samebits.torch._flash_layouts import Scores
 from samebits.torch._mode_stack import lifted
 from samebits.transformers._batching import attend_packed
 from samebits.transformers._keywords import refuse_unknown
 from samebits.transformers._loading import is_causal_layer
-from samebits.transformers._mask import MaskMod
+from samebits.transformers._mask import MaskMod, intact_rule
 from samebits.transformers._positions import causal, everything, read_mask, same_document, selected
 
 ScoreMod = Callable[..., Tensor]
@@ -53,23 +54,41 @@ def attention_forward(
             raise ValueError(f"query and key have shapes {list(query.shape)} and {list(key.shape)}")
         shape = query.size(0), query.size(1), query.size(2), key.size(2)
         if keywords.get("write_index") is not None:
-            others = attention_mask, position_bias, sinks, indices, block_indices, keywords.get("cache")
-            if any(each is not None for each in others) or not isinstance(cu_seq_lens_k, Tensor):
-                raise ValueError(
-                    "continuous batching needs a layer that updates the cache and has no mask or bias"
-                )
-            assert cu_seq_lens_q is not None
-            starts, positions = (cu_seq_lens_q, cu_seq_lens_k), keywords.get("position_ids")
+            if (
+                keywords.get("cache") is not None
+                and isinstance(attention_mask, Tensor)
+                and intact_rule(attention_mask)
+            ):
+                # Transformers 5.17 still makes a mask there, which knows nothing of the cache.
+                attention_mask = None
+            if any(
+                each is not None for each in (attention_mask, position_bias, sinks, indices, block_indices)
+            ):
+                raise ValueError("continuous batching needs a layer that has no mask or bias of its own")
+            scores = Scores(
+                scaling, True, (sliding_window - 1 if sliding_window else -1, -1), softcap or 0, None, s_aux
+            )
             return attend_packed(
-                query, key, value, starts, positions, scaling, sliding_window, softcap, s_aux
+                module, query, key, value, cu_seq_lens_q, cu_seq_lens_k, scores, keywords
             ), None
+        if block_indices is not None:
+            indexer: Any = module.get_submodule("indexer")
+            if not isinstance(attention_mask, Tensor):
+                raise ValueError(
+                    "block_indices came with no mask for the padding; call set_attn_implementation"
+                )
+            if hasattr(indexer, "build_block_mask"):
+                # In Transformers 5.17 a query may be left with no key, and then takes the mean of all.
+                where = key.shape[2], key.dtype, key.device, keywords.get("position_ids")
+                attention_mask, block_indices = (
+                    indexer.build_block_mask(block_indices, attention_mask, *where),
+                    None,
+                )
         mask_mod, bias, origin = None, None, None
         if isinstance(attention_mask, Tensor):
             mask_mod, bias, origin = read_mask(attention_mask, shape)
         elif attention_mask is not None and not isinstance(attention_mask, BlockMask):
             raise ValueError(f"attention_mask must be a tensor or a BlockMask, not {type(attention_mask)}")
-        elif attention_mask is None and block_indices is not None:
-            raise ValueError("block_indices came with no mask for the padding; call set_attn_implementation")
         elif attention_mask is None and (is_causal_layer(module) if is_causal is None else is_causal):
             mask_mod = causal(shape, sliding_window)
         if (cu_seq_lens_q is not None or cu_seq_lens_k is not None) and not _is_tower(module):
@@ -78,8 +97,7 @@ def attention_forward(
         if indices is not None:
             mask_mod = both(mask_mod, selected("indices", indices, 1, shape))
         if block_indices is not None:
-            block: Any = module.get_submodule("indexer").block_size
-            mask_mod = both(mask_mod, selected("block_indices", block_indices, block, shape))
+            mask_mod = both(mask_mod, selected("block_indices", block_indices, indexer.block_size, shape))
         wants_weights = output_attentions or _weights_are_collected()
         mask: BlockMask | MaskMod | None = mask_mod
         if origin is not None:

@@ -11,24 +11,31 @@ from samebits.torch._options import _bound
 
 
 def attend_packed(
+    module: Any,
     query: Tensor,
     key: Tensor,
     value: Tensor,
-    starts: tuple[Tensor, Tensor],
-    positions: Tensor | None,
-    scale: float | None,
-    window: int | None,
-    softcap: float | None,
-    sinks: Tensor | None,
+    starts_q: Any,
+    starts_k: Any,
+    scores: Scores,
+    keywords: dict[str, Any],
 ) -> Tensor:
-    tables = {"cu_seqlens_q": starts[0], "cu_seqlens_k": starts[1]}
-    if window is not None and positions is not None:
+    has_window = scores.window[0] >= 0
+    if isinstance(starts_k, dict):
+        starts_k = starts_k["sliding_attention" if has_window else "full_attention"]
+    if (cache := keywords.get("cache")) is None:
+        key, value = key[0].transpose(0, 1), value[0].transpose(0, 1)
+    else:
+        # Transformers 5.17 leaves the cache to the attention function; 5.27 updates it in the layer.
+        key, value = cache.update(
+            key, value, module.layer_idx, keywords["read_index"], keywords["write_index"]
+        )
+    tables = {"cu_seqlens_q": starts_q, "cu_seqlens_k": starts_k}
+    if has_window and (positions := keywords.get("position_ids")) is not None:
         # The keys that have left the window are not gathered.
-        first = positions.flatten()[starts[0][:-1].clamp(max=query.shape[2] - 1)]
-        tables["origins"] = (starts[1].diff() - starts[0].diff() - first).int()
-    scores = Scores(scale, True, (-1 if window is None else window - 1, -1), softcap or 0.0, None, sinks)
-    q, k, v = (each[0].transpose(0, 1) for each in (query, key, value))
-    return attend(q, k, v, tables, scores)[0].unsqueeze(0)
+        first = positions.flatten()[starts_q[:-1].clamp(max=query.shape[2] - 1)]
+        tables["origins"] = (starts_k.diff() - starts_q.diff() - first).int()
+    return attend(query[0].transpose(0, 1), key, value, tables, scores)[0].unsqueeze(0)
 
 
 def allow_continuous_batching() -> None:

@@ -14,6 +14,7 @@ from tests.python.families import tiny
 
 LENGTH = 13
 TOLERANCE = 1e-3
+PADDED_ON_THE_LEFT = "left padding", "decoding", "static cache"
 
 
 @dataclass
@@ -193,8 +194,8 @@ def judge(eager, config, found, device):
             for path, name, trial, wanted in found:
                 step = f"{path} {name}".strip()
                 got = attempt(trial, model.get_submodule(path))
-                if name == "left padding" and distance(got, wanted) > TOLERANCE and eager._supports_sdpa:
-                    # The model gives out a query that kept no key, for which SDPA too has zeros.
+                if name in PADDED_ON_THE_LEFT and distance(got, wanted) > TOLERANCE and eager._supports_sdpa:
+                    # The model uses the result of a query that kept no key, for which SDPA too has zeros.
                     step += " against SDPA"
                     wanted = attempt(trial, twin(eager, config, "sdpa", device).get_submodule(path))
                 if (error := distance(got, wanted)) > TOLERANCE:

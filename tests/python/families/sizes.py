@@ -1,5 +1,7 @@
 """The settings that make a default configuration tiny."""
 
+from transformers.configuration_utils import ALLOWED_LAYER_TYPES
+
 
 def named(value, names):
     return dict.fromkeys(names.split(), value)
@@ -55,6 +57,7 @@ OWN_HEAD_SIZES = {
     name: value for name, value in WIDTHS.items() if "head_dim" not in name and "rotary" not in name
 }
 HYBRID = {"layer_types": ["linear_attention", "full_attention"]}
+INDEXED = "indexed_attention" if "indexed_attention" in ALLOWED_LAYER_TYPES else "minimax_m3_sparse"
 ROPE = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [2, 2, 4]}
 UNSET = named(4, "n_routed_experts num_experts") | named(2, "num_experts_per_tok top_k_experts")
 # By model type: what its defaults leave unset, or leave out of the first two layers.
@@ -75,7 +78,7 @@ EXTRAS = {
     "hunyuan_vl_text": {"rope_parameters": ROPE},
     "jamba": {"attn_layer_period": 2, "attn_layer_offset": 1},
     "lfm2_moe": {"layer_types": ["conv", "full_attention"]},
-    "minimax_m3_vl_text": {"layer_types": ["full_attention", "indexed_attention"], "index_n_heads": 2},
+    "minimax_m3_vl_text": {"layer_types": ["full_attention", INDEXED], "index_n_heads": 2},
     "qwen4_exp_text": named(16, "indexer_head_dim")
     | named(4, "indexer_n_heads indexer_budget")
     | {"indexer_kv_heads": 1, "indexer_compress_ratio": 2},
