@@ -43,9 +43,11 @@ std::string versionIn(std::string_view object) {
 std::vector<Options> optionSets(const Toolchain& toolchain, const std::string& target) {
   if (toolchain.name == "nvrtc")
     return {{"--gpu-architecture=" + target + "a", "--std=c++17", "--fmad=false", "--disable-warnings"}};
-  // The vectoriser would undo the order that the passes gave to a loop's instructions.
-  const Options plain{"--offload-arch=" + target, "-std=c++17",        "-O3",
-                      "-fno-slp-vectorize",       "-ffp-contract=off", "-fuse-cuid=none"};
+  // The vectoriser would undo the order that the passes gave to a loop's instructions. Unless it counts a
+  // function as huge, CodeGenPrepare starts a block again after each change, which is quadratic in a long
+  // mod.
+  const Options plain{"--offload-arch=" + target, "-std=c++17",      "-O3",    "-fno-slp-vectorize",
+                      "-ffp-contract=off",        "-fuse-cuid=none", "-mllvm", "-cgpp-huge-func=0"};
   Options lean = plain;
   lean.insert(lean.end(), {"-nogpuinc", "-nogpulib"});
   if (toolchain.name == "clang")

@@ -28,7 +28,7 @@ def home(wheel, tmp_path_factory):
 
 
 def output_of(home, *command, **variables):
-    variables |= {"HOME": home, "PATH": home / "bin"}
+    variables |= {"HOME": str(home), "PATH": str(home / "bin")}
     done = subprocess.run(command, cwd=home, env=variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
