@@ -322,7 +322,9 @@ def test_no_row_is_left_out(reached):
     for dtype in torch.float32, torch.int32:
         for functions in (ELEMENTWISE, STRUCTURED) if wanted - reached else ():
             faults(functions, dtype)
-    assert wanted - reached == set()
+    # An older PyTorch writes some rows in terms of others before samebits sees them.
+    composite = torch.DispatchKey.CompositeImplicitAutograd
+    assert {each for each in wanted - reached if not each.has_kernel_for_dispatch_key(composite)} == set()
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.int16], ids=str)
