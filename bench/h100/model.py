@@ -64,16 +64,19 @@ def decoding_step(model: Any, captured: bool) -> Callable[[], Any]:
     step()
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         step()
-    # The graph writes to the cache, which must outlive it.
-    return lambda: (graph.replay(), cache)
+
+    def replay(cache: Any = cache) -> None:
+        """The graph writes to the cache, which must live as long."""
+        graph.replay()
+
+    return replay
 
 
 def build() -> Any:
     torch.manual_seed(0)
     with torch.device("cuda"):
-        return transformers.AutoModelForCausalLM.from_config(
-            transformers.LlamaConfig(**SIZES), dtype=torch.bfloat16
-        )
+        maker: Any = transformers.AutoModelForCausalLM
+        return maker.from_config(transformers.LlamaConfig(**SIZES), dtype=torch.bfloat16)
 
 
 def main() -> None:

@@ -109,8 +109,6 @@ def test_pytorchs_varlen_attn(noise, device):
         check(varlen_attn(q, *kv.unbind(1), *starts, 5, 8, **settings), (3, 10))
         pages = kv.view(3, 4, 2, 2, 16).unbind(2)
         check(varlen_attn(q, *pages, starts[0], None, 5, 8, **settings, block_table=table), (3, 10))
-    with pytest.raises(NotImplementedError, match="no gradient with seqused_k"):
-        varlen_attn(q, *kv.unbind(1), *starts, 5, 8, **settings)
     with pytest.raises(ValueError, match="enable_gqa"):
         varlen_attn(q, *kv.unbind(1), *starts, 5, 8, enable_gqa=False)
 
@@ -182,8 +180,9 @@ def test_refusals():
     q, starts = torch.randn(1, 4, 2, 16, requires_grad=True), integers([0, 4], "cpu")
     with pytest.raises(NotImplementedError, match="samebits has no attention dropout"):
         flash_attn.flash_attn_func(q, q, q, 0.1)
+    paged = flash_attn.flash_attn_varlen_func(q[0], q, q, starts, starts, 4, 4, block_table=starts[None, :1])
     with pytest.raises(NotImplementedError, match="gradient through a block_table"):
-        flash_attn.flash_attn_varlen_func(q[0], q, q, starts, starts, 4, 4, block_table=starts[None, :1])
+        paged.sum().backward()
     with pytest.raises(ValueError, match="rotary_cos and rotary_sin need them"):
         flash_attn.flash_attn_with_kvcache(q, q, q, rotary_cos=q, rotary_sin=q)
     with pytest.raises(ValueError, match="cu_seqlens_q"):

@@ -5,7 +5,6 @@ Results repeat whatever `deterministic` says, and the kernels have no need of th
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from samebits.torch._flash_layouts import Scores, Window, attend, check_rank, flash_lse
@@ -102,8 +101,6 @@ def flash_attn_varlen_func(
     """Each tensor is [tokens, heads, head size]; with `block_table`, `k` and `v` are pages of tokens."""
     tables = {"cu_seqlens_q": cu_seqlens_q, "cu_seqlens_k": cu_seqlens_k}
     if block_table is not None:
-        if torch.is_grad_enabled() and (q.requires_grad or k.requires_grad or v.requires_grad):
-            raise NotImplementedError("samebits has no gradient through a block_table; use torch.no_grad()")
         tables = {"cu_seqlens_q": cu_seqlens_q, "block_table": block_table, "seqlens_k": cu_seqlens_k.diff()}
     scores = Scores(softmax_scale, causal, window_size, softcap, alibi_slopes)
     return _run(q, k, v, tables, scores, dropout_p, return_attn_probs)

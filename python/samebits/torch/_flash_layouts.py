@@ -3,7 +3,7 @@
 import functools
 import json
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor
@@ -107,6 +107,18 @@ def _graph(*form: Any) -> str:
 _graph._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
+class _ForwardOnly(torch.autograd.Function):
+    """As with FlashAttention, a paged call needs no `no_grad`; only its backward pass is refused."""
+
+    @staticmethod
+    def forward(ctx: Any, out: Tensor, lse: Tensor, *operands: Tensor) -> tuple[Tensor, Tensor]:
+        return out.clone(), lse.clone()
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> NoReturn:
+        raise NotImplementedError("samebits has no gradient through a block_table or seqused_k")
+
+
 @lifted
 def attend(
     q: Tensor, k: Tensor, v: Tensor, tables: dict[str, Tensor], scores: Scores
@@ -120,6 +132,10 @@ def attend(
         raise ValueError(
             f"q, k and v must all be bfloat16, float16 or float32, not {q.dtype}, {k.dtype} and {v.dtype}"
         )
+    if paged and torch.is_grad_enabled() and (q.requires_grad or k.requires_grad or v.requires_grad):
+        with torch.no_grad():
+            computed = attend(q, k, v, tables, scores)
+        return _ForwardOnly.apply(*computed, q, k, v)  # type: ignore[no-any-return, no-untyped-call]
     extents = int(q.shape[-2]), int(k.shape[-2]), int(q.shape[-1]), int(v.shape[-1])
     inputs: dict[str, Any] = {"q": q if packed else q.transpose(1, 2), "k": k, "v": v, **tables}
     if not packed and not paged:

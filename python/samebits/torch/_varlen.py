@@ -41,8 +41,6 @@ def varlen_attn(
         block_table = cu_seq_k[:-1, None] + torch.arange(max_k, dtype=torch.int32, device=key.device)
         key, value = key.unsqueeze(1), value.unsqueeze(1)
     if block_table is not None and seqused_k is not None:
-        if torch.is_grad_enabled() and (query.requires_grad or key.requires_grad or value.requires_grad):
-            raise NotImplementedError("samebits has no gradient with seqused_k; use torch.no_grad()")
         tables = {"cu_seqlens_q": cu_seq_q, "block_table": block_table, "seqlens_k": seqused_k}
     elif block_table is None and cu_seq_k is not None:
         tables = {"cu_seqlens_q": cu_seq_q, "cu_seqlens_k": cu_seq_k}

@@ -137,7 +137,7 @@ def _report(what: str) -> None:
 def _report_if_opaque(operator: Any) -> None:
     """We cannot see into another library's operators, or into those that take functions."""
     if isinstance(operator, torch._ops.HigherOrderOperator):
-        name = operator.name()
+        name = operator.__name__
         if not name.startswith(("autograd_function", "dynamo_bypassing", "inductor_compiled")):
             _warn(name)
     elif (name := str(getattr(operator, "overloadpacket", operator))).partition(".")[0] not in _TRANSPARENT:
