@@ -82,9 +82,8 @@ def build() -> Any:
 def main() -> None:
     model, prompts = build(), tokens(2, 200)
     prompts[1, :17] = 0
-    print(
-        "| | Logprob difference | Training, ms | Decoding, ms | Under a CUDA graph, ms |\n|---|---|---|---|---|"
-    )
+    print("| | Logprob difference | Training, ms | Decoding, ms | Under a CUDA graph, ms |")
+    print("|---|---|---|---|---|")
     for name, attention, context in (
         ("PyTorch", "sdpa", contextlib.nullcontext),
         ("samebits' attention", "samebits", contextlib.nullcontext),

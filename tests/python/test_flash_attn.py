@@ -4,7 +4,6 @@ import itertools
 
 import pytest
 import torch
-from torch.nn.attention.varlen import AuxRequest
 
 from samebits import flash_attn
 from samebits.torch import flex_attention, mask_from_mod, options, varlen_attn
@@ -93,9 +92,10 @@ def test_packed_and_paged(settings, noise, device):
 
 @on_each_device
 def test_pytorchs_varlen_attn(noise, device):
+    varlen = pytest.importorskip("torch.nn.attention.varlen", reason="this PyTorch has no varlen_attn")
     q, kv = noise(7, 4, 16).requires_grad_(), noise(12, 2, 2, 16).requires_grad_()
     starts = integers([0, 2, 7], device), integers([0, 4, 12], device)
-    settings = dict(window_size=(3, 0), return_aux=AuxRequest(lse=True), enable_gqa=True)
+    settings = dict(window_size=(3, 0), return_aux=varlen.AuxRequest(lse=True), enable_gqa=True)
 
     def check(got, ends, leaves=()):
         parts = (q[:2], kv[: ends[0]]), (q[2:], kv[4 : ends[1]])

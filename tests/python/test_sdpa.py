@@ -54,9 +54,8 @@ def test_results_and_gradients_are_pytorchs(name, device):
         got = scaled_dot_product_attention(*operands, mask, **settings)
         torch.testing.assert_close(got, want := expected(*operands, mask, **settings), rtol=1e-4, atol=2e-5)
         weights = torch.randn_like(got)
-        torch.testing.assert_close(
-            *(torch.autograd.grad(x, leaves, weights) for x in (got, want)), rtol=1e-3, atol=2e-4
-        )
+        gradients = (torch.autograd.grad(x, leaves, weights, materialize_grads=True) for x in (got, want))
+        torch.testing.assert_close(*gradients, rtol=1e-3, atol=2e-4)
 
 
 @on_each_device

@@ -116,7 +116,7 @@ def test_masks_of_four_axes(device):
     tokens = TOKENS.to(device)
     kept = ((torch.rand(2, 1, 12, 12) < 0.5) | torch.eye(12, dtype=torch.bool)).to(device)
     added = torch.zeros(kept.shape, device=device).masked_fill(~kept, torch.finfo(torch.float32).min)
-    blocks = create_block_mask(lambda b, h, i, j: kept[b, 0, i, j], 2, None, 12, 12, device)
+    blocks = create_block_mask(lambda b, h, i, j: kept[:, 0][b, i, j], 2, None, 12, 12, device)
     for mask in kept, added, blocks:
         assert_close(ours(tokens, attention_mask=mask).logits, eager(tokens, attention_mask=added).logits)
     packing = dict.fromkeys(["cu_seq_lens_q", "cu_seq_lens_k"], torch.tensor([0, 5, 12, 24]))

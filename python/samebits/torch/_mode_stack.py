@@ -21,7 +21,8 @@ def modes() -> list[Any]:
 
 
 def current() -> OurMode | None:
-    return next((each for each in modes() if isinstance(each, OurMode)), None)
+    ours = [each for each in modes() if isinstance(each, OurMode)]
+    return ours[0] if ours else None
 
 
 def replace(stack: list[Any]) -> None:

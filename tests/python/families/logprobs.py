@@ -16,7 +16,10 @@ PADS, STEPS = (0, 4, 1), 3
 
 
 def text_decoders():
-    encoders = modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES, modeling_auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES
+    encoders = (
+        modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES,
+        modeling_auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES,
+    )
     return sorted(set(modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES).difference(*encoders))
 
 
@@ -28,12 +31,16 @@ def sampled_and_scored(model, device):
     settings |= dict(output_logits=True, return_dict_in_generate=True, disable_compile=True)
     made = model.generate(input_ids=tokens, attention_mask=real, **settings)
     rows = (row[None, pad:-1] for row, pad in zip(made.sequences, PADS, strict=True))
-    return torch.stack(made.logits, 1), torch.cat([model(input_ids=row).logits[:, -STEPS:].float() for row in rows])
+    return torch.stack(made.logits, 1), torch.cat(
+        [model(input_ids=row).logits[:, -STEPS:].float() for row in rows]
+    )
 
 
 def batched(model, prompts, count, **settings):
     """By continuous batching, in the order of the prompts."""
-    generation = transformers.GenerationConfig(max_new_tokens=count, do_sample=False, eos_token_id=-1, pad_token_id=0)
+    generation = transformers.GenerationConfig(
+        max_new_tokens=count, do_sample=False, eos_token_id=-1, pad_token_id=0
+    )
     batching = transformers.ContinuousBatchingConfig(num_blocks=64, block_size=16, **settings)
     lists = [each.tolist() for each in prompts]
     results = model.generate_batch(lists, generation, continuous_batching_config=batching, progress_bar=False)
@@ -63,7 +70,9 @@ def compare_logprobs(family, device="cpu"):
     except Exception as error:
         return Verdict("not built", repr(error))
     if model is None:
-        return Verdict("not built", "it does not run, or its eager attention scores other logits than it samples")
+        return Verdict(
+            "not built", "it does not run, or its eager attention scores other logits than it samples"
+        )
     try:
         with enabled(), mock.patch.object(mode, "_warn") as warn:
             sampled, scored = sampled_and_scored(model, device)

@@ -89,7 +89,10 @@ def write_assets():
     special = json.dumps({"bos_token": "<s>", "eos_token": "</s>"})
     Path("tests/assets/tokenizer/tokenizer_config.json").write_text(special)
     draw = random.Random(0)
-    texts = (" ".join(draw.choices(list(words), [1 / (i + 1) for i in range(WORDS)], k=draw.randrange(8, 60))) for _ in range(400))
+    texts = (
+        " ".join(draw.choices(list(words), [1 / (i + 1) for i in range(WORDS)], k=draw.randrange(8, 60)))
+        for _ in range(400)
+    )
     Path("tests/assets/c4_test/data.json").write_text("\n".join(json.dumps({"text": x}) for x in texts))
 
 
@@ -106,7 +109,9 @@ def run_rank(rank, layout, folder):
     sys.argv[1:] = ["--module", __name__, "--config", "recipe", "--override", "samebits.torchtitan.attention"]
     logging.disable(logging.WARNING)
     with (
-        mock.patch.object(Llama3Model, "init_weights", same_weights_in_every_layout(Llama3Model.init_weights)),
+        mock.patch.object(
+            Llama3Model, "init_weights", same_weights_in_every_layout(Llama3Model.init_weights)
+        ),
         mock.patch.object(MetricsProcessor, "log") as log,
         mock.patch.object(_launch, "backward", wraps=_launch.backward) as backward,
     ):

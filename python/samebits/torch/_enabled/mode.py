@@ -159,7 +159,7 @@ def _run(name: str, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> A
     tensors = [
         x
         for each in given
-        for x in (each if isinstance(each, list | tuple) else [each])
+        for x in (each if isinstance(each, (list, tuple)) else [each])
         if isinstance(x, Tensor)
     ]
     floats = [each for each in tensors if each.is_floating_point() or each.is_complex()]

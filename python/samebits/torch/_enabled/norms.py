@@ -110,7 +110,7 @@ class _Norm(torch.autograd.Function):
 def _norm(
     name: str, input: Tensor, shape: Sequence[int], weight: Tensor | None, bias: Tensor | None, eps: float
 ) -> Tensor | None:
-    if not isinstance(shape, list | tuple) or not shape or input.shape[-len(shape) :] != tuple(shape):
+    if not isinstance(shape, (list, tuple)) or not shape or input.shape[-len(shape) :] != tuple(shape):
         return None
     given = [each for each in (weight, bias) if each is not None]
     if input.dtype not in FLOATS or any([x.dtype not in FLOATS or x.shape != tuple(shape) for x in given]):

@@ -65,7 +65,7 @@ def chosen_axes(input: Tensor, dim: Axes) -> list[int] | None:
     """Ascending, or None if PyTorch would refuse them."""
     rank = input.dim()
     given = [dim] if isinstance(dim, int) else [] if dim is None else dim
-    if not isinstance(given, list | tuple) or not all([isinstance(each, int) for each in given]):
+    if not isinstance(given, (list, tuple)) or not all([isinstance(each, int) for each in given]):
         return None
     if any([not -max(rank, 1) <= each < max(rank, 1) for each in given]):
         return None
