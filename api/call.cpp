@@ -40,16 +40,12 @@ Views& threadViews() {
 DType fromDlpack(DLDataType type, const char* name) {
   if (type.code == kDLUInt && type.bits == 8)
     type.code = boolCode;
-  for (const DType dtype :
-       {DType::BF16, DType::F16, DType::F32, DType::I32, DType::I64, DType::Bool, DType::F64})
-    if (const DLDataType known = toDlpack(dtype);
+  for (int each = 0; each <= static_cast<int>(DType::E5M2Fnuz); ++each)
+    if (const DLDataType known = toDlpack(static_cast<DType>(each));
         known.code == type.code && known.bits == type.bits && type.lanes == 1)
-      return dtype;
-  fail(ErrorKind::BadInput,
-       "'{}' has DLPack type code {} with {} bits and {} lanes, which is none of bf16, f16, f32, f64, i32, "
-       "i64 "
-       "and bool",
-       name, type.code, type.bits, type.lanes);
+      return static_cast<DType>(each);
+  fail(ErrorKind::BadInput, "'{}' has DLPack type code {} with {} bits and {} lanes, which is none of {}",
+       name, type.code, type.bits, type.lanes, allTypeNames);
 }
 
 void convert(const DLTensor& tensor, const char* name, TensorView& view) {
@@ -123,6 +119,10 @@ DLDataType toDlpack(DType dtype) {
   const auto bits = static_cast<uint8_t>(8 * bytesOf(dtype));
   if (dtype == DType::Bool)
     return {boolCode, bits, 1};
+  // By number, since headers before DLPack 1.1 have no names for them.
+  constexpr std::array<uint8_t, 4> fp8Codes{10, 12, 11, 13};
+  if (isFp8(dtype))
+    return {fp8Codes.at(static_cast<int>(dtype) - static_cast<int>(DType::E4M3)), bits, 1};
   return {static_cast<uint8_t>(dtype == DType::BF16 ? kDLBfloat
                                : isFloat(dtype)     ? kDLFloat
                                                     : kDLInt),
@@ -143,6 +143,10 @@ Call::Call(const samebits_program& program, const samebits_binding* bindings, si
     if (slot)
       fail(ErrorKind::BadInput, "'{}' is bound twice", name);
     convert(*notNull(bindings[i].tensor, name), name, views.byBinding[i]);
+    // Older frameworks can hand fp8 over only as bytes.
+    if (const DType declared = program.graph.tensors[role.tensor].dtype;
+        isFp8(declared) && bindings[i].tensor->dtype.code == kDLUInt)
+      views.byBinding[i].dtype = declared;
     slot = &views.byBinding[i];
   }
 }

@@ -116,11 +116,12 @@ Graph probeGraph(const Graph& graph, const AttentionNode& node, Storage storage,
     return {batch, isKey ? keyHeads : heads, isKey ? keys : queries, width};
   };
   const DType dtype = graph.tensors[node.query].dtype;
-  AttentionNode probe{.query = builder.input("query", dtype, shape(false, node.query), wantsGrad[0]),
-                      .key = builder.input("key", dtype, shape(true, node.key), wantsGrad[1]),
-                      .value = builder.input("value", dtype, shape(true, node.value), wantsGrad[2]),
-                      .scale = node.scale,
-                      .where = node.where};
+  AttentionNode probe{
+      .query = builder.input("query", dtype, shape(false, node.query), wantsGrad[0]),
+      .key = builder.input("key", graph.tensors[node.key].dtype, shape(true, node.key), wantsGrad[1]),
+      .value = builder.input("value", graph.tensors[node.value].dtype, shape(true, node.value), wantsGrad[2]),
+      .scale = node.scale,
+      .where = node.where};
   if (node.sinks)
     probe.sinks = builder.input("sinks", graph.tensors[*node.sinks].dtype, {heads});
   if (storage == Storage::Packed) {

@@ -33,6 +33,10 @@ public:
     return builder.finish(arithmetic(Add, first, place(PlaceKeysInFront)));
   }
 
+  Expr amongKeys(const Expr& position) {
+    return builder.finish(arithmetic(Add, copy(position), place(PlaceKeysInFront)));
+  }
+
   Expr keyId(const Expr& id) {
     return builder.finish(builder.select(isOwnKey(), copy(id), integer(INT64_MIN), {}));
   }
@@ -106,6 +110,11 @@ void rewriteMods(const Graph& probeGraph, const ModInputs& inputs, const Attenti
   Rewriter rewriter(probeGraph, inputs);
   if (original.scoreMod)
     probe.scoreMod = rewriter.plain(*original.scoreMod);
+  if (original.outFactor)
+    probe.outFactor = rewriter.plain(*original.outFactor);
+  if (const auto& dropout = original.dropout)
+    probe.dropout = {rewriter.plain(dropout->threshold), rewriter.plain(dropout->seed),
+                     rewriter.amongKeys(dropout->position)};
   probe.maskMod = rewriter.mask(original);
   const Origins& origins = original.origins;
   probe.origins = {.firstKey = rewriter.firstKey(origins), .isGiven = origins.isGiven};

@@ -54,9 +54,13 @@ private:
   }
   void add(const AttentionNode& node) {
     const auto& [query, key, value, out, lse, sinks, cuQ, cuKv, table, lens, scale, scaleInput, score, mask,
-                 blocks, origins, checksBounds, where] = node;
+                 blocks, origins, outFactor, dropout, checksBounds, where] = node;
     addAll(query, key, value, out, lse, sinks, cuQ, cuKv, table, lens, scale, scaleInput, score, mask, blocks,
-           origins, checksBounds);
+           origins, outFactor, dropout, checksBounds);
+  }
+  void add(const Dropout& dropout) {
+    const auto& [threshold, seed, position] = dropout;
+    addAll(threshold, seed, position);
   }
   void add(const BlockList& list) {
     const auto& [counts, indices] = list;

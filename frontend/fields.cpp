@@ -13,12 +13,37 @@ namespace samebits::inline frontend {
 namespace {
 
 constexpr auto typeNames = std::to_array<std::pair<std::string_view, DType>>({
-    {"bf16", DType::BF16}, {"bfloat16", DType::BF16}, {"f16", DType::F16},   {"float16", DType::F16},
-    {"fp16", DType::F16},  {"half", DType::F16},      {"f32", DType::F32},   {"float32", DType::F32},
-    {"fp32", DType::F32},  {"float", DType::F32},     {"f64", DType::F64},   {"float64", DType::F64},
-    {"fp64", DType::F64},  {"double", DType::F64},    {"i32", DType::I32},   {"int32", DType::I32},
-    {"int", DType::I32},   {"i64", DType::I64},       {"int64", DType::I64}, {"long", DType::I64},
+    {"bf16", DType::BF16},
+    {"bfloat16", DType::BF16},
+    {"f16", DType::F16},
+    {"float16", DType::F16},
+    {"fp16", DType::F16},
+    {"half", DType::F16},
+    {"f32", DType::F32},
+    {"float32", DType::F32},
+    {"fp32", DType::F32},
+    {"float", DType::F32},
+    {"f64", DType::F64},
+    {"float64", DType::F64},
+    {"fp64", DType::F64},
+    {"double", DType::F64},
+    {"i32", DType::I32},
+    {"int32", DType::I32},
+    {"int", DType::I32},
+    {"i64", DType::I64},
+    {"int64", DType::I64},
+    {"long", DType::I64},
     {"bool", DType::Bool},
+    {"e4m3", DType::E4M3},
+    {"fp8_e4m3", DType::E4M3},
+    {"float8_e4m3fn", DType::E4M3},
+    {"e5m2", DType::E5M2},
+    {"fp8_e5m2", DType::E5M2},
+    {"float8_e5m2", DType::E5M2},
+    {"e4m3fnuz", DType::E4M3Fnuz},
+    {"float8_e4m3fnuz", DType::E4M3Fnuz},
+    {"e5m2fnuz", DType::E5M2Fnuz},
+    {"float8_e5m2fnuz", DType::E5M2Fnuz},
 });
 
 std::string listOf(const std::vector<std::string_view>& words) {
@@ -124,8 +149,8 @@ DType Fields::dtype() const {
       return type;
     known.push_back(spelling);
   }
-  failAt(scope.at(value), "unknown dtype {} (the types are bf16, f16, f32, f64, i32, i64 and bool){}",
-         quote(value.text), suggestSpelling(name, known));
+  failAt(scope.at(value), "unknown dtype {} (the types are {}){}", quote(value.text), allTypeNames,
+         suggestSpelling(name, known));
 }
 
 std::vector<Dim> Fields::shape(bool isInput) const {

@@ -70,10 +70,12 @@ std::string describeShape(const Graph& graph, const std::vector<Dim>& shape) {
 
 std::vector<const Expr*> expressionsOf(const AttentionNode& node) {
   std::vector<const Expr*> present;
-  for (const auto* expr :
-       {&node.scoreMod, &node.maskMod, &node.origins.firstKey, &node.origins.queryId, &node.origins.keyId})
+  for (const auto* expr : {&node.scoreMod, &node.maskMod, &node.origins.firstKey, &node.origins.queryId,
+                           &node.origins.keyId, &node.outFactor})
     if (*expr)
       present.push_back(&**expr);
+  if (const auto& dropout = node.dropout)
+    present.insert(present.end(), {&dropout->threshold, &dropout->seed, &dropout->position});
   return present;
 }
 
@@ -144,6 +146,11 @@ void requireDifferentiable(const Graph& graph) {
              "paged attention is forward only, but a gradient would pass through '{}'; run it without "
              "gradients, or take \"grad\" off the inputs that it reads",
              graph.tensors[attention->out].name);
+    if (attention && attention->outFactor)
+      for (const TensorId id : operandsOf(*attention->outFactor))
+        if (hasGradient[id])
+          failAt(attention->where, "'value_scale' has no gradient, but one is wanted through '{}'",
+                 graph.tensors[id].name);
   }
 }
 

@@ -65,7 +65,14 @@ struct Origins {
   bool encloses = false; ///< No key before its query's origin is kept.
 };
 
-/// Query, key and value share one float type, and their last axes are literals from 1 to 256.
+/// All give Ints, and none reads the key's index.
+struct Dropout {
+  Expr threshold; ///< A weight is kept if its 32 random bits are at least this.
+  Expr seed;      ///< Of a query, with its sequence and head mixed in.
+  Expr position;  ///< Of a query among the keys.
+};
+
+/// Key and value have the query's float type, or are both fp8. The last axes are literals.
 struct AttentionNode {
   TensorId query = 0;
   TensorId key = 0;
@@ -83,7 +90,10 @@ struct AttentionNode {
   std::optional<Expr> maskMod;        ///< Gives a Bool.
   std::optional<Blocks> blocks;
   Origins origins;
-  bool checksBounds = false; ///< A fault in a mod is an error, where it would otherwise give 0.
+  std::optional<Expr>
+      outFactor; ///< Multiplies every weight. Gives a Float, the same for all heads of a group.
+  std::optional<Dropout> dropout; ///< Comes with outFactor.
+  bool checksBounds = false;      ///< A fault in a mod is an error, where it would otherwise give 0.
   SourceLocation where;
 };
 
@@ -165,7 +175,7 @@ std::string gradientName(const TensorDecl& tensor);
 /// As in `[B, 8, S, 128]`.
 std::string describeShape(const Graph& graph, const std::vector<Dim>& shape);
 
-/// The node's mods, and the expressions of its origins.
+/// The node's mods, and all its other expressions.
 std::vector<const Expr*> expressionsOf(const AttentionNode& node);
 
 /// The tensors that a node or an expression reads, each once.
@@ -179,7 +189,7 @@ std::vector<bool> tensorsWithGradients(const Graph& graph);
 /// The inputs, each after those that its `fill` reads. A cycle of fills is bad input.
 std::vector<TensorId> inputsInFillOrder(const Graph& graph);
 
-/// Bad input if a gradient would have to pass through a paged node.
+/// Bad input if a gradient would have to pass through a paged node, or reach the scale of a value.
 void requireDifferentiable(const Graph& graph);
 
 /// Bad input, naming both axes, unless the extents `first` and `second` obey the rule.

@@ -15,7 +15,7 @@ void NodeOperands::requireLayout(std::string_view key, std::string_view layout) 
 }
 
 void NodeOperands::requireFloat(std::string_view key) const {
-  if (widen((*this)[key].dtype) != ScalarType::Float)
+  if (widen((*this)[key].dtype) != ScalarType::Float || isFp8((*this)[key].dtype))
     failOnType(key, "bf16, f16 or f32");
 }
 

@@ -36,6 +36,8 @@ void readInputs(const Json& inputs, GraphScope& scope) {
                      .onHost = fields.flag("host", false)};
     if (input.onHost && (!input.shape.empty() || input.wantsGrad))
       failAt(fields.at("host"), "{} is on the host, so it must have rank 0 and no 'grad'", quote(name.text));
+    if (isFp8(input.dtype) && (input.wantsGrad || input.onHost))
+      failAt(fields.at("dtype"), "{} is fp8, so it can have neither 'grad' nor 'host'", quote(name.text));
     if (input.wantsGrad && !isFloat(input.dtype))
       failAt(fields.at("grad"), "{} is {}, and only a float can have 'grad'", quote(name.text),
              nameOf(input.dtype));

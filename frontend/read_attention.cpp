@@ -4,6 +4,7 @@
 #include "frontend/origins.h"
 #include "frontend/read_expr.h"
 #include "frontend/read_node.h"
+#include "frontend/read_weighting.h"
 #include "support/spelling.h"
 
 #include <cmath>
@@ -30,8 +31,12 @@ void checkStorageKeys(const Fields& fields) {
 
 void checkAttentionTypes(const AttentionNode& node, const Fields& fields, const NodeOperands& operands) {
   operands.requireFloat("query");
-  operands.requireSameType("key", "query");
-  operands.requireSameType("value", "query");
+  if (isFp8(operands["key"].dtype) != isFp8(operands["value"].dtype))
+    failAt(fields.at("value"), "key and value must both be fp8, or neither, but they are {} and {}",
+           nameOf(operands["key"].dtype), nameOf(operands["value"].dtype));
+  for (const std::string_view key : {"key", "value"})
+    if (!isFp8(operands[key].dtype))
+      operands.requireSameType(key, "query");
   operands.requireLayout("query", node.cuSeqlensQ ? "[T, H, D] when packed" : "[B, H, Lq, D]");
   for (const std::string_view key : {"key", "value"})
     operands.requireLayout(key, node.pageTable     ? "[pages, page size, Hkv, D] when paged"
@@ -138,7 +143,7 @@ Origins readOrigins(const AttentionNode& node, const Fields& fields, GraphScope&
     origins.encloses &= !node.blocks || !node.blocks->full;
     return origins;
   }
-  const Expr origin = readExpr(*source, ExprContext::origin(), scope);
+  const Expr origin = readExpr(*source, ExprContext::integerOfQuery(), scope);
   for (const ModVariable name : {ModVariable::Head, ModVariable::KeyIndex})
     if (computedFrom(origin, name).back())
       failAt(fields.at("origin"),
@@ -159,9 +164,10 @@ bool readChecksBounds(const Fields& fields) {
 
 AttentionNode readAttention(const Json& object, GraphScope& scope) {
   const Fields fields(scope, object, "an attention node",
-                      {"op", "query", "key", "value", "out", "lse", "scale", "score_mod", "mask_mod", "sinks",
-                       "cu_seqlens_q", "cu_seqlens_kv", "page_table", "kv_lens", "blocks", "origin",
-                       "bounds"});
+                      {"op",         "query",     "key",        "value",  "out",          "lse",
+                       "scale",      "score_mod", "mask_mod",   "sinks",  "cu_seqlens_q", "cu_seqlens_kv",
+                       "page_table", "kv_lens",   "blocks",     "origin", "bounds",       "dropout",
+                       "seed",       "key_scale", "value_scale"});
   AttentionNode node{.query = fields.tensor("query"),
                      .key = fields.tensor("key"),
                      .value = fields.tensor("value"),
@@ -184,6 +190,7 @@ AttentionNode readAttention(const Json& object, GraphScope& scope) {
   if (fields.find("blocks"))
     node.blocks = readBlocks(fields, scope);
   node.origins = readOrigins(node, fields, scope);
+  readWeighting(node, fields, scope);
   node.checksBounds = readChecksBounds(fields);
 
   std::vector<Dim> shape = operands["query"].shape;

@@ -46,6 +46,8 @@ public:
       locals[name.text] = bound;
     }
     const int result = context.result == Bool ? condition(statements.result) : value(statements.result);
+    if (context.kind == ExprContext::Kind::MaskMod && context.result == Int && isReal(builder.typeOf(result)))
+      failAt(at(statements.result.token), "this gives a float, and must give an integer");
     if (context.kind == ExprContext::Kind::MaskMod && isReal(builder.typeOf(result)) && !scope.isFromBundle)
       failAt(at(statements.result.token),
              "mask_mod gives a float, and must give true for a position to keep; a bias such as 0 or -inf "
@@ -176,6 +178,8 @@ private:
 
   int loadFrom(TensorId id, std::vector<int> indices, const Token& token) {
     const TensorDecl& tensor = scope.graph.tensors[id];
+    if (isFp8(tensor.dtype))
+      failAt(at(token), "{} is fp8, which only an attention's key and value can read", quote(tensor.name));
     if (indices.size() != tensor.shape.size())
       failAt(at(token), "{} has rank {} (shape {}), so it takes {} {}, not {}", quote(tensor.name),
              tensor.shape.size(), describeShape(scope.graph, tensor.shape), tensor.shape.size(),

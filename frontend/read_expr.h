@@ -14,7 +14,7 @@ struct ExprContext {
 
   static ExprContext scoreMod() { return {Kind::ScoreMod, ScalarType::Float}; }
   static ExprContext maskMod() { return {Kind::MaskMod, ScalarType::Bool}; }
-  static ExprContext origin() { return {Kind::MaskMod, ScalarType::Int}; }
+  static ExprContext integerOfQuery() { return {Kind::MaskMod, ScalarType::Int}; }
   static ExprContext elementsOf(const TensorDecl& tensor) {
     return {Kind::Elements, widen(tensor.dtype), static_cast<int>(tensor.shape.size())};
   }

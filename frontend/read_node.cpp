@@ -37,6 +37,8 @@ Node readLinear(const Json& object, GraphScope& scope) {
 Node readMap(const Json& object, GraphScope& scope) {
   const Fields fields(scope, object, "a map node", {"op", "expr", "shape", "dtype", "out"});
   TensorDecl out{.dtype = fields.dtype(), .shape = fields.shape(false)};
+  if (isFp8(out.dtype))
+    failAt(fields.at("dtype"), "only an input can be fp8");
   MapNode node{.where = scope.at(object)};
   node.expr = readExpr(fields.get("expr"), ExprContext::elementsOf(out), scope, &node.split);
   node.out = scope.defineTensor(fields.get("out"), std::move(out));

@@ -26,6 +26,7 @@ struct Problem {
   Extent queryLength;
   Extent keyLength;
   bool sharesKeys = false;
+  std::optional<DType> fp8; ///< Of keys and values.
 };
 
 /// Adds the query, key, value and tables of a problem, and then any number of nodes that read them.
@@ -45,8 +46,8 @@ public:
         problem.storage == Storage::Packed
             ? Shape{addOffsets("cu_seqlens_kv", "Tkv", problem.keyLength), problem.keyHeads}
             : Shape{problem.sharesKeys ? Extent{1} : problem.batch, problem.keyHeads, problem.keyLength};
-    addOperand(draft, withWidth("k", keys, problem.keyWidth), mayCompute);
-    addOperand(draft, withWidth("v", keys, problem.valueWidth), mayCompute);
+    addOperand(draft, withWidth("k", keys, problem.keyWidth), mayCompute && !problem.fp8);
+    addOperand(draft, withWidth("v", keys, problem.valueWidth), mayCompute && !problem.fp8);
   }
 
   AttentionResults addNode(const std::string& suffix, const Draft::Fields& more) const {
@@ -69,7 +70,7 @@ public:
 private:
   Operand withWidth(const std::string& name, Shape shape, int64_t width) const {
     shape.push_back({width});
-    return {name, problem.dtype, shape};
+    return {name, name == "k" || name == "v" ? problem.fp8.value_or(problem.dtype) : problem.dtype, shape};
   }
 
   std::vector<int64_t> chooseLengths(const Extent& longest) const {
@@ -136,6 +137,8 @@ int64_t chooseHeadSize(Choices& choices, const std::string& name) {
   return 1 + choices.choose(name, [](Random& random) {
     constexpr std::array<int64_t, 9> usual{16, 32, 64, 64, 96, 128, 128, 192, 256};
     const double kind = random.uniform();
+    if (kind > 0.96)
+      return 575 - 64 * random.below(5) - (kind > 0.98 ? random.below(64) : 0);
     return kind < 0.5 ? usual.at(random.below(usual.size())) - 1 : random.below(kind < 0.85 ? 70 : 256);
   });
 }
@@ -153,6 +156,8 @@ Problem chooseProblem(Choices& choices, bool grad) {
   problem.heads = {problem.keyHeads.value * group, namesHeads ? "H" : ""};
   problem.keyWidth = chooseHeadSize(choices, "D");
   problem.valueWidth = choices.chance("Dv.differs", 0.25) ? chooseHeadSize(choices, "Dv") : problem.keyWidth;
+  if (choices.chance("fp8", 0.12))
+    problem.fp8 = choices.oneOf("fp8.form", {DType::E4M3, DType::E5M2, DType::E4M3Fnuz, DType::E5M2Fnuz});
   // Decoding reaches several segments of keys at little cost.
   const bool decodes = choices.chance("data.decodes", 0.1);
   problem.queryLength = {
@@ -188,6 +193,15 @@ Draft::Fields chooseOptions(Draft& draft, const Problem& problem, const std::str
   if (choices.chance(name + ".origin", 0.08))
     fields.emplace_back("origin", choices.oneOf(name + ".origin.form", {R"("17 * b + 5")", R"("-1000 - b")",
                                                                         R"("q_idx // 50 * 50")"}));
+  if (choices.chance(name + ".drops", 0.12)) {
+    fields.emplace_back("dropout", choices.oneOf(name + ".dropout", {"0.5", "0.1", "0.9", "0", "1"}));
+    fields.emplace_back("seed", choices.oneOf(name + ".seed", {"7", R"("-3 * b")", R"("q_idx // 9")"}));
+  }
+  if (problem.fp8 && choices.chance(name + ".fp8.scales", 0.6)) {
+    draft.addInput({"key_scale", DType::F32, {problem.keyHeads}}, 0.7);
+    draft.addInput({"value_scale", DType::F32, {problem.keyHeads}}, 2, /*mayLearn=*/false);
+    fields.insert(fields.end(), {{"key_scale", R"("key_scale")"}, {"value_scale", R"("value_scale")"}});
+  }
   if (choices.chance(name + ".sinks", 0.15)) {
     draft.addInput({"sinks", DType::F32, {problem.heads}}, 3);
     fields.emplace_back("sinks", R"("sinks")");

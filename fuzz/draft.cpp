@@ -39,10 +39,11 @@ int64_t drawLength(Random& random) {
   return 1 + random.below(kind < 0.9 ? 100 : 300);
 }
 
-Tensor& Draft::addInput(const Operand& input, double gain) {
+Tensor& Draft::addInput(const Operand& input, double gain, bool mayLearn) {
   if (tensors.contains(input.name))
     return tensors.at(input.name);
-  const bool wantsGrad = grad && isFloat(input.dtype) && choices.chance(input.name + ".grad", 0.85);
+  const bool wantsGrad = grad && mayLearn && isFloat(input.dtype) && !isFp8(input.dtype) &&
+                         choices.chance(input.name + ".grad", 0.85);
   inputs.push_back(fmt::format(R"("{}": {{"dtype": "{}", "shape": {}{}}})", input.name, nameOf(input.dtype),
                                toJson(input.shape), wantsGrad ? R"(, "grad": true)" : ""));
   for (const Extent& extent : input.shape)

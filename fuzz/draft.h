@@ -27,7 +27,7 @@ public:
   Draft(Choices& choices, bool grad) : choices(choices), grad(grad) {}
 
   /// Declares the input unless it exists. A float is noise times `gain`; anything else starts as zeros.
-  Tensor& addInput(const Operand& input, double gain = 1);
+  Tensor& addInput(const Operand& input, double gain = 1, bool mayLearn = true);
   /// The same, with `entry(i)` as element `i`.
   void addTable(const Operand& input, const std::function<int64_t(int64_t)>& entry);
   /// Makes the shape's sizes known, if no input has them as axes.

@@ -98,6 +98,17 @@ TensorType TensorType::withAxis(int64_t dim) const {
   return get(getContext(), dims, getElementType());
 }
 
+TensorType TensorType::withWidth(int64_t dim) const {
+  return get(getContext(), getDims().drop_back(), getElementType()).withAxis(dim);
+}
+
+int64_t JoinOp::firstColumnOf(Value part) {
+  int64_t first = 0;
+  for (const Value earlier : llvm::make_range(getParts().begin(), llvm::find(getParts(), part)))
+    first += typeOf(earlier).getDims().back();
+  return first;
+}
+
 Type scalarTypeOf(Type element) {
   mlir::Builder builder(element.getContext());
   if (element.isFloat())
@@ -163,9 +174,10 @@ LogicalResult AttentionOp::verify() {
   const TensorType query = getQuery().getType();
   const TensorType key = getKey().getType();
   const TensorType value = getValue().getType();
-  if (!query.getElementType().isFloat() || query.getElementType() != key.getElementType() ||
-      query.getElementType() != value.getElementType())
-    return emitOpError("needs one float type for query, key and value");
+  const bool isNarrow = key.getElementType().isFloat(8) && value.getElementType().isFloat(8);
+  if (!query.getElementType().isFloat() ||
+      !(isNarrow || llvm::all_equal({query.getElementType(), key.getElementType(), value.getElementType()})))
+    return emitOpError("needs one float type for query, key and value, or fp8 for the last two");
   const int keyRank = getKeyOffsets() ? 3 : 4;
   if (query.getRank() != (getQueryOffsets() ? 3 : 4) || key.getRank() != keyRank ||
       value.getRank() != keyRank)
@@ -218,7 +230,7 @@ LogicalResult ScatterOp::verify() {
 }
 
 LogicalResult VariableOp::verify() {
-  if (!isa<MaskOp, AttentionOp, AttentionGradOp, CheckBoundsOp>((*this)->getParentOp()))
+  if (!isa<MaskOp, WeightingOp, AttentionOp, AttentionGradOp, CheckBoundsOp>((*this)->getParentOp()))
     return emitOpError("belongs in a mod");
   const bool isFloat = holdsFloat(getVariable());
   if (isFloat ? !getType().isF32() : !getType().isInteger(64))

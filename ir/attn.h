@@ -16,6 +16,11 @@ enum GradientSum : int { QuerySum, KeySum, ValueSum, FirstCaptured };
 /// The last axis of `attn.row_terms`, whose first two are the last axis of a row state.
 enum RowTerm : int { ShiftTerm, LogarithmTerm, DeltaTerm, DotTerm, RowTermCount };
 inline constexpr int rowStateCount = 2;
+/// With dropout these follow in both.
+inline constexpr int generatorWords = 2;
+
+/// The most columns whose sums a wave's registers hold. A head with more is wide.
+inline constexpr int widestSum = 256;
 
 /// Limits that launches check, and that range analysis therefore assumes.
 inline constexpr int64_t maxSequenceLength = int64_t{1} << 29;

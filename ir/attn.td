@@ -29,12 +29,19 @@ def Attn_Tensor : TypeDef<Attn_Dialect, "Tensor"> {
     int getRank() const { return static_cast<int>(getDims().size()); }
     /// This type with one more axis at the end.
     TensorType withAxis(int64_t dim) const;
+    /// This type with another last extent.
+    TensorType withWidth(int64_t dim) const;
   }];
 }
 
 def Attn_Mask : TypeDef<Attn_Dialect, "Mask"> {
   let mnemonic = "mask";
   let summary = "a mask";
+}
+
+def Attn_Weighting : TypeDef<Attn_Dialect, "Weighting"> {
+  let mnemonic = "weighting";
+  let summary = "what happens to weights after the softmax";
 }
 
 def Attn_Real : AnyTypeOf<[F32, F64]>;
@@ -156,21 +163,32 @@ def Attn_MaskOp : Attn_Op<"mask", [Pure, NoRegionArguments]> {
   }];
 }
 
+def Attn_WeightingOp : Attn_Op<"weighting", [Pure, NoRegionArguments]> {
+  let summary = "A factor for the weights of each group of heads, and dropout";
+  let description = [{ The last three regions are those of `Dropout` in frontend/graph.h, or empty. }];
+  let regions = (region SizedRegion<1>:$factor, MaxSizedRegion<1>:$threshold, MaxSizedRegion<1>:$seed,
+                        MaxSizedRegion<1>:$position);
+  let results = (outs Attn_Weighting:$weighting);
+  let assemblyFormat = "$factor (`dropout` $threshold^ `seed` $seed `position` $position)? attr-dict";
+}
+
 def Attn_AttentionOp : Attn_Op<"attention", [Pure, AttrSizedOperandSegments, NoRegionArguments]> {
   let summary = "Softmax attention";
   let description = [{
     `row_state` has the shape of `lse` and one more axis of 2: the shift and the logarithm that the
-    backward pass subtracts from a score, which `lse` alone cannot give back when scores are huge.
+    backward pass subtracts from a score, which `lse` alone cannot give back when scores are huge. With
+    dropout, the two words of the row's generator follow.
     `scale_input` is a host input that takes the place of a `scale` of 1.
   }];
   let arguments = (ins Attn_Tensor:$query, Attn_Tensor:$key, Attn_Tensor:$value, Optional<Attn_Mask>:$mask,
-                       Optional<Attn_Tensor>:$sinks, Optional<Attn_Tensor>:$query_offsets,
+                       Optional<Attn_Weighting>:$weighting, Optional<Attn_Tensor>:$sinks,
+                       Optional<Attn_Tensor>:$query_offsets,
                        Optional<Attn_Tensor>:$key_offsets, Optional<Attn_Tensor>:$page_table,
                        Optional<Attn_Tensor>:$key_lengths, Optional<Attn_Tensor>:$scale_input, F32Attr:$scale);
   let results = (outs Attn_Tensor:$out, Attn_Tensor:$lse, Attn_Tensor:$row_state);
   let regions = (region MaxSizedRegion<1>:$score_mod);
   let assemblyFormat = [{
-    $query `,` $key `,` $value `scale` $scale (`mask` $mask^)? (`sinks` $sinks^)?
+    $query `,` $key `,` $value `scale` $scale (`mask` $mask^)? (`weighting` $weighting^)? (`sinks` $sinks^)?
     (`query_offsets` $query_offsets^)? (`key_offsets` $key_offsets^)? (`page_table` $page_table^)?
     (`key_lengths` $key_lengths^)? (`scale_input` $scale_input^)? (`score_mod` $score_mod^)?
     attr-dict `:` functional-type(operands, results)
@@ -201,7 +219,7 @@ def Attn_RowTermsOp : Attn_Op<"row_terms", [Pure]> {
   let summary = "What the backward pass needs of each query";
   let description = [{
     The last axis of `terms` holds the row's shift, its logarithm, `out . out_gradient - lse_gradient`,
-    and that dot product alone.
+    and that dot product alone. With dropout it is twice as long, and goes on with the row's generator.
   }];
   let arguments = (ins Attn_Tensor:$out, Attn_Tensor:$out_gradient, Attn_Tensor:$row_state,
                        Optional<Attn_Tensor>:$lse_gradient);
@@ -217,14 +235,15 @@ def Attn_AttentionGradOp : Attn_Op<"attention_grad", [Pure, AttrSizedOperandSegm
     results that belong to captured tensors.
   }];
   let arguments = (ins Attn_Tensor:$query, Attn_Tensor:$key, Attn_Tensor:$value, Attn_Tensor:$out_gradient,
-                       Attn_Tensor:$terms, Optional<Attn_Mask>:$mask, Optional<Attn_Tensor>:$query_offsets,
-                       Optional<Attn_Tensor>:$key_offsets, Optional<Attn_Tensor>:$scale_input, F32Attr:$scale,
+                       Attn_Tensor:$terms, Optional<Attn_Mask>:$mask, Optional<Attn_Weighting>:$weighting,
+                       Optional<Attn_Tensor>:$query_offsets, Optional<Attn_Tensor>:$key_offsets,
+                       Optional<Attn_Tensor>:$scale_input, F32Attr:$scale,
                        DenseI32ArrayAttr:$sums, DenseI32ArrayAttr:$orders);
   let results = (outs Variadic<Attn_Tensor>:$gradients);
   let regions = (region MaxSizedRegion<1>:$score_mod, MaxSizedRegion<1>:$score_grad);
   let assemblyFormat = [{
     custom<Sums>($sums, $orders) $query `,` $key `,` $value `,` $out_gradient `,` $terms `scale` $scale
-    (`mask` $mask^)? (`query_offsets` $query_offsets^)? (`key_offsets` $key_offsets^)?
+    (`mask` $mask^)? (`weighting` $weighting^)? (`query_offsets` $query_offsets^)? (`key_offsets` $key_offsets^)?
     (`scale_input` $scale_input^)? (`score_mod` $score_mod^)? (`score_grad` $score_grad^)? attr-dict `:` functional-type(operands, results)
   }];
   let hasVerifier = 1;
@@ -271,6 +290,16 @@ def Attn_ViewOp : Attn_Op<"view", [Pure]> {
   let results = (outs Attn_Tensor:$out);
   let assemblyFormat = "$source $steps attr-dict `:` functional-type(operands, results)";
   let hasVerifier = 1;
+}
+
+def Attn_JoinOp : Attn_Op<"join", [Pure]> {
+  let summary = "Its parts side by side along the last axis, where the nodes that make them put them";
+  let arguments = (ins Variadic<Attn_Tensor>:$parts);
+  let results = (outs Attn_Tensor:$out);
+  let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
+  let extraClassDeclaration = [{
+    int64_t firstColumnOf(::mlir::Value part);
+  }];
 }
 
 def Attn_ReduceOp : Attn_Op<"reduce", [Pure, NoRegionArguments]> {

@@ -85,4 +85,14 @@ Scalar loadInside(Emitter& emit, Value tensor, ArrayRef<Scalar> indices) {
                                  emit.boolean(true), valuesOf(indices));
 }
 
+Value sliceOf(Emitter& emit, Value tensor, int64_t first, int64_t count) {
+  auto op = attn::MapOp::create(emit, attn::typeOf(tensor).withWidth(count));
+  emit.fill(op.getElement(), {}, [&](Block&) {
+    Scalars indices = indicesOf(emit, op.getType().getRank());
+    indices.back() = indices.back() + first;
+    attn::YieldOp::create(emit, loadInside(emit, tensor, indices).value());
+  });
+  return op;
+}
+
 } // namespace samebits::inline ir

@@ -50,5 +50,7 @@ Scalar extentOf(Emitter& emit, int64_t dim);
 Scalars indicesOf(Emitter& emit, size_t rank);
 /// Loads an element that is known to exist.
 Scalar loadInside(Emitter& emit, Value tensor, ArrayRef<Scalar> indices);
+/// A map that takes `count` of the last axis, from `first` on.
+Value sliceOf(Emitter& emit, Value tensor, int64_t first, int64_t count);
 
 } // namespace samebits::inline ir

@@ -220,7 +220,7 @@ def Tile_MapOp : Tile_Op<"map", [RecursiveMemoryEffects, SingleBlock]> {
 }
 
 def Tile_ConvertOp : Tile_Op<"convert", [Pure]> {
-  let summary = "Between f32 and a 16-bit float, to nearest";
+  let summary = "Between f32 and a 16-bit float, to nearest; or from fp8";
   let description = [{ With `any_tie`, a target may round ties away from zero, where that is cheaper. }];
   let arguments = (ins Tile_Registers:$input, UnitAttr:$any_tie);
   let results = (outs Tile_Registers:$tile);
@@ -283,8 +283,11 @@ class Tile_WindowOp<string mnemonic, Type result> : Tile_Op<mnemonic, [MemoryEff
 
     `mapped` is empty, or a tensor map, the rows of its boxes, and the column and row there of the same tile.
     A negative row means that the map does not hold it. Rows past a box are left as they were.
+
+    `stored` is the fp8 type that memory holds, if the tile has a wider one.
   }];
-  let arguments = (ins I64:$base, I32:$pitch, I32:$rows, I32:$columns, Variadic<I64>:$mapped);
+  let arguments = (ins I64:$base, I32:$pitch, I32:$rows, I32:$columns, Variadic<I64>:$mapped,
+                       OptionalAttr<TypeAttr>:$stored);
   let results = (outs result:$tile);
   let regions = (region MaxSizedRegion<1>:$locate);
   let assemblyFormat = [{
@@ -366,9 +369,16 @@ def Tile_CommitOp : Tile_Op<"commit"> {
 
 def Tile_CopyOp : Tile_Op<"copy"> {
   let summary = "One group of waves starts to copy a window, as of `tile.stage`, into a buffer";
-  let arguments = (ins Tile_Shared:$buffer, I64:$base, I32:$pitch, I32:$rows, I32:$columns);
+  let description = [{ Pieces that are `narrow`, in fp8, each go to the start of the place that they will take. }];
+  let arguments = (ins Tile_Shared:$buffer, I64:$base, I32:$pitch, I32:$rows, I32:$columns, UnitAttr:$narrow);
   let regions = (region MaxSizedRegion<1>:$locate);
   let assemblyFormat = "operands attr-dict `:` qualified(type($buffer)) ($locate^)?";
+}
+
+def Tile_WidenOp : Tile_Op<"widen"> {
+  let summary = "Each thread converts, in place, the narrow pieces that its own `tile.copy` has brought";
+  let arguments = (ins Tile_Shared:$buffer, TypeAttr:$stored);
+  let assemblyFormat = "$buffer `from` $stored attr-dict `:` qualified(type($buffer))";
 }
 
 def Tile_IssueOp : Tile_Op<"issue", [AllTypesMatch<["accumulator", "tile"]>]> {

@@ -97,6 +97,8 @@ def Wave_RoundBf16Op : Wave_Op<"round_bf16", "Rounds two floats to nearest-even"
 def Wave_RoundF16Op : Wave_Op<"round_f16", "Rounds two floats to nearest-even", [Pure],
                               (ins F32:$low, F32:$high), (outs I32:$result)>;
 def Wave_WidenF16Op : Wave_FloatOp<"widen_f16", "The f16 in the low half", (ins I32:$word)>;
+def Wave_WidenFp8Op : Wave_Op<"widen_fp8", "Two floats from one half of a word, in the target's own forms of fp8",
+                              [Pure], (ins I32:$word, I32Attr:$half, I32Attr:$is_e5m2), AnyResult>;
 def Wave_Exp2Op : Wave_FloatOp<"exp2", "The hardware's 2^x, which flushes denormal results">;
 def Wave_Log2Op : Wave_FloatOp<"log2", "The hardware's logarithm, which flushes denormal operands">;
 def Wave_ReciprocalOp : Wave_FloatOp<"reciprocal", "The hardware's 1/x, good to one unit in the last place">;
@@ -127,6 +129,8 @@ def Wave_CopyBoxOp : Wave_Op<"copy_box", "Has the copy engine fetch a box of a t
                              [], (ins I32:$offset, I64:$map, I32:$column, I32:$row, I32:$signal)>;
 def Wave_ShowCopiesOp : Wave_Op<"show_copies", "Lets `group_matrix` read what `copy` has written", [], (ins)>;
 def Wave_AwaitCopiesOp : Wave_Op<"await_copies", "Waits for this thread's copies", [], (ins)>;
+def Wave_AwaitEarlierCopiesOp
+    : Wave_Op<"await_earlier_copies", "Waits for those that it had started when it last came here", [], (ins)>;
 
 //===--- Groups of waves ---===//
 

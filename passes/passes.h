@@ -7,6 +7,7 @@
 namespace samebits::passes {
 
 LogicalResult analyseMasks(ModuleOp module);
+LogicalResult splitValues(ModuleOp module);
 LogicalResult differentiate(ModuleOp module);
 LogicalResult fuseMaps(ModuleOp module);
 LogicalResult orderReductions(ModuleOp module);

@@ -31,6 +31,8 @@ constexpr std::array stages{
     Stage{"import", "Leave the graph as it was read", leaveAsItIs, Tidy::Canonicalize},
     // While a mask is as it was written: expanded functions and narrowed integers have no interval rules.
     Stage{"analyse-masks", "Derive a test of whole tiles from each mask", analyseMasks},
+    // Before differentiation, which then needs no rule for wide values.
+    Stage{"split-values", "Make several attentions of one whose value is wide", splitValues},
     // Before any function is expanded, so that derivatives are those of the functions.
     Stage{"differentiate", "Append the backward pass", differentiate},
     // Before fusion, which would count them as readers.

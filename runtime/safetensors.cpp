@@ -18,7 +18,8 @@ namespace {
 static_assert(std::endian::native == std::endian::little, "safetensors files are little-endian");
 
 /// In the order of DType.
-constexpr std::array<std::string_view, 7> typeNames{"BF16", "F16", "F32", "I32", "I64", "BOOL", "F64"};
+constexpr auto typeNames = std::to_array<std::string_view>(
+    {"BF16", "F16", "F32", "I32", "I64", "BOOL", "F64", "F8_E4M3", "F8_E5M2", "F8_E4M3FNUZ", "F8_E5M2FNUZ"});
 constexpr uint64_t headerLimit = 16 << 20;
 constexpr int64_t pipeLimit = int64_t{4} << 30;
 
@@ -60,8 +61,7 @@ Entry readEntry(const std::string& file, const std::string& name, const Json& fi
   const auto* const type = std::ranges::find(typeNames, dtype->text);
   if (type == typeNames.end())
     failOnTensor(file, name,
-                 fmt::format("has dtype {}; convert it to one of bf16, f16, f32, f64, i32, i64 and bool",
-                             quote(dtype->text)));
+                 fmt::format("has dtype {}; convert it to one of {}", quote(dtype->text), allTypeNames));
   Entry entry{name, static_cast<DType>(type - typeNames.begin()), *shape, offsets->front(), offsets->back()};
   double bytes = std::ranges::count(entry.shape, 0) > 0 ? 0 : bytesOf(entry.dtype);
   for (const int64_t extent : entry.shape)

@@ -1,6 +1,7 @@
 #include "runtime/tensor.h"
 
 #include "support/error.h"
+#include "support/fp8.h"
 
 #include <algorithm>
 #include <cmath>
@@ -80,8 +81,8 @@ double Tensor::get(int64_t index) const {
   case DType::I32: return element<int32_t>(data(), index);
   case DType::I64: return static_cast<double>(element<int64_t>(data(), index));
   case DType::Bool: return element<uint8_t>(data(), index) != 0;
+  default: return fp8ToFloat(dtype(), element<uint8_t>(data(), index));
   }
-  return 0;
 }
 
 void Tensor::set(int64_t index, double value) {
@@ -93,6 +94,7 @@ void Tensor::set(int64_t index, double value) {
   case DType::I32: element<int32_t>(data(), index) = saturate<int32_t>(value); break;
   case DType::I64: element<int64_t>(data(), index) = saturate<int64_t>(value); break;
   case DType::Bool: element<uint8_t>(data(), index) = value != 0; break;
+  default: element<uint8_t>(data(), index) = floatToFp8(dtype(), static_cast<float>(value));
   }
 }
 

@@ -6,14 +6,20 @@
 
 namespace samebits {
 
-enum class DType : uint8_t { BF16, F16, F32, I32, I64, Bool, F64 };
+enum class DType : uint8_t { BF16, F16, F32, I32, I64, Bool, F64, E4M3, E5M2, E4M3Fnuz, E5M2Fnuz };
 
 /// The name in a graph file: "bf16", "i32", ...
 std::string_view nameOf(DType type);
+/// All of them, for a message.
+inline constexpr std::string_view allTypeNames =
+    "bf16, f16, f32, f64, i32, i64, bool, e4m3, e5m2, e4m3fnuz and e5m2fnuz";
 /// A bool takes one byte.
 int bytesOf(DType type);
+inline bool isFp8(DType type) {
+  return type >= DType::E4M3;
+}
 inline bool isFloat(DType type) {
-  return type == DType::BF16 || type == DType::F16 || type == DType::F32 || type == DType::F64;
+  return type == DType::BF16 || type == DType::F16 || type == DType::F32 || type == DType::F64 || isFp8(type);
 }
 
 inline float bf16ToFloat(uint16_t bits) {

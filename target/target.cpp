@@ -28,6 +28,7 @@ Target gfx942() {
   target.name = "gfx942";
   target.computeUnits = 304;
   target.sharedBytes = 64 << 10;
+  target.widensFnuz = true;
   target.bf16 = {"mfma_32x32x8_bf16", 8};
   target.f16 = {"mfma_32x32x8_f16", 8};
   target.banks.read4 = {1, 2, 4, 8, 16};

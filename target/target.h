@@ -72,6 +72,7 @@ struct Target {
   bool transposesOnRead = false;
   bool roundsToBf16 = false; ///< In one instruction.
   bool hasTanh = false;
+  bool widensFnuz = false; ///< Its instructions read those forms of fp8, and not the OCP's.
   bool sizesSharedAtLaunch = false;
   MatrixInstruction bf16;
   MatrixInstruction f16;

@@ -113,6 +113,9 @@ SB_DEVICE u32 sb_round_f16(f32 low, f32 high) {
   return SB_BITS(u32, __builtin_convertvector((Vector<f32, 2>{low, high}), Vector<_Float16, 2>));
 }
 SB_DEVICE f32 sb_widen_f16(u32 word) { return SB_BITS(_Float16, (u16)word); }
+template <int Half, int IsE5M2> SB_DEVICE Vector<f32, 2> sb_widen_fp8(u32 word) {
+  return IsE5M2 ? __builtin_amdgcn_cvt_pk_f32_bf8(word, Half) : __builtin_amdgcn_cvt_pk_f32_fp8(word, Half);
+}
 SB_DEVICE f32 sb_exp2(f32 x) { return __builtin_amdgcn_exp2f(x); }
 SB_DEVICE f32 sb_log2(f32 x) { return __builtin_amdgcn_logf(x); }
 SB_DEVICE f32 sb_reciprocal(f32 x) { return __builtin_amdgcn_rcpf(x); }

@@ -77,6 +77,7 @@ template <int Bytes> SB_DEVICE void sb_copy(u32 offset, u64 address, bool guard)
 // cp.async writes through the generic proxy, and wgmma reads through the asynchronous one.
 SB_DEVICE void sb_show_copies() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 SB_DEVICE void sb_await_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+SB_DEVICE void sb_await_earlier_copies() { asm volatile("cp.async.commit_group; cp.async.wait_group 1;" ::: "memory"); }
 
 struct alignas(64) TensorMap {
   u64 opaque[16];
@@ -118,6 +119,15 @@ SB_DEVICE f32 sb_widen_f16(u32 word) {
   f32 wide;
   asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"((u16)word));
   return wide;
+}
+template <int Half, int IsE5M2> SB_DEVICE Vector<f32, 2> sb_widen_fp8(u32 word) {
+  u32 halves = __byte_perm(word, 0, Half ? 0x3424 : 0x1404); // An e5m2 is the top of an f16.
+  if (!IsE5M2)
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"((u16)(word >> 16 * Half)));
+  return {sb_widen_f16(halves), sb_widen_f16(halves >> 16)};
+}
+template <int HighHalf, int LowHalf> SB_DEVICE u32 sb_join_halves(u32 low, u32 high) {
+  return __byte_perm(low, high, 0x5410 + HighHalf * 0x2200 + LowHalf * 0x22);
 }
 
 #define SB_NATIVE(name, instruction)                                                                       \

@@ -1,7 +1,7 @@
 // The vector ALU's float operations. f16 and packed forms that are not here derive from the f32 ones.
 #include "emulator/execute/float_math.h"
 #include "emulator/execute/lane_op.h"
-#include "support/dtype.h"
+#include "support/fp8.h"
 
 namespace samebits::emulator {
 namespace {
@@ -84,6 +84,10 @@ U32 halfTowardZero(float x) {
 
 template <float (*Widen)(U16)> float dot2(U32 a, U32 b, float c) {
   return static_cast<float>(double{Widen(a)} * Widen(b) + double{Widen(a >> 16)} * Widen(b >> 16) + c);
+}
+
+template <DType Type> uint64_t widenTwo(U32 word) {
+  return std::bit_cast<uint64_t>(std::array{fp8ToFloat(Type, word), fp8ToFloat(Type, word >> 8)});
 }
 
 constexpr LaneOp ops[] = {
@@ -174,6 +178,14 @@ constexpr LaneOp ops[] = {
     laneOp("v_cvt_u16_f16", [](Half a) { return saturatingCast<U16>(a.value); }),
     laneOp("v_cvt_i16_f16", [](Half a) { return saturatingCast<int16_t>(a.value); }),
     laneOp("v_cvt_f32_bf16", [](U16 a) { return U32{a} << 16; }),
+    laneOp("v_cvt_f32_fp8", [](U32 a) { return fp8ToFloat(DType::E4M3, a); }),
+    laneOp("v_cvt_pk_f32_fp8", [](U32 a) { return widenTwo<DType::E4M3>(a); }),
+    laneOp("v_cvt_f32_bf8", [](U32 a) { return fp8ToFloat(DType::E5M2, a); }),
+    laneOp("v_cvt_pk_f32_bf8", [](U32 a) { return widenTwo<DType::E5M2>(a); }),
+    laneOp("v_cvt_f32_fp8 fnuz", [](U32 a) { return fp8ToFloat(DType::E4M3Fnuz, a); }),
+    laneOp("v_cvt_pk_f32_fp8 fnuz", [](U32 a) { return widenTwo<DType::E4M3Fnuz>(a); }),
+    laneOp("v_cvt_f32_bf8 fnuz", [](U32 a) { return fp8ToFloat(DType::E5M2Fnuz, a); }),
+    laneOp("v_cvt_pk_f32_bf8 fnuz", [](U32 a) { return widenTwo<DType::E5M2Fnuz>(a); }),
     laneOp("v_cvt_pk_bf16_f32", [](float a, float b) { return floatToBf16(a) | U32{floatToBf16(b)} << 16; }),
     laneOp("v_cvt_pk_f16_f32", [](float a, float b) { return floatToF16(a) | U32{floatToF16(b)} << 16; }),
     laneOp("v_cvt_pkrtz_f16_f32",

@@ -102,6 +102,8 @@ private:
   /// Also adds the operands that the instruction implies.
   LaneOp findLoop() {
     std::string name = in.mnemonic;
+    if (in.hasFnuz && (name.ends_with("_fp8") || name.ends_with("_bf8")))
+      name += " fnuz";
     replace(name, "v_pk_", "v_");
     replace(name, "v_cmpx", "v_cmp");
     if (in.is("v_sub"))

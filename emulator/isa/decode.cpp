@@ -31,6 +31,7 @@ std::vector<Instruction> decode(const std::string& target, std::string_view code
     const size_t length = LLVMDisasmInstruction(disassembler.get(), &bytes[at], bytes.size() - at,
                                                 address + at, text.data(), text.size());
     Instruction& instruction = instructions.emplace_back(parseInstruction(length ? text.data() : ""));
+    instruction.hasFnuz = target == "gfx942";
     instruction.address = address + at;
     instruction.bytes = length ? length : 4;
     std::memcpy(&instruction.firstWord, &bytes[at], 4);

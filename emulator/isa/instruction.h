@@ -65,6 +65,7 @@ struct Instruction {
   std::string mnemonic; ///< Without the encoding's suffix.
   bool dpp = false;
   bool sdwa = false;
+  bool hasFnuz = false;          ///< The chip reads fp8 and bf8 in those forms.
   std::vector<Operand> operands; ///< Destinations first.
   std::vector<std::pair<std::string, std::string>> modifiers;
 

@@ -54,6 +54,10 @@ private:
     case DType::F16: return emit.getF16Type();
     case DType::F32: return emit.getF32Type();
     case DType::F64: return emit.getF64Type();
+    case DType::E4M3: return emit.getType<mlir::Float8E4M3FNType>();
+    case DType::E5M2: return emit.getType<mlir::Float8E5M2Type>();
+    case DType::E4M3Fnuz: return emit.getType<mlir::Float8E4M3FNUZType>();
+    case DType::E5M2Fnuz: return emit.getType<mlir::Float8E5M2FNUZType>();
     default: return emit.getIntegerType(dtype == DType::Bool ? 1 : 8 * bytesOf(dtype));
     }
   }
@@ -95,6 +99,19 @@ private:
     return op;
   }
 
+  Value importWeighting(const AttentionNode& node) {
+    if (!node.outFactor)
+      return {};
+    auto op = attn::WeightingOp::create(emit);
+    importExpr(emit, op.getFactor(), *node.outFactor, graph.file, tensors);
+    if (const auto& dropout = node.dropout)
+      for (const auto& [region, expr] : {std::pair(&op.getThreshold(), &dropout->threshold),
+                                         {&op.getSeed(), &dropout->seed},
+                                         {&op.getPosition(), &dropout->position}})
+        importExpr(emit, *region, *expr, graph.file, tensors);
+    return op;
+  }
+
   void importFaults(const AttentionNode& node, const Faults& faults, Value mask) {
     const SmallVector<StringRef> messages(faults.messages.begin(), faults.messages.end());
     auto op = attn::CheckBoundsOp::create(emit, tensors[node.query], tensors[node.key],
@@ -115,10 +132,10 @@ private:
       std::swap(rows[0], rows[1]);
     const auto lse = attn::TensorType::get(emit.getContext(), rows, emit.getF32Type());
     auto op = attn::AttentionOp::create(
-        emit, out, lse, lse.withAxis(attn::rowStateCount), tensors[node.query], tensors[node.key],
-        tensors[node.value], mask, optional(node.sinks), optional(node.cuSeqlensQ),
-        optional(node.cuSeqlensKv), optional(node.pageTable), optional(node.kvLens),
-        optional(node.scaleInput), llvm::APFloat(static_cast<float>(node.scale)));
+        emit, out, lse, lse.withAxis(attn::rowStateCount + (node.dropout ? attn::generatorWords : 0)),
+        tensors[node.query], tensors[node.key], tensors[node.value], mask, importWeighting(node),
+        optional(node.sinks), optional(node.cuSeqlensQ), optional(node.cuSeqlensKv), optional(node.pageTable),
+        optional(node.kvLens), optional(node.scaleInput), llvm::APFloat(static_cast<float>(node.scale)));
     if (node.scoreMod)
       importExpr(emit, op.getScoreMod(), *node.scoreMod, graph.file, tensors);
     tensors[node.out] = op.getOut();

@@ -29,7 +29,7 @@ public:
         return node->emitError("paged attention is forward only, but a gradient is wanted through it");
       llvm::TypeSwitch<Operation*>(node)
           .Case<attn::OutputOp, attn::WantGradientOp>([&](auto op) { visit(op); })
-          .Case<attn::AttentionOp, attn::MatmulOp, attn::MapOp, attn::ReduceOp>([&](auto op) {
+          .Case<attn::AttentionOp, attn::MatmulOp, attn::MapOp, attn::ReduceOp, attn::JoinOp>([&](auto op) {
             if (isReached(op))
               visit(op);
           });
@@ -144,6 +144,13 @@ private:
     });
   }
 
+  void visit(attn::JoinOp op) {
+    const Value gradient = gradientOf(op.getOut());
+    for (const Value part : op.getParts())
+      parts[part].push_back(
+          sliceOf(emit, gradient, op.firstColumnOf(part), attn::typeOf(part).getDims().back()));
+  }
+
   void visit(attn::ReduceOp op) {
     const Value gradient = gradientOf(op.getOut());
     if (op.getKind() == attn::Reduction::Max)
@@ -191,8 +198,10 @@ private:
   void visit(attn::AttentionOp op) {
     const Value outGradient = gradientOf(op.getOut());
     const Value lseGradient = parts.contains(op.getLse()) ? gradientOf(op.getLse()) : Value();
-    const Value terms = attn::RowTermsOp::create(emit, op.getLse().getType().withAxis(attn::RowTermCount),
-                                                 op.getOut(), outGradient, op.getRowState(), lseGradient);
+    const int64_t termCount =
+        op.getRowState().getType().getDims().back() / attn::rowStateCount * attn::RowTermCount;
+    const Value terms = attn::RowTermsOp::create(emit, op.getLse().getType().withAxis(termCount), op.getOut(),
+                                                 outGradient, op.getRowState(), lseGradient);
     if (wanted.contains(op.getSinks()))
       visitSinks(op, terms);
 
@@ -210,9 +219,10 @@ private:
         types.push_back(isRowSum ? op.getLse().getType() : source.getType());
       }
     const SmallVector<int32_t> orders(sums.size(), static_cast<int32_t>(attn::Order::Unordered));
-    auto gradients = attn::AttentionGradOp::create(
-        emit, types, op.getQuery(), op.getKey(), op.getValue(), outGradient, terms, op.getMask(),
-        op.getQueryOffsets(), op.getKeyOffsets(), op.getScaleInput(), op.getScale(), sums, orders);
+    auto gradients =
+        attn::AttentionGradOp::create(emit, types, op.getQuery(), op.getKey(), op.getValue(), outGradient,
+                                      terms, op.getMask(), op.getWeighting(), op.getQueryOffsets(),
+                                      op.getKeyOffsets(), op.getScaleInput(), op.getScale(), sums, orders);
     IRMapping mapping;
     op.getScoreMod().cloneInto(&gradients.getScoreMod(), mapping);
     gradients.getScoreGrad().takeBody(scoreGrad);

@@ -63,7 +63,7 @@ private:
     Value tile = writer->getResult(0);
     const auto type = cast<tile::SharedType>(tile.getType());
     const int threads = waves * target.waveSize;
-    const Storage storage = storageFor(type, isColumnMajor, threads);
+    const Storage storage = storageFor(cast<tile::StageOp>(writer), isColumnMajor, threads);
     auto accessOf = [&](const Bases& lanes, ArrayRef<Position> elements, bool writes) {
       return SharedAccess{lanes,
                           storage.elementBytes

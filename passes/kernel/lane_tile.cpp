@@ -1,11 +1,11 @@
 #include "passes/kernel/lane_tile.h"
 
-#include "ir/halves.h"
+#include "ir/fp8.h"
 
 namespace samebits::passes {
 
 int LaneTile::perRegister() const {
-  return isShortFloat(type.getElementType()) ? 2 : 1;
+  return isFp8(type.getElementType()) ? 4 : isShortFloat(type.getElementType()) ? 2 : 1;
 }
 
 int LaneTile::indexOf(Position position) const {

@@ -6,7 +6,7 @@
 namespace samebits::passes {
 
 /// The elements of a register tile that one lane holds, in the order of `elementsOf`. Each register has
-/// one element, or two 16-bit floats.
+/// one element, two 16-bit floats, or four of fp8.
 struct LaneTile {
   tile::RegistersType type;
   Scalars registers;

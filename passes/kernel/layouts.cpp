@@ -74,11 +74,12 @@ RegisterLayout lineLayout(const Target& target, tile::RegistersType type) {
   return layout;
 }
 
-Storage storageFor(tile::SharedType type, bool isColumnMajor, int threads) {
+Storage storageFor(tile::StageOp stage, bool isColumnMajor, int threads) {
+  const tile::SharedType type = stage.getType();
+  const int perWord = 4 / tile::bytesOf(stage.getStored().value_or(type.getElementType()));
   Storage storage{type.getRows(), static_cast<int>(llvm::PowerOf2Ceil(type.getColumns())),
                   tile::bytesOf(type.getElementType()), isColumnMajor};
-  storage.columns =
-      std::max(storage.columns, threads * rowsPerThread(storage) * (4 / storage.elementBytes) / storage.rows);
+  storage.columns = std::max(storage.columns, threads * rowsPerThread(storage) * perWord / storage.rows);
   return storage;
 }
 

@@ -22,7 +22,7 @@ struct Storage {
 };
 
 /// The smallest storage for `type` that gives each of `threads` a whole piece to fetch.
-Storage storageFor(tile::SharedType type, bool isColumnMajor, int threads);
+Storage storageFor(tile::StageOp stage, bool isColumnMajor, int threads);
 /// The storage of a tile that has its layout.
 Storage storageOf(tile::SharedType type);
 /// Of a tile on its way from global to shared memory.

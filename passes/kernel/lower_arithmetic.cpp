@@ -1,6 +1,6 @@
 // The lowering of the ops that compute on register tiles.
 
-#include "ir/halves.h"
+#include "ir/fp8.h"
 #include "passes/kernel/layouts.h"
 #include "passes/kernel/wave_lowering.h"
 
@@ -94,11 +94,34 @@ static Scalar roundPairTiesAway(Scalar low, Scalar high) {
                                        high.bitcast(emit.getI32Type()) + 0x8000, 1U, 1U);
 }
 
+Scalars WaveLowering::widenWords(Type stored, Type element, ArrayRef<Scalar> words) {
+  const Type pairType = mlir::VectorType::get(2, emit.getF32Type());
+  Scalars registers;
+  for (const Scalar word : words)
+    for (const uint32_t half : {0, 1}) {
+      const Scalars pair =
+          isFnuz(stored) == target.widensFnuz
+              ? unpack(
+                    emit.emit<wave::WidenFp8Op>(pairType, word, half, uint32_t(mantissaBitsOf(stored) == 2)))
+              : Scalars{widenByte(stored, word >> 16 * half), widenByte(stored, word >> (16 * half + 8))};
+      if (element.isF32())
+        registers.append(pair);
+      else if (element.isF16())
+        registers.push_back(roundPair(element, pair[0], pair[1]));
+      else
+        registers.push_back(emit.emit<wave::JoinHalvesOp>(pair[0].bitcast(word.type()),
+                                                          pair[1].bitcast(word.type()), 1U, 1U));
+    }
+  return registers;
+}
+
 void WaveLowering::lower(tile::ConvertOp op) {
   const LaneTile input = tileOf(op.getInput());
   const Type element = op.getType().getElementType();
   Scalars registers;
-  if (element.isF32()) {
+  if (isFp8(input.type.getElementType())) {
+    registers = widenWords(input.type.getElementType(), element, input.registers);
+  } else if (element.isF32()) {
     for (const Scalar word : input.registers)
       for (const int half : {0, 1})
         registers.push_back(widenHalf(input.type.getElementType(), word, half));

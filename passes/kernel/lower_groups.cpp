@@ -6,25 +6,39 @@
 
 namespace samebits::passes {
 
-/// Neighbouring lanes take the pieces of one row of a panel, and further lanes further rows.
-static Bases copyingThreads(int piece, int across, int threads) {
-  Bases bases;
-  for (int column = piece; column < across; column *= 2)
-    bases.push_back({0, column});
-  for (int row = 1; 1 << bases.size() < threads; row *= 2)
-    bases.push_back({row, 0});
-  return bases;
-}
+namespace {
+
+/// How one group of waves shares the copy of a tile. Neighbouring lanes take the pieces of one row of a
+/// panel, and further lanes further rows.
+struct CopyingThreads {
+  CopyingThreads(const Target& target, tile::SharedType type, bool isNarrow) {
+    if (const int elementBytes = tile::bytesOf(type.getElementType());
+        SharedLayout::of(type).columns.front() == 1) {
+      piece = (isNarrow ? 2 : 1) * tile::vectorBytes / elementBytes;
+      across = panelWidth / elementBytes;
+    } else {
+      across = type.getColumns();
+    }
+    const int threads = target.wavesPerProduct * target.waveSize;
+    rowsAtOnce = threads * piece / across;
+    for (int column = piece; column < across; column *= 2)
+      layout.threads.push_back({0, column});
+    for (int row = 1; row < rowsAtOnce; row *= 2)
+      layout.threads.push_back({row, 0});
+  }
+
+  int piece = 1; ///< In elements, as is `across`.
+  int across = 0;
+  int rowsAtOnce = 0;
+  RegisterLayout layout;
+};
+
+} // namespace
 
 void WaveLowering::lower(tile::CopyOp op) {
   const tile::SharedType type = op.getBuffer().getType();
-  const int elementBytes = tile::bytesOf(type.getElementType());
-  const bool hasPanels = SharedLayout::of(type).columns.front() == 1;
-  const int piece = hasPanels ? tile::vectorBytes / elementBytes : 1;
-  const int across = hasPanels ? panelWidth / elementBytes : type.getColumns();
-  const int threads = target.wavesPerProduct * target.waveSize;
-  const RegisterLayout layout{{}, copyingThreads(piece, across, threads)};
-  const int rowsAtOnce = threads * piece / across;
+  const int elementBytes = op.getNarrow() ? 1 : tile::bytesOf(type.getElementType());
+  const auto [piece, across, rowsAtOnce, layout] = CopyingThreads(target, type, op.getNarrow());
   const Scalar firstRow = layout.rowOf(thread());
   const Scalar firstColumn = layout.columnOf(thread());
   const Scalar pitch = scalarOf(op.getPitch());
@@ -53,6 +67,26 @@ void WaveLowering::lower(tile::CopyOp op) {
                            (address + column * elementBytes).value(), guard.value(), piece * elementBytes);
     }
     row += rowsAtOnce;
+  }
+}
+
+void WaveLowering::lower(tile::WidenOp op) {
+  const tile::SharedType type = op.getBuffer().getType();
+  const auto [piece, across, rowsAtOnce, layout] = CopyingThreads(target, type, /*isNarrow=*/true);
+  SharedAddresses addresses(type, scalarOf(op.getBuffer()), layout.threads);
+  for (int row = 0; row < type.getRows(); row += rowsAtOnce) {
+    // The toolchain moves no load past a store, so those of a row come first.
+    SmallVector<std::pair<int, Scalar>> pieces;
+    for (int column = 0; column < type.getColumns(); column += across)
+      pieces.emplace_back(column,
+                          emit.emit<wave::SharedLoadOp>(wordsType(emit, piece), addresses.at({row, column})));
+    for (const auto& [column, words] : pieces) {
+      const Scalars wide = widenWords(op.getStored(), type.getElementType(), unpack(words));
+      for (const int half : {0, 1})
+        wave::SharedStoreOp::create(
+            emit, addresses.at({row, column + half * piece / 2}).value(),
+            pack(ArrayRef(wide).slice(half * wide.size() / 2, wide.size() / 2)).value());
+    }
   }
 }
 

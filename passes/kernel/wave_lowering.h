@@ -53,6 +53,8 @@ private:
   void lower(tile::DotOp op);
   /// Adds the products of two runs of depths, one instruction after another.
   Scalar multiply(Type element, ArrayRef<Scalar> left, ArrayRef<Scalar> right, Scalar sum);
+  /// The registers of `element` that words of fp8 make.
+  Scalars widenWords(Type stored, Type element, ArrayRef<Scalar> words);
   void foldAcrossLanes(Scalars& totals, function_ref<Scalar(Scalar, Scalar)> fold);
 
   // lower_column_reads.cpp
@@ -77,6 +79,7 @@ private:
 
   // Where waves work in groups: lower_groups.cpp
   void lower(tile::CopyOp op);
+  void lower(tile::WidenOp op);
   void lower(tile::SettleOp op);
   void lower(tile::IssueOp op);
   /// A product that each wave does alone, in square blocks of the shared operand.

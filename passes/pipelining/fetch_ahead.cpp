@@ -6,6 +6,7 @@
 //   double:      two buffers a tile, and one barrier a step.
 //   alternating: one buffer a tile, refilled during the products that do not read it; two barriers a step.
 //   single:      one buffer a tile, refilled between two barriers.
+//   serial:      one buffer for all, into which each tile is fetched when it is needed.
 //
 // A step whose waves share registers has barriers of its own, and few products to hide refills behind. It
 // takes the first of these:
@@ -21,7 +22,7 @@
 namespace samebits::passes {
 namespace {
 
-enum class Form { Staggered, Double, Alternating, Single, Sharing, Borrowing };
+enum class Form { Staggered, Double, Alternating, Single, Serial, Sharing, Borrowing };
 
 struct RefilledRing : Ring {
   int ahead = 0; ///< Step n writes tile n + ahead, and fetches the one after.
@@ -52,23 +53,24 @@ public:
 private:
   SmallVector<Form> candidates() {
     if (!lastLeading || !firstTrailing)
-      return {Form::Double, Form::Single};
+      return {Form::Double, Form::Single, Form::Serial};
     if (lastShare)
       return {Form::Sharing, Form::Alternating, Form::Borrowing};
     if (sweep.getStaggered())
       return {Form::Staggered, Form::Double, Form::Alternating, Form::Single};
-    return {Form::Double, Form::Alternating, Form::Single};
+    return {Form::Double, Form::Alternating, Form::Single, Form::Serial};
   }
 
   /// Returns the bytes that they take.
   int placeRings() {
     staged.clear();
+    if (form == Form::Serial)
+      return placeSerially();
     int end = form == Form::Borrowing ? 0 : placeShares(0);
     for (const Ring& found : shape.streamed) {
       RefilledRing ring{found};
-      const tile::SharedType type = ring.stage.getType();
       ring.offset = end;
-      ring.bytes = SharedLayout::of(type).elementCount() * tile::bytesOf(type.getElementType());
+      ring.bytes = bytesOf(ring);
       if (form != Form::Single)
         scheduleRefill(ring);
       end += ring.depth * ring.bytes;
@@ -80,6 +82,23 @@ private:
         llvm::find_if(staged, [&](const RefilledRing& ring) { return ring.refillBefore == firstTrailing; });
     return lender != staged.end() && placeShares(lender->offset) <= lender->offset + lender->bytes ? end
                                                                                                    : INT_MAX;
+  }
+
+  static int bytesOf(Ring ring) {
+    const tile::SharedType type = ring.stage.getType();
+    return SharedLayout::of(type).elementCount() * tile::bytesOf(type.getElementType());
+  }
+
+  int placeSerially() const {
+    int largest = 0;
+    for (const Ring& ring : shape.streamed) {
+      for (const Ring& other : shape.streamed)
+        if (&ring != &other && !ring.lastReader->isBeforeInBlock(other.firstReader) &&
+            !other.lastReader->isBeforeInBlock(ring.firstReader))
+          return INT_MAX;
+      largest = std::max(largest, bytesOf(ring));
+    }
+    return largest;
   }
 
   /// Returns where they end.
@@ -124,20 +143,33 @@ private:
     tile::StageOp stage = ring.stage;
     const Storage storage = storageOf(stage.getType());
     const auto layout = fetchLayout(storage, static_cast<int>(kernel.getWaves()) * target.waveSize);
-    const auto type =
-        tile::RegistersType::get(emit.getContext(), storage.rows, storage.columns,
-                                 stage.getType().getElementType(), layout.toAttribute(emit.getContext()));
+    const auto type = tile::RegistersType::get(emit.getContext(), storage.rows, storage.columns,
+                                               stage.getStored().value_or(stage.getType().getElementType()),
+                                               layout.toAttribute(emit.getContext()));
     const Value rows = choose(ne(bits, 0), emit.wrap(mapping.lookupOrDefault(stage.getRows())), 0);
     auto op = tile::FetchOp::create(emit, type, mapping.lookupOrDefault(stage.getBase()),
                                     mapping.lookupOrDefault(stage.getPitch()), rows,
-                                    mapping.lookupOrDefault(stage.getColumns()), ValueRange());
+                                    mapping.lookupOrDefault(stage.getColumns()), ValueRange(), nullptr);
     stage.getLocate().cloneInto(&op.getLocate(), mapping);
     return op;
   }
 
+  /// A tile in fp8 is widened only now, so that nothing waits for its loads any sooner.
+  void commit(Value fetched, Value buffer) {
+    const tile::RegistersType type = tile::typeOf(fetched);
+    if (const Type element = cast<tile::SharedType>(buffer.getType()).getElementType();
+        element != type.getElementType())
+      fetched =
+          tile::ConvertOp::create(emit,
+                                  tile::RegistersType::get(emit.getContext(), type.getRows(),
+                                                           type.getColumns(), element, type.getLayout()),
+                                  fetched);
+    tile::CommitOp::create(emit, fetched, buffer);
+  }
+
   /// Writes a fetched tile for the step that is `ring.ahead` after `step`, and fetches the next.
   Value refill(const RefilledRing& ring, Value fetched, Scalar step, Scalar pending) {
-    tile::CommitOp::create(emit, fetched, ring.bufferFor(step + ring.ahead));
+    commit(fetched, ring.bufferFor(step + ring.ahead));
     return fetch(ring, ring.ahead ? withoutLowest(withoutLowest(pending)) : withoutLowest(pending));
   }
 
@@ -156,7 +188,7 @@ private:
       barrier(); // An earlier sweep may still be reading.
       for (auto [ring, tile] : llvm::zip_equal(staged, fetched))
         if (ring.ahead) {
-          tile::CommitOp::create(emit, tile, ring.bufferFor(emit.i32(0)));
+          commit(tile, ring.bufferFor(emit.i32(0)));
           tile = fetch(ring, withoutLowest(bits));
         }
       barrier();
@@ -201,6 +233,14 @@ private:
       for (auto [ring, tile] : llvm::zip_equal(staged, fetched))
         if (ring.refillBefore == &op)
           tile = refill(ring, tile, step, pending);
+      for (const Ring& ring : shape.streamed)
+        if (form == Form::Serial && ring.firstReader == &op) {
+          const Value buffer = ring.bufferFor(step);
+          mapping.map(ring.stage->getResult(0), buffer);
+          barrier();
+          commit(fetch(ring, pending), buffer);
+          barrier();
+        }
       if (!isa<tile::StageOp>(op))
         emit.clone(op, mapping);
       if (&op == lastLeading && form == Form::Staggered)

@@ -9,8 +9,9 @@ static void stageInstead(tile::LoadOp load) {
   const tile::RegistersType type = load.getType();
   const auto shared =
       tile::SharedType::get(emit.getContext(), type.getRows(), type.getColumns(), type.getElementType(), {});
-  auto stage = tile::StageOp::create(emit, inPanels(shared), emit.i64(0).value(), emit.i32(0).value(),
-                                     emit.i32(type.getRows()).value(), load.getColumns(), load.getMapped());
+  auto stage =
+      tile::StageOp::create(emit, inPanels(shared), emit.i64(0).value(), emit.i32(0).value(),
+                            emit.i32(type.getRows()).value(), load.getColumns(), load.getMapped(), nullptr);
   stage.getLocate().takeBody(load.getLocate());
   load->replaceAllUsesWith(stage);
   load.erase();

@@ -39,7 +39,8 @@ private:
     const Scalar filled = ring.filled(use);
     if (!ring.isMapped()) {
       copyByLanes(ring, use);
-      wave::SignalCopiesOp::create(emit, filled.value());
+      if (!isNarrow(ring))
+        wave::SignalCopiesOp::create(emit, filled.value());
       return;
     }
     const Scalar thread = emit.emit<wave::ThreadOp>() % (target.wavesPerProduct * target.waveSize);
@@ -55,10 +56,21 @@ private:
     wave::SignalOp::create(emit, filled.value(), eq(thread % target.waveSize, 0).value());
   }
 
+  static bool isNarrow(const Ring& ring) { return tile::StageOp(ring.stage).getStored().has_value(); }
+
+  /// For tiles in fp8 that have landed.
+  void widenAndSignal(Scalar use) {
+    for (const SignalledRing& ring : llvm::make_filter_range(rings.streamed, isNarrow)) {
+      tile::WidenOp::create(emit, ring.bufferFor(use), *tile::StageOp(ring.stage).getStored());
+      wave::SignalOp::create(emit, ring.filled(use).value(), emit.boolean(true).value());
+    }
+  }
+
   void copyByLanes(const SignalledRing& ring, Scalar use) {
     tile::StageOp stage = ring.stage;
     const Values window = copiesOf(stage.getOperands());
-    auto op = tile::CopyOp::create(emit, ring.bufferFor(use), window[0], window[1], window[2], window[3]);
+    auto op = tile::CopyOp::create(emit, ring.bufferFor(use), window[0], window[1], window[2], window[3],
+                                   isNarrow(ring));
     stage.getLocate().cloneInto(&op.getLocate(), mapping);
   }
 
@@ -77,6 +89,10 @@ private:
   }
 
   void copySweep(const Uses& before) override {
+    const bool widens = llvm::any_of(rings.streamed, isNarrow);
+    // A step's tiles are widened while the next step's are in flight. With two buffers that would deadlock,
+    // since consumers free one only once they have the next.
+    const bool lags = widens && rings.streamed.front().depth > 2;
     forEachStep(before.streamed, {}, [&](Scalar use, ValueRange) {
       for (Operation& op : sweep.getBody()->without_terminator()) {
         if (auto stage = dyn_cast<tile::StageOp>(op))
@@ -84,8 +100,20 @@ private:
         else
           copy(op);
       }
+      if (lags) {
+        wave::AwaitEarlierCopiesOp::create(emit);
+        emit.when(ne(use, before.streamed), [&] { widenAndSignal(use - 1); });
+      } else if (widens) {
+        wave::AwaitCopiesOp::create(emit);
+        widenAndSignal(use);
+      }
       return Values();
     });
+    if (lags)
+      emit.when(stepCount() > 0, [&] {
+        wave::AwaitCopiesOp::create(emit);
+        widenAndSignal(before.streamed + stepCount() - 1);
+      });
   }
 
   const Target& target;

@@ -23,6 +23,7 @@ Step::Step(tile::SweepOp sweep) : sweep(sweep) {
                                        [&](Operation* user) { return body.findAncestorOpInBlock(*user); });
     llvm::sort(readers, [](Operation* a, Operation* b) { return a->isBeforeInBlock(b); });
     ring.firstReader = readers.front();
+    ring.lastReader = readers.back();
     ring.onlyLeads = !leading.empty() && !leading.back()->isBeforeInBlock(readers.back());
     ring.onlyTrails = !trailing.empty() && !readers.front()->isBeforeInBlock(trailing.front());
     streamed.push_back(ring);

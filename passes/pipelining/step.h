@@ -17,6 +17,7 @@ namespace samebits::passes {
 struct Ring {
   tile::StageOp stage;
   Operation* firstReader = nullptr;
+  Operation* lastReader = nullptr;
   bool onlyLeads = false; ///< No op after the leading products reads it.
   bool onlyTrails = false;
   // The choices of a lowering.

@@ -126,11 +126,27 @@ Values Backward::walk(Tiles& tiles, const Walk& walk, ValueRange inits,
       });
 }
 
+/// A wide head leaves little room in registers and shared memory, so each slice scores the tiles again.
+int Backward::sliceWidth() const {
+  return scores.isWide() ? attn::widestSum / 2 : scores.headSize;
+}
+
+Values Backward::forEachSlice(ValueRange inits, function_ref<Values(Scalar, ValueRange)> body) {
+  if (!scores.isWide())
+    return body(plan.emit.i32(0), inits);
+  return plan.emit.loop(0, plan.emit.i32(scores.headSize), sliceWidth(), inits, body);
+}
+
 void tileNode(PlanBuilder& plan, attn::AttentionGradOp op) {
   Backward backward(plan, op);
   auto has = [&](int sum) { return static_cast<bool>(op.findSum(sum)); };
-  if (has(attn::QuerySum) || llvm::any_of(op.getSums(), [](int sum) { return sum >= attn::FirstCaptured; }))
-    backward.walkByQueries(has(attn::QuerySum));
+  const bool hasCaptured = llvm::any_of(op.getSums(), [](int sum) { return sum >= attn::FirstCaptured; });
+  if (has(attn::QuerySum) && hasCaptured && backward.scores.isWide()) {
+    backward.walkByQueries(true, false);
+    backward.walkByQueries(false, true);
+  } else if (has(attn::QuerySum) || hasCaptured) {
+    backward.walkByQueries(has(attn::QuerySum), hasCaptured);
+  }
   if (has(attn::KeySum) && has(attn::ValueSum) && !fitsKeyAndValueGradients(backward.scores)) {
     backward.walkByKeys(true, false);
     backward.walkByKeys(false, true);

@@ -51,8 +51,16 @@ public:
   Scalar scoreGradient(const ScorePlace& place, Scalar product, Scalar weight, Scalar difference,
                        OnTerm onTerm = nullptr);
 
-  /// The gradient of the query, if `withQuery`, and those of captured tensors.
-  void walkByQueries(bool withQuery);
+  /// The columns of dQ or dK that one walk sums.
+  int sliceWidth() const;
+  /// Carries values through the first columns of those slices.
+  Values forEachSlice(ValueRange inits, function_ref<Values(Scalar first, ValueRange)> body);
+  /// Of the terms in a row's record, those of its dropout's generator.
+  static ValueRange generatorIn(const Values& terms) {
+    return ArrayRef(terms).drop_front(attn::RowTermCount);
+  }
+
+  void walkByQueries(bool withQuery, bool withCaptured);
   void walkByKeys(bool withKey, bool withValue);
 
   PlanBuilder& plan;

@@ -34,15 +34,27 @@ public:
            const Sums& sums)
       : backward(backward), scores(backward.scores), emit(scores.plan.emit), schedule(schedule), block(block),
         keyHead(keyHead), sums(sums), tiles(emit, schedule.rows, !scores.mask.origins.exist()),
-        rows(tiles.rowNumbers(block.first)), key(load(scores.key, scores.headSize)),
-        value(load(scores.value, scores.valueSize)) {}
+        rows(tiles.rowNumbers(block.first)),
+        key(llvm::map_to_vector(scores.keyChunks, std::bind_front(&KeyGroup::load, this))),
+        value(load(scores.value)) {}
 
   /// `sharers` sequences, from the block's own on, read these keys.
   void build(const KeyBlocks& blocks, Scalar sharers, Scalar part) {
+    if (!sums.key)
+      return buildSlice(blocks, sharers, part);
+    backward.forEachSlice({}, [&](Scalar first, ValueRange) {
+      firstColumn = first;
+      buildSlice(blocks, sharers, part);
+      return Values();
+    });
+  }
+
+private:
+  void buildSlice(const KeyBlocks& blocks, Scalar sharers, Scalar part) {
     // The key's gradient is the first of the carried tiles, and the value's the last.
     Values inits;
     if (sums.key)
-      inits.push_back(tiles.zeros(scores.headSize));
+      inits.push_back(tiles.zeros(backward.sliceWidth()));
     if (sums.value)
       inits.push_back(tiles.zeros(scores.valueSize));
     const Scalar group = scores.group.i32();
@@ -53,12 +65,15 @@ public:
                            std::bind_front(&KeyGroup::step, this));
     });
     if (sums.key)
-      store(totals.front(), scores.scale.value(), *sums.key);
+      store(totals.front(), scores.scale.value(), {sliceOf(sums.key->whole), sums.key->inParts});
     if (sums.value)
-      store(totals.back(), emit.f32(1), *sums.value);
+      store(totals.back(),
+            scores.weighting.scaled(emit.f32(1), {block.sequence, block.sequence, keyHead * group}),
+            *sums.value);
   }
 
-private:
+  View sliceOf(const View& view) const { return view.columns(firstColumn, backward.sliceWidth()); }
+
   ScorePlace placeOf(Scalar row, Scalar column) const {
     return {corner.queries, corner.keys, corner.head, column, row, corner.columns};
   }
@@ -68,8 +83,9 @@ private:
             block.first + row < block.sequence.length};
   }
 
-  Value load(const View& view, int columns) {
-    return tiles.load(view.element, columns, view.shape.back(), [&](Scalar row) { return rowIn(view, row); });
+  Value load(const View& view) {
+    return tiles.load(view.element, paddedColumns(view), view.shape.back(),
+                      [&](Scalar row) { return rowIn(view, row); });
   }
 
   void store(Value total, Scalar factor, const Sum& sum) {
@@ -94,14 +110,16 @@ private:
 
   /// With tensor maps this kernel measures 3% slower.
   Value stage(const View& view, Scalar first, int columns) {
-    return scores.queries.stage(tiles, view, corner.queries, corner.head, first, schedule.tile, columns);
+    return scores.queries.stage(tiles, view.element, view, corner.queries, corner.head, first, schedule.tile,
+                                columns);
   }
 
   /// Each term as a tile of one row.
   Values termsOf(Scalar first) {
-    const auto numbers = llvm::seq<int>(attn::DeltaTerm + 1);
+    const auto count = static_cast<int>(*backward.terms.shape.back().constant());
+    const auto numbers = llvm::seq(count);
     if (fitsRowTerms(scores)) {
-      const Value records = stage(backward.terms, first, attn::RowTermCount);
+      const Value records = stage(backward.terms, first, count);
       return llvm::map_to_vector(numbers, [&](int term) { return tiles.column(records, term); });
     }
     return tiles.mapToMany(tiles.columnNumbers(schedule.tile, first), [&](ArrayRef<Scalar> x) {
@@ -128,18 +146,24 @@ private:
   Values step(const Backward::Visit& visit, ValueRange soFar) {
     corner = visit.corner;
     const Scalar first = visit.first();
-    const Value queries = stage(scores.query, first, scores.headSize);
+    const Values queries = llvm::map_to_vector(
+        scores.queryChunks, [&](const View& chunk) { return stage(chunk, first, paddedColumns(chunk)); });
     const Value outGradients = stage(backward.outGradient, first, scores.valueSize);
-    const Value products = tiles.dotRows(key, queries);
+    const Value products = tiles.dotChunks(key, queries);
     const Value weightGradients = sums.key ? tiles.dotRows(value, outGradients) : Value();
     const Values terms = termsOf(first);
     const Value weights = backward.weights(tiles, {visit, rows, products, terms},
                                            [&](Scalar row, Scalar column) { return placeOf(row, column); });
-    const Value rounded = tiles.roundOperand(weights, scores.element);
+    const ValueRange generator = Backward::generatorIn(terms);
+    const Value rounded =
+        tiles.roundOperand(scores.weighting.drop(tiles, weights, rows, generator), scores.element);
     Value gradients;
     if (sums.key) {
-      const Values inputs{rows, tiles.columnNumbers(schedule.tile, first), products, weights,
-                          differencesOf(visit, weights, weightGradients, terms[attn::DeltaTerm])};
+      const Values inputs{
+          rows, tiles.columnNumbers(schedule.tile, first), products, weights,
+          differencesOf(visit, weights,
+                        scores.weighting.backpropagate(tiles, weightGradients, corner, rows, generator),
+                        terms[attn::DeltaTerm])};
       gradients =
           tiles.roundOperand(tiles.map(inputs,
                                        [&](ArrayRef<Scalar> x) {
@@ -152,7 +176,10 @@ private:
     if (sums.value)
       next.back() = tiles.matmul(rounded, outGradients, soFar.back());
     if (sums.key)
-      next.front() = tiles.matmul(gradients, queries, soFar.front());
+      next.front() = tiles.matmul(gradients,
+                                  scores.isWide() ? stage(sliceOf(scores.query), first, backward.sliceWidth())
+                                                  : queries.front(),
+                                  soFar.front());
 
     return next;
   }
@@ -166,10 +193,11 @@ private:
   const Sums& sums;
   Tiles tiles;
   Value rows;
-  Value key;
+  Values key;
   Value value;
 
   ScorePlace corner;
+  Scalar firstColumn; ///< Of the slice of the key's gradient.
 };
 
 } // namespace
@@ -183,8 +211,9 @@ void Backward::walkByKeys(bool withKey, bool withValue) {
   const Scalar sharers = choose(eq(owners.count(), 1), scores.queries.count(), 1);
   const KeyBlocks keyBlocks(scores, schedule, owners);
   const Scalar blocks = keyBlocks.count() * scores.keyHeads;
-  const bool maySplit = op.getOrder(op.findSum(withKey ? attn::KeySum : attn::ValueSum).getResultNumber()) ==
-                        attn::Order::Unordered;
+  const bool maySplit = !scores.isWide() &&
+                        op.getOrder(op.findSum(withKey ? attn::KeySum : attn::ValueSum).getResultNumber()) ==
+                            attn::Order::Unordered;
 
   Sums sums{.partCount = maySplit ? choose(blocks <= fewWorkgroups, emit.i64(parts), 1) : one};
   SmallVector<AlignedRows, 2> results;

@@ -24,9 +24,9 @@ public:
   QueryGroup(Backward& backward, const Schedule& schedule, const QueryBlock& own, const Sums& sums)
       : backward(backward), scores(backward.scores), emit(scores.plan.emit), schedule(schedule), own(own),
         sums(sums), tiles(emit, schedule.rows, !scores.mask.origins.exist()), rows(own.numbers(tiles)),
-        query(own.load(tiles, scores.query)), outGradient(own.load(tiles, backward.outGradient)) {
+        query(own.load(tiles, scores.queryChunks)), outGradient(own.load(tiles, backward.outGradient)) {
     terms = tiles.mapToMany(rows, [&](ArrayRef<Scalar> x) {
-      return llvm::map_to_vector(llvm::seq<int>(attn::RowTermCount), [&](int term) {
+      return llvm::map_to_vector(llvm::seq(*backward.terms.shape.back().constant()), [&](int64_t term) {
         Scalars indices = own.indicesOf(x[0]);
         indices.push_back(emit.i32(term));
         return backward.terms.read(indices, own.exists(x[0]));
@@ -36,10 +36,20 @@ public:
 
   /// Returns whether the wave's sums came out non-finite.
   Scalar build(const SecondPass& secondPass) {
+    if (!sums.query)
+      return buildSlice(secondPass);
+    return emit.wrap(backward.forEachSlice(emit.boolean(false).value(), [&](Scalar first, ValueRange soFar) {
+      firstColumn = first;
+      return Values{emit.wrap(soFar[0]) || buildSlice(secondPass)};
+    })[0]);
+  }
+
+private:
+  Scalar buildSlice(const SecondPass& secondPass) {
     // The sums along rows come first among the carried tiles, then the query's gradient.
     Values inits(rowSumCount(), tiles.zeros(scores.plan.target.lanesPerRow));
     if (sums.query)
-      inits.push_back(tiles.zeros(scores.headSize));
+      inits.push_back(tiles.zeros(backward.sliceWidth()));
     auto findNonFiniteKeys = [&](const TileClasses& classes) {
       if (sums.isSecondPass)
         nonFinite.emplace(scores, scores.key, own.keyHead, classes);
@@ -53,12 +63,11 @@ public:
       const Value scaled = tiles.map(totals.back(), [&](ArrayRef<Scalar> x) {
         return Softmax::scaleResult(x[0], scores.scale.value());
       });
-      own.store(tiles, scaled, *sums.query);
+      own.store(tiles, scaled, *sums.query, firstColumn);
     }
     return totals.empty() ? emit.boolean(false) : secondPass.findsNonFinite(tiles, totals);
   }
 
-private:
   /// Each result's sum and its slope against delta, and last the sum of weights times their gradients.
   size_t rowSumCount() const { return sums.byRow.empty() ? 0 : 2 * sums.byRow.size() + 1; }
 
@@ -81,22 +90,32 @@ private:
   Values step(const Backward::Visit& visit, ValueRange soFar) {
     own.corner = visit.corner;
     const Scalar first = visit.first();
-    auto stage = [&](const View& view, int columns, function_ref<Scalar(Scalar)> omits = nullptr) {
-      return scores.keys.stage(tiles, view, own.corner.keys, own.keyHead, first, schedule.tile, columns,
-                               omits, &scores.plan);
-    };
     const NonFiniteKeys::InTile apart = nonFinite ? nonFinite->inTile(visit.bit) : NonFiniteKeys::InTile();
-    const Value keys = nonFinite
-                           ? stage(scores.key, scores.headSize, [&](Scalar row) { return apart.has(row); })
-                           : stage(scores.key, scores.headSize);
-    Value products = tiles.dotRows(query, keys);
-    Value weightGradients = tiles.dotRows(outGradient, stage(scores.value, scores.valueSize));
+    auto isApart = [&](Scalar row) { return apart.has(row); };
+    const auto omitted = nonFinite ? function_ref<Scalar(Scalar)>(isApart) : nullptr;
+    auto stage = [&](const View& view, int columns, function_ref<Scalar(Scalar)> omits, PlanBuilder* mapper) {
+      return scores.keys.stage(tiles, scores.element, view, own.corner.keys, own.keyHead, first,
+                               schedule.tile, columns, omits, mapper);
+    };
+    auto slice = [&] {
+      return stage(scores.key.columns(firstColumn, backward.sliceWidth()), backward.sliceWidth(), omitted,
+                   nullptr);
+    };
+    const Values keys = llvm::map_to_vector(scores.keyChunks, [&](const View& chunk) {
+      return stage(chunk, paddedColumns(chunk), omitted, &scores.plan);
+    });
+    Value products = tiles.dotChunks(query, keys);
+    Value weightGradients =
+        tiles.dotRows(outGradient, stage(scores.value, scores.valueSize, nullptr, &scores.plan));
     if (nonFinite) // A row that keeps such a key has no finite gradient.
       products = tiles.map({products, tiles.columnNumbers(schedule.tile, emit.i32(0))},
                            [&](ArrayRef<Scalar> x) { return choose(apart.has(x[1]), NAN, x[0]); });
     const Value weights =
         backward.weights(tiles, {visit, rows, products, terms},
                          [&](Scalar row, Scalar column) { return own.placeOf(row, column); });
+    weightGradients = scores.weighting.backpropagate(tiles, weightGradients, own.corner,
+                                                     tiles.columnNumbers(schedule.tile, first),
+                                                     Backward::generatorIn(terms));
     if (nonFinite)
       weightGradients = tiles.map({weights, weightGradients},
                                   [](ArrayRef<Scalar> x) { return choose(ne(x[0], 0), x[1], 0); });
@@ -135,7 +154,8 @@ private:
       next.push_back(tiles.reduceWithinLanes(tile::Reduction::Sum, gradients[i],
                                              scores.plan.target.lanesPerRow, soFar[i]));
     if (sums.query)
-      next.push_back(tiles.matmul(tiles.roundOperand(gradients.back(), scores.element), keys, soFar.back()));
+      next.push_back(tiles.matmul(tiles.roundOperand(gradients.back(), scores.element),
+                                  scores.isWide() ? slice() : keys.front(), soFar.back()));
     return next;
   }
 
@@ -147,15 +167,16 @@ private:
   const Sums& sums;
   Tiles tiles;
   Value rows;
-  Value query;
+  Values query;
   Value outGradient;
   Values terms;
+  Scalar firstColumn; ///< Of the slice.
   std::optional<NonFiniteKeys> nonFinite;
 };
 
 } // namespace
 
-void Backward::walkByQueries(bool withQuery) {
+void Backward::walkByQueries(bool withQuery, bool withCaptured) {
   Sums sums;
   std::optional<AlignedRows> queryGradient;
   if (withQuery) {
@@ -164,7 +185,7 @@ void Backward::walkByQueries(bool withQuery) {
   }
   int passes = 1;
   for (auto [sum, result] : llvm::zip_equal(op.getSums(), op->getResults())) {
-    if (sum < attn::FirstCaptured)
+    if (sum < attn::FirstCaptured || !withCaptured)
       continue;
     const attn::Order order = op.getOrder(result.getResultNumber());
     if (op.scatters(sum)) {

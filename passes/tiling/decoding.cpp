@@ -3,7 +3,7 @@
 namespace samebits::passes {
 namespace {
 
-/// The most rows of one key head that are decoded, in waves' worth.
+/// The most rows of one key head that are decoded, in waves' worth, unless one query has more.
 constexpr int decodedWaves = 4;
 /// In a batch that is mostly prefill, each decoded sequence has workspace for at most this many queries.
 constexpr int mixedQueries = 4;
@@ -20,7 +20,7 @@ struct RowState {
 Scalar longestDecoded(const Scores& scores, const Schedule& schedule) {
   const Sequences& queries = scores.queries;
   const Scalar group = maxOf(scores.group, 1);
-  Scalar most = decodedWaves * scores.plan.target.rowsPerWave / group;
+  Scalar most = maxOf(decodedWaves * scores.plan.target.rowsPerWave / group, 1);
   if (scores.mask.origins.varyByRow())
     most = minOf(most, 1);
   if (!queries.isPacked())

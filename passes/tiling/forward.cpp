@@ -93,15 +93,23 @@ Forward::Forward(PlanBuilder& plan, attn::AttentionOp op)
 
 Softmax::Finished Forward::finishRow(ArrayRef<Scalar> row, Scalar reference, Scalar sum,
                                      Scalar writes) const {
-  const Softmax::Finished finished =
-      scores.softmax.finish(reference, sum, sinks ? sinks->read(row[1]) : Scalar());
+  Softmax::Finished finished = scores.softmax.finish(reference, sum, sinks ? sinks->read(row[1]) : Scalar());
+  ScorePlace place;
+  if (scores.weighting.exists()) {
+    place = scores.cornerOf(row[0].i32(), row[1].i32());
+    place.query = row[2].i32() - place.queries.begin;
+    finished.factor = scores.weighting.scaled(finished.factor, place);
+  }
   plan.emit.when(writes, [&] {
     if (lse)
       lse->write(row, finished.lse);
-    if (rowState) {
-      rowState->write({row[0], row[1], row[2], plan.emit.i32(attn::ShiftTerm)}, finished.base.shift);
-      rowState->write({row[0], row[1], row[2], plan.emit.i32(attn::LogarithmTerm)}, finished.base.offset);
-    }
+    if (!rowState)
+      return;
+    Scalars state{finished.base.shift, finished.base.offset};
+    if (scores.weighting.drops())
+      state.append(scores.weighting.generatorOf(place));
+    for (auto [term, value] : llvm::enumerate(state))
+      rowState->write({row[0], row[1], row[2], plan.emit.i32(static_cast<int>(term))}, value);
   });
   return finished;
 }
@@ -112,8 +120,9 @@ SmallVector<RowResult> Forward::results() const {
   if (lse)
     all.push_back({*lse});
   if (rowState)
-    for (auto [term, inTail] : {std::pair(attn::ShiftTerm, 0.0F), {attn::LogarithmTerm, INFINITY}})
-      all.push_back({rowState->permuted({3, 0, 1, 2}).at(plan.emit.i64(term)), attn::Side::Query, inTail});
+    for (const int64_t term : llvm::seq(*rowState->shape.back().constant()))
+      all.push_back({rowState->permuted({3, 0, 1, 2}).at(plan.emit.i64(term)), attn::Side::Query,
+                     term == attn::LogarithmTerm ? INFINITY : 0});
   return all;
 }
 

@@ -28,8 +28,13 @@ ForwardGroup::ForwardGroup(Scores& scores, const Schedule& schedule, const Query
           schedule.splitsKeys
               ? paddedColumns(static_cast<int>(llvm::PowerOf2Ceil(scores.valueSize)) / schedule.waves)
               : scores.valueSize),
-      wave(scores.plan.wave()), rows(own.numbers(tiles)), query(own.load(tiles, scores.query)),
-      isSecondPass(isSecondPass) {}
+      wave(scores.plan.wave()), rows(own.numbers(tiles)), query(own.load(tiles, scores.queryChunks)),
+      isSecondPass(isSecondPass) {
+  if (scores.weighting.drops())
+    generator = tiles.mapToMany(rows, [&](ArrayRef<Scalar> x) {
+      return scores.weighting.generatorOf(own.placeOf(minOf(x[0], own.end() - 1), {}));
+    });
+}
 
 RowTiles ForwardGroup::empty() {
   return {tiles.splat(1, emit.f32(-INFINITY)), tiles.zeros(1), tiles.zeros(valueColumns)};
@@ -112,9 +117,28 @@ Values ForwardGroup::forEachRow(ValueRange inputs,
   });
 }
 
-Value ForwardGroup::stage(const View& view, Scalar first, int columns, function_ref<Scalar(Scalar)> omits) {
-  return scores.keys.stage(tiles, view, own.corner.keys, own.keyHead, first, schedule.tile, columns, omits,
-                           &scores.plan);
+Value ForwardGroup::stage(const View& view, Scalar first, function_ref<Scalar(Scalar)> omits) {
+  return scores.keys.stage(tiles, scores.element, view, own.corner.keys, own.keyHead, first, schedule.tile,
+                           paddedColumns(view), omits, &scores.plan);
+}
+
+Value ForwardGroup::afterDropout(Value weights, Scalar first) {
+  if (generator.empty())
+    return weights;
+  return scores.weighting.drop(tiles, weights, tiles.columnNumbers(tile::typeOf(weights).getColumns(), first),
+                               generator);
+}
+
+Value ForwardGroup::valueRow(Scalar position) {
+  const View& value = scores.value;
+  const RowPlace place = scores.keys.rowOf(value, own.corner.keys, own.keyHead, position);
+  if (value.element == scores.element)
+    return tiles.convert(
+        tiles.load(value.element, valueColumns, value.shape.back(), [&](Scalar) { return place; }),
+        emit.getF32Type());
+  const View row = View::contiguous(value.element, place.address, value.shape.back());
+  return tiles.map(tiles.columnNumbers(valueColumns, emit.i32(0)),
+                   [&](ArrayRef<Scalar> x) { return row.read(x[0], place.exists && x[0] < row.shape[0]); });
 }
 
 Value ForwardGroup::logitsOf(Value products, Scalar first, const TileClasses& classes, Scalar bit) {
@@ -145,17 +169,13 @@ Value ForwardGroup::logitsOf(Value products, Scalar first, const TileClasses& cl
 
 Value ForwardGroup::addValuesWithCare(Value weighted, Value weights, Scalar first,
                                       const NonFiniteKeys::InTile& apart) {
-  const Value values =
-      stage(scores.value, first, scores.valueSize, [&](Scalar row) { return apart.has(row); });
+  const Value values = stage(scores.value, first, [&](Scalar row) { return apart.has(row); });
   auto addRow = [&](Scalar row, Value sums) {
     const Value alone = tiles.map({weights, tiles.columnNumbers(schedule.tile, emit.i32(0))},
                                   [&](ArrayRef<Scalar> x) { return choose(eq(x[1], row), x[0], 0); });
     const Value weight = tiles.reduceAcrossLanes(
         Reduction::Sum, tiles.reduceWithinLanes(Reduction::Sum, alone, scores.plan.target.lanesPerRow));
-    const RowPlace place = scores.keys.rowOf(scores.value, own.corner.keys, own.keyHead, first + row);
-    const Value value =
-        tiles.load(scores.element, valueColumns, scores.value.shape.back(), [&](Scalar) { return place; });
-    return tiles.map({sums, weight, tiles.convert(value, emit.getF32Type())}, [](ArrayRef<Scalar> x) {
+    return tiles.map({sums, weight, valueRow(first + row)}, [](ArrayRef<Scalar> x) {
       return choose(ne(x[1], 0), multiplyAdd(x[1], x[2], x[0]), x[0]);
     });
   };
@@ -217,8 +237,9 @@ Value ForwardGroup::weightsOf(Value logits, Value offset) {
 ForwardGroup::Running ForwardGroup::step(Running state, const TileClasses& classes, Scalar bit) {
   const Scalar first = classes.firstOf(bit);
   const int lanes = scores.plan.target.lanesPerRow;
-  const Value logits =
-      logitsOf(tiles.dotRows(query, stage(scores.key, first, scores.headSize)), first, classes, bit);
+  const Values keys =
+      llvm::map_to_vector(scores.keyChunks, [&](const View& chunk) { return stage(chunk, first); });
+  const Value logits = logitsOf(tiles.dotChunks(query, keys), first, classes, bit);
   const Value largest = tiles.reduceWithinLanes(Reduction::Max, logits, lanes);
   Values current = state.carried();
   current.push_back(logits);
@@ -234,14 +255,15 @@ ForwardGroup::Running ForwardGroup::step(Running state, const TileClasses& class
   });
   state = Running::of(current);
 
-  const Value weights = weightsOf(current.back(), state.offset);
+  Value weights = weightsOf(current.back(), state.offset);
   state.sum = tiles.reduceWithinLanes(Reduction::Sum, weights, lanes, state.sum);
+  weights = afterDropout(weights, first);
   if (nonFinite) {
     state.weighted = addValuesWithCare(state.weighted, weights, first, nonFinite->inTile(bit));
     return state;
   }
   const Value rounded = tiles.roundOperand(weights, scores.element);
-  state.weighted = tiles.matmul(rounded, stage(scores.value, first, scores.valueSize), state.weighted);
+  state.weighted = tiles.matmul(rounded, stage(scores.value, first), state.weighted);
   return state;
 }
 
@@ -250,8 +272,8 @@ ForwardGroup::Running ForwardGroup::step(Running state, const TileClasses& class
 ForwardGroup::Running ForwardGroup::splitStep(Running state, const TileClasses& classes, Scalar bit) {
   const int lanes = scores.plan.target.lanesPerRow;
   const Scalar first = classes.firstOf(bit);
-  const Value keys = stage(scores.key, first, scores.headSize);
-  const Value logits = logitsOf(Tiles::byWave(tiles.dotRows(query, keys, tiles.zeros(columnStep))),
+  const Value keys = stage(scores.key, first);
+  const Value logits = logitsOf(Tiles::byWave(tiles.dotRows(query.front(), keys, tiles.zeros(columnStep))),
                                 first + wave * columnStep, classes, bit);
   const SmallVector<Values> largestOf =
       tiles.share(tiles.reduceWithinLanes(Reduction::Max, logits, lanes), schedule.waves);
@@ -297,10 +319,11 @@ ForwardGroup::Running ForwardGroup::splitStep(Running state, const TileClasses& 
   state = Running::of(decided);
 
   const Value weights = weightsOf(decided[OwnLogits], decided[OwnOffset]);
-  const SmallVector<Values> weighed = tiles.share(
-      {tiles.roundOperand(weights, scores.element), tiles.reduceWithinLanes(Reduction::Sum, weights, lanes)},
-      schedule.waves);
-  const Value values = stage(scores.value, first, scores.valueSize);
+  const SmallVector<Values> weighed =
+      tiles.share({tiles.roundOperand(afterDropout(weights, first + wave * columnStep), scores.element),
+                   tiles.reduceWithinLanes(Reduction::Sum, weights, lanes)},
+                  schedule.waves);
+  const Value values = stage(scores.value, first);
   for (auto [index, start] : llvm::enumerate(tileStarts)) {
     if (index > 0) {
       state.sum = times(state.sum, decided[LaterRescalings + index - 1]);

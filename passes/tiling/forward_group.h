@@ -45,7 +45,10 @@ private:
   struct Running;
 
   RowPlace spilledRow(const View& area, Scalar place) const;
-  Value stage(const View& view, Scalar first, int columns, function_ref<Scalar(Scalar row)> omits = nullptr);
+  Value stage(const View& view, Scalar first, function_ref<Scalar(Scalar row)> omits = nullptr);
+  Value afterDropout(Value weights, Scalar first);
+  /// In f32, and the same in every row.
+  Value valueRow(Scalar position);
   /// Adds the tile's values, but for those rows that are not finite, which it adds one by one.
   Value addValuesWithCare(Value weighted, Value weights, Scalar first, const NonFiniteKeys::InTile& apart);
   /// The logits of `products`, whose keys start at `first`, in the tile of `bit`.
@@ -71,7 +74,8 @@ private:
   int valueColumns; ///< Those that one wave sums.
   Scalar wave;
   Value rows;
-  Value query;
+  Values query;
+  Values generator; ///< Of dropout.
   bool isSecondPass;
   // Of the segment that is being swept.
   Segment segment;

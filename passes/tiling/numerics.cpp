@@ -1,5 +1,6 @@
 #include "passes/tiling/numerics.h"
 
+#include "ir/attn.h"
 #include "ir/tile.h"
 
 namespace samebits::passes {
@@ -11,7 +12,9 @@ int stagedBytes(Type element, int headSize, int valueSize) {
 
 Numerics Numerics::of(const Target& target, Type element, int headSize, int valueSize) {
   const int widest = element.isF32() ? 64 : target.widestKeyTile;
-  const int keyTile = stagedBytes(element, headSize, valueSize) <= 512 ? widest : widest / 2;
+  const int keyTile = headSize > attn::widestSum                         ? 32
+                      : stagedBytes(element, headSize, valueSize) <= 512 ? widest
+                                                                         : widest / 2;
   // Each lane classifies one tile of a segment.
   auto segmentOf = [&](int tile) { return std::min(2048, tile * target.waveSize); };
   // The headroom is far from f16's limit, also where a huge reference makes the test coarse. bf16 has the

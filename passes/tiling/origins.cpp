@@ -77,8 +77,9 @@ void Origins::writeOrigins(Side columns, const Summary& ids, ArrayRef<Scalar> po
   });
 }
 
-/// An id whose first run is one position long gets the origin 0. Either it is a document whose one key has
-/// the same bits anywhere, or ids are scattered, and a pass for each would cost too much.
+/// An id whose first run is one position long gets that position's complement, and so tiles from 0 on. Either
+/// it is a document whose one key has the same bits anywhere, or ids are scattered, and a pass for each would
+/// cost too much.
 Scalar Origins::search(const ScorePlace& place, const Summary& ids, Scalar id) const {
   Emitter& emit = matrix->plan.emit;
   const Scalar lane = matrix->plan.lane();
@@ -105,8 +106,9 @@ Scalar Origins::search(const ScorePlace& place, const Summary& ids, Scalar id) c
   };
   const Scalar found = emit.wrap(
       emit.loop(0, granules, matrix->plan.target.waveSize, emit.i32(notFound).value(), searchGranules)[0]);
-  return emit.wrap(emit.when(ne(found, notFound), emit.i32(0).value(),
-                             [&] { return Values{hasIds ? choose(hasId(found + 1), found, 0) : found}; })[0]);
+  return emit.wrap(emit.when(ne(found, notFound), emit.i32(0).value(), [&] {
+    return Values{hasIds ? choose(hasId(found + 1), found, found ^ -1) : found};
+  })[0]);
 }
 
 Scalar Origins::read(Side columns, const ScorePlace& place, Scalar guard) const {
@@ -124,6 +126,16 @@ Scalar Origins::amongKeys(const ScorePlace& place, Scalar guard) const {
     return matrix->evaluate(firstKey, place)[0];
   const Scalar found = maxOf(read(Side::Key, place, guard), 0);
   return firstKey.empty() ? found : maxOf(found, matrix->evaluate(firstKey, place)[0]);
+}
+
+Scalar Origins::documentStart(const ScorePlace& place) const {
+  Emitter& emit = place.query.emitter();
+  if (!exist())
+    return emit.i64(0);
+  const Scalar origin = amongKeys(place, emit.boolean(true));
+  if (isGiven)
+    return origin;
+  return minOf(maxOf(origin, read(Side::Key, place, emit.boolean(true)) ^ -1), place.keys.length);
 }
 
 Scalar Origins::of(const ScorePlace& place) const {

@@ -24,6 +24,8 @@ public:
   bool encloseKeys() const { return encloses; }
   /// Among the columns of `place`, for its row, which must exist.
   Scalar of(const ScorePlace& place) const;
+  /// For a query that exists: its origin as an i64, with none of the liberties that tiles can take.
+  Scalar documentStart(const ScorePlace& place) const;
 
 private:
   /// Makes the table of each row's origin among `columns`.

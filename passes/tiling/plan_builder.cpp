@@ -86,6 +86,11 @@ View PlanBuilder::define(Value result) {
       const View inside = define(view.getOut()).reindexed(view.getSteps(), shapeOf(type.getDims()));
       return views[result] = inside;
     }
+  for (Operation* user : result.getUsers())
+    if (auto join = dyn_cast<attn::JoinOp>(user)) {
+      const View whole = isDefined(join) ? viewOf(join) : define(join);
+      return views[result] = whole.columns(emit.i64(join.firstColumnOf(result)), type.getDims().back());
+    }
   return views[result] = allocate(type.getElementType(), shapeOf(type.getDims()));
 }
 

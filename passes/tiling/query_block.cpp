@@ -28,6 +28,10 @@ Value QueryBlock::load(Tiles& tiles, const View& view) const {
   });
 }
 
+Values QueryBlock::load(Tiles& tiles, ArrayRef<View> chunks) const {
+  return llvm::map_to_vector(chunks, [&](const View& chunk) { return load(tiles, chunk); });
+}
+
 void QueryBlock::store(Tiles& tiles, Value tile, const View& view, Operand firstColumn) const {
   const Scalar skipped = spread.emitter().i32(0) + firstColumn;
   tiles.store(tile, view.element, view.shape.back() - skipped, [&](Scalar place) {

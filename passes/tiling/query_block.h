@@ -19,6 +19,7 @@ struct QueryBlock : OwnRows {
 
   /// The last row stands in for those past the end, which saves a branch.
   Value load(Tiles& tiles, const View& view) const;
+  Values load(Tiles& tiles, ArrayRef<View> chunks) const;
   void store(Tiles& tiles, Value tile, const View& view, Operand firstColumn = 0) const;
 };
 

@@ -51,9 +51,11 @@ void tileNode(PlanBuilder& plan, attn::RowTermsOp op) {
             // keeps.
             const Scalar isNan = ne(logarithm, logarithm);
             // An empty row has no gradient, whatever is handed back to it.
-            const Scalars record{choose(isNan, logarithm, state.read(term(attn::ShiftTerm))),
-                                 choose(isNan, 0, logarithm), choose(eq(logarithm, INFINITY), 0, delta),
-                                 x[1]};
+            Scalars record{choose(isNan, logarithm, state.read(term(attn::ShiftTerm))),
+                           choose(isNan, 0, logarithm), choose(eq(logarithm, INFINITY), 0, delta), x[1]};
+            for (int word = attn::rowStateCount; word < *state.shape.back().constant(); ++word)
+              record.push_back(state.read(term(word)));
+            record.resize(*terms.shape.back().constant(), emit.f32(0));
             for (auto [index, value] : llvm::enumerate(record))
               terms.write(term(static_cast<int>(index)), value);
           });

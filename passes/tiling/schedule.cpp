@@ -29,7 +29,7 @@ static bool isAsynchronous(const Scores& scores) {
 }
 
 static int wavesFor(const Scores& scores, int registers) {
-  return isAsynchronous(scores) || registers <= residentBudget ? 8 : 4;
+  return !scores.isWide() && (isAsynchronous(scores) || registers <= residentBudget) ? 8 : 4;
 }
 
 static int backwardTile(const Scores& scores) {
@@ -40,7 +40,7 @@ Schedule prefillSchedule(const Scores& scores) {
   const int registers = registersFor(scores, scores.headSize, scores.valueSize);
   Schedule schedule = scheduleOf(scores.plan.target, wavesFor(scores, registers), scores.numerics.keyTile,
                                  scores.numerics.keySegment);
-  schedule.mayPersist = isAsynchronous(scores);
+  schedule.mayPersist = isAsynchronous(scores) && !scores.isWide();
   return schedule;
 }
 
@@ -48,6 +48,7 @@ Schedule decodeSchedule(const Scores& scores) {
   constexpr int waves = 4;
   const Target& target = scores.plan.target;
   if (const int keys = waves * columnStep; target.wavesPerProduct == 1 && !scores.element.isF32() &&
+                                           !scores.isWide() &&
                                            keys * stagedBytes(scores) <= target.sharedBytes) {
     Schedule schedule = scheduleOf(target, waves, keys, scores.numerics.keySegment);
     schedule.splitsKeys = true;
@@ -120,6 +121,8 @@ SmallVector<ProductSchedule> productSchedules(const Target& target, Type element
 
 bool fitsKeyAndValueGradients(const Scores& scores) {
   const Target& target = scores.plan.target;
+  if (scores.isWide())
+    return false;
   if (isAsynchronous(scores))
     return registersFor(scores, 0, scores.headSize + scores.valueSize + 2 * backwardTile(scores)) <=
            target.groups.tileRegisters;

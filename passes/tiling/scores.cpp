@@ -10,14 +10,23 @@ static View alignedByHead(PlanBuilder& plan, const Sequences& side, Value tensor
   return side.byHead(AlignedRows(plan, plan.viewOf(tensor), side.positionAxis()).copyIn().view);
 }
 
+/// Shared memory may round a tile's width up to a power of two.
+static SmallVector<View, 2> chunksOf(const View& view) {
+  constexpr int widest = 512;
+  if (*view.shape.back().constant() <= widest)
+    return {view};
+  Emitter& emit = view.address.emitter();
+  return {view.columns(emit.i64(0), widest), view.columns(emit.i64(widest), widest)};
+}
+
 /// A row's maximum is taken before the exponential's multiplication, which must therefore keep the
 /// order of the scores, and have a reciprocal.
 static bool mustScaleEarly(Region& scoreMod, const Scale& scale) {
   return scoreMod.empty() ? !scale.isModerate() : !Dependence(scoreMod).readsAny({Variable::Product});
 }
 
-Scores::Scores(PlanBuilder& plan, const ShapingOperands& operands, Value value, Value mask, Region& scoreMod,
-               const Scale& scale)
+Scores::Scores(PlanBuilder& plan, const ShapingOperands& operands, Value value, Value mask, Value weighting,
+               Region& scoreMod, const Scale& scale)
     : ScoreMatrix(plan, operands), query(alignedByHead(plan, queries, operands.query)),
       key(alignedByHead(plan, keys, operands.key)), value(alignedByHead(plan, keys, value)),
       element(query.element), headSize(paddedColumns(*query.shape.back().constant())),
@@ -25,6 +34,7 @@ Scores::Scores(PlanBuilder& plan, const ShapingOperands& operands, Value value, 
       group(heads / maxOf(keyHeads, 1)), scale(scale), scalesEarly(mustScaleEarly(scoreMod, scale)),
       numerics(Numerics::of(plan.target, element, headSize, valueSize)),
       softmax(scalesEarly ? Scale(plan, 1) : scale, numerics), mask(*this, mask, plan.emit.boolean(true)),
+      weighting(*this, this->mask.origins, weighting), queryChunks(chunksOf(query)), keyChunks(chunksOf(key)),
       scoreMod(scoreMod) {
   plan.require(maxOf(maxOf(queries.capacity() * group, keys.capacity()), maxOf(queries.count(), heads)) <=
                    attn::maxSequenceLength,

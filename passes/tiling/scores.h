@@ -2,6 +2,7 @@
 
 #include "passes/tiling/mask.h"
 #include "passes/tiling/softmax.h"
+#include "passes/tiling/weighting.h"
 
 namespace samebits::passes {
 
@@ -10,15 +11,15 @@ class Scores : public ScoreMatrix {
 public:
   template <typename Op>
   Scores(PlanBuilder& plan, Op op)
-      : Scores(plan, ShapingOperands::of(op), op.getValue(), op.getMask(), op.getScoreMod(),
-               Scale(plan, op.getScale().convertToFloat(), op.getScaleInput())) {}
+      : Scores(plan, ShapingOperands::of(op), op.getValue(), op.getMask(), op.getWeighting(),
+               op.getScoreMod(), Scale(plan, op.getScale().convertToFloat(), op.getScaleInput())) {}
   Scores(const Scores&) = delete;
   Scores& operator=(const Scores&) = delete;
 
   View query; ///< With aligned rows and axes by head, as are key and value.
   View key;
   View value;
-  Type element;
+  Type element; ///< The query's, to which tiles of fp8 are widened.
   int headSize; ///< Padded, as is valueSize.
   int valueSize;
   Scalar keyHeads;
@@ -29,6 +30,12 @@ public:
   Numerics numerics;
   Softmax softmax;
   Mask mask;
+  Weighting weighting;
+  /// Runs of the columns of query and key, each of which is one tile. Only the widest heads have two.
+  SmallVector<View, 2> queryChunks;
+  SmallVector<View, 2> keyChunks;
+
+  bool isWide() const { return headSize > attn::widestSum; }
 
   /// The heads that share a block of queries in prefill: the group, unless that would cost more than it
   /// saves.
@@ -40,8 +47,8 @@ public:
                      RegionCopy::Substitute other = nullptr) const;
 
 private:
-  Scores(PlanBuilder& plan, const ShapingOperands& operands, Value value, Value mask, Region& scoreMod,
-         const Scale& scale);
+  Scores(PlanBuilder& plan, const ShapingOperands& operands, Value value, Value mask, Value weighting,
+         Region& scoreMod, const Scale& scale);
 
   Region& scoreMod;
 };

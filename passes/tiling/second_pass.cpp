@@ -1,5 +1,6 @@
 #include "passes/tiling/second_pass.h"
 
+#include "ir/fp8.h"
 #include "ir/lanes.h"
 
 namespace samebits::passes {
@@ -8,18 +9,24 @@ namespace {
 constexpr int notesPerStep = 16;
 constexpr int wordBits = 32;
 
-/// Adding 1 to an exponent of all ones carries into its sign.
+/// Sets the sign of each element of an i64 that is not finite. Adding 1 to a field of all ones carries there.
+Scalar markNonFinite(Scalar bits, Type element, uint64_t lowBits, uint64_t signs) {
+  if (isFnuz(element))
+    return bits & (((bits & ~signs) + ~signs) ^ -1);
+  const uint64_t ones = isa<mlir::Float8E4M3FNType>(element) ? lowBits : lowBits << mantissaBitsOf(element);
+  return (bits & (signs - ones)) + ones;
+}
+
 Scalar holdsNonFinite(Scalar address, Scalar exists, const View& view) {
   Emitter& emit = address.emitter();
-  const uint64_t everyElement = view.element.isF32() ? 0x0000000100000001 : 0x0001000100010001;
+  const uint64_t everyElement = UINT64_MAX / llvm::maxUIntN(8 * view.elementBytes());
   const uint64_t signs = everyElement << (8 * view.elementBytes() - 1);
-  const uint64_t ones = everyElement << (cast<mlir::FloatType>(view.element).getFPMantissaWidth() - 1);
   const Scalar bytes = view.shape.back().i32() * view.elementBytes();
   const Values carries =
       emit.loop(0, bytes, sizeof(int64_t), emit.i64(0).value(), [&](Scalar offset, ValueRange soFar) {
         const Scalar bits =
             emit.emit<wave::ReadOp>(Type(emit.getI64Type()), address + offset.unsignedI64(), exists);
-        return Values{emit.wrap(soFar[0]) | ((bits & (signs - ones)) + ones)};
+        return Values{emit.wrap(soFar[0]) | markNonFinite(bits, view.element, everyElement, signs)};
       });
   return ne(emit.wrap(carries[0]) & signs, 0);
 }

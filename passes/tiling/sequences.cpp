@@ -73,20 +73,22 @@ RowPlace Sequences::rowOf(const View& view, const Sequence& sequence, Scalar hea
           isUsed && page >= 0 && page < view.shape[0]};
 }
 
-Value Sequences::stage(Tiles& tiles, const View& view, const Sequence& sequence, Scalar head, Scalar first,
-                       int tileRows, int tileColumns, function_ref<Scalar(Scalar)> omits,
+Value Sequences::stage(Tiles& tiles, Type element, const View& view, const Sequence& sequence, Scalar head,
+                       Scalar first, int tileRows, int tileColumns, function_ref<Scalar(Scalar)> omits,
                        PlanBuilder* mapper) const {
   const Scalar pitch = (view.strides[2] * view.elementBytes()).i32();
   const Scalar start = table ? view.address : view.addressOf({sequence.batch, head, sequence.begin});
   Window window{start + first.unsignedI64() * pitch.unsignedI64(), pitch,
                 minOf(sequence.end - first, tileRows), view.shape.back().i32()};
+  if (view.element != element)
+    window.stored = view.element;
   if (mapper && !table && !omits)
     window.mapped =
         mapTile(*mapper, view, {sequence.batch, head, sequence.begin + first, mapper->emit.i32(0)}, tileRows,
                 sequence.holds(first) && first + tileRows <= sequence.end);
   if (!table && !omits && !sequence.startsEarly)
-    return tiles.stage(view.element, tileRows, tileColumns, window);
-  return tiles.stage(view.element, tileRows, tileColumns, window, [&](Scalar row) {
+    return tiles.stage(element, tileRows, tileColumns, window);
+  return tiles.stage(element, tileRows, tileColumns, window, [&](Scalar row) {
     RowPlace place = rowOf(view, sequence, head, first + row);
     if (omits)
       place.exists = place.exists && !omits(row);

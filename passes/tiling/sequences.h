@@ -58,8 +58,8 @@ public:
   RowPlace rowOf(const View& view, const Sequence& sequence, Scalar head, Scalar position) const;
   /// A tile of such a view, from position `first` on. The rows that `omits` names are zero. With a `mapper`,
   /// a whole tile goes through a tensor map.
-  Value stage(Tiles& tiles, const View& view, const Sequence& sequence, Scalar head, Scalar first,
-              int tileRows, int tileColumns, function_ref<Scalar(Scalar row)> omits = nullptr,
+  Value stage(Tiles& tiles, Type element, const View& view, const Sequence& sequence, Scalar head,
+              Scalar first, int tileRows, int tileColumns, function_ref<Scalar(Scalar row)> omits = nullptr,
               PlanBuilder* mapper = nullptr) const;
 
   // Sequences are cut into blocks of `size` rows, each position giving `spread` rows, and the blocks are

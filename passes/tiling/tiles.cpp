@@ -104,7 +104,8 @@ void Tiles::store(Value tile, Type element, Scalar validColumns, Locate locate) 
 Value Tiles::stage(Type element, int tileRows, int tileColumns, const Window& window, Locate locate) {
   const auto type = tile::SharedType::get(emit.getContext(), tileRows, tileColumns, element, {});
   auto op = tile::StageOp::create(emit, type, window.base.value(), window.pitch.value(), window.rows.value(),
-                                  window.columns.value(), valuesOf(window.mapped));
+                                  window.columns.value(), valuesOf(window.mapped),
+                                  window.stored ? mlir::TypeAttr::get(window.stored) : nullptr);
   if (locate)
     fillLocate(op.getLocate(), locate);
   return op;
@@ -119,6 +120,13 @@ Value Tiles::dotRows(Value lhs, Value rhs, Value accumulator) {
   if (!accumulator)
     accumulator = zeros(cast<tile::SharedType>(rhs.getType()).getRows());
   return tile::MatmulOp::create(emit, lhs, rhs, accumulator, /*by_rows=*/false);
+}
+
+Value Tiles::dotChunks(ValueRange lhs, ValueRange rhs) {
+  Value sum;
+  for (auto [left, right] : llvm::zip_equal(lhs, rhs))
+    sum = dotRows(left, right, sum);
+  return sum;
 }
 
 Value Tiles::matmul(Value lhs, Value rhs, Value accumulator) {

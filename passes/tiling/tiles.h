@@ -1,7 +1,7 @@
 #pragma once
 
-#include "ir/emitter.h"
 #include "ir/tile.h"
+#include "passes/tiling/view.h"
 
 namespace samebits::passes {
 
@@ -26,6 +26,7 @@ struct Window {
   Scalar rows;
   Scalar columns;
   MappedTile mapped;
+  Type stored; ///< If set, the fp8 type that memory holds.
 };
 
 /// The columns of a tile come in multiples of this.
@@ -33,6 +34,11 @@ inline constexpr int columnStep = 32;
 
 inline int paddedColumns(int64_t columns) {
   return static_cast<int>(llvm::alignTo(columns, columnStep));
+}
+
+/// The width of a tile of all the columns of a view, which must be a literal number.
+inline int paddedColumns(const View& view) {
+  return paddedColumns(*view.shape.back().constant());
 }
 
 /// Builds the ops of the tile dialect in a kernel whose register tiles have `rows` rows.
@@ -73,6 +79,8 @@ public:
   Value column(Value shared, int index);
   /// lhs * rhs^T
   Value dotRows(Value lhs, Value rhs, Value accumulator = {});
+  /// The same for operands in chunks of columns.
+  Value dotChunks(ValueRange lhs, ValueRange rhs);
   /// accumulator + lhs * rhs
   Value matmul(Value lhs, Value rhs, Value accumulator);
   /// accumulator + lhs^T * rhs, both staged. Only asynchronous products can do that.

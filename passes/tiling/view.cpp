@@ -1,6 +1,6 @@
 #include "passes/tiling/view.h"
 
-#include "ir/halves.h"
+#include "ir/fp8.h"
 #include "ir/tile.h"
 #include "ir/wave.h"
 
@@ -37,6 +37,15 @@ View View::reindexed(ArrayRef<int64_t> steps, ArrayRef<Scalar> newShape) const {
   return view;
 }
 
+View View::columns(Scalar first, int64_t count) const {
+  const Scalar offset = first.unsignedI64() * strides.back() * elementBytes();
+  View view{element, address + offset, shape, strides};
+  view.shape.back() = minOf(shape.back() - first, count);
+  if (isOurs || skew.isSet())
+    view.skew = isOurs ? offset : skew + offset;
+  return view;
+}
+
 View View::at(Scalar index) const {
   return {element, addressOf(index), Scalars(llvm::drop_begin(shape)), Scalars(llvm::drop_begin(strides))};
 }
@@ -62,6 +71,8 @@ Scalar View::read(ArrayRef<Scalar> indices, Scalar guard) const {
   const Scalar bits = emit.emit<wave::ReadOp>(stored, addressOf(indices), guard);
   if (isShortFloat(element))
     return widenHalf(element, emit.emit<arith::ExtUIOp>(Type(emit.getI32Type()), bits), 0);
+  if (isFp8(element))
+    return widenByte(element, bits.i32());
   return isPlain || element.isInteger(1) ? bits.to(element) : bits.i64();
 }
 

@@ -22,6 +22,8 @@ struct View {
   View permuted(ArrayRef<int> axes) const;
   /// As `attn.view` defines it.
   View reindexed(ArrayRef<int64_t> steps, ArrayRef<Scalar> newShape) const;
+  /// At most `count` of the last axis, from `first` on.
+  View columns(Scalar first, int64_t count) const;
   /// One slice along the first axis.
   View at(Scalar index) const;
   /// With one more axis in front, along which the tensor repeats.

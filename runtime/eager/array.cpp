@@ -1,5 +1,6 @@
 #include "runtime/eager/array.h"
 
+#include "support/fp8.h"
 #include "support/interrupt.h"
 
 #include <algorithm>
@@ -20,6 +21,12 @@ struct F16 {
   explicit F16(float value) : bits(floatToF16(value)) {}
   operator float() const { return f16ToFloat(bits); }
   uint16_t bits;
+};
+
+template <DType Type> struct Fp8 {
+  explicit Fp8(float value) : bits(floatToFp8(Type, value)) {}
+  operator float() const { return fp8ToFloat(Type, bits); }
+  uint8_t bits;
 };
 
 struct Flag {
@@ -65,6 +72,10 @@ template <typename Visitor> void Array::visit(Visitor visitor) const {
   case DType::I32: return visitor(static_cast<int32_t*>(layout.data));
   case DType::I64: return visitor(static_cast<int64_t*>(layout.data));
   case DType::Bool: return visitor(static_cast<Flag*>(layout.data));
+  case DType::E4M3: return visitor(static_cast<Fp8<DType::E4M3>*>(layout.data));
+  case DType::E5M2: return visitor(static_cast<Fp8<DType::E5M2>*>(layout.data));
+  case DType::E4M3Fnuz: return visitor(static_cast<Fp8<DType::E4M3Fnuz>*>(layout.data));
+  case DType::E5M2Fnuz: return visitor(static_cast<Fp8<DType::E5M2Fnuz>*>(layout.data));
   }
 }
 

@@ -1,6 +1,7 @@
 #include "runtime/eager/nodes.h"
 #include "runtime/eager/score_tile.h"
 #include "runtime/eager/softmax_rows.h"
+#include "runtime/eager/weighting.h"
 
 #include <algorithm>
 
@@ -17,6 +18,7 @@ struct Backward {
   Array outGradient;
   /// For each row, dO . O - dLSE: what a score's gradient is measured from.
   Array baselines;
+  Weighting weighting{node, frame, sequences};
 };
 
 /// Recomputes the probabilities of a tile, and finds the gradients of its products.
@@ -42,17 +44,20 @@ public:
     sequences.loadKeysTransposed(pass.frame.values[pass.node.value], keys, valuesTransposed.from(0));
   }
 
-  /// Leaves the probabilities in `tile.scores`.
-  void compute(int keyCount, ScatteredSums* scattered) {
+  /// Leaves the weights that met the values in `tile.scores`.
+  void compute(const Block& block, const Block& keys, ScatteredSums* scattered) {
+    const int keyCount = keys.count;
     tile.multiply(queries.from(0), keysTransposed.from(0));
     multiply(outGradients.from(tile.begin).factor(), valuesTransposed.from(0),
              productGradients.from(tile.begin), {tile.end - tile.begin, keyCount, sequences.valueWidth});
     for (int row = tile.begin; row < tile.end; ++row) {
       tile.modify(row);
+      pass.weighting.apply(block, row, keys, productGradients[row]);
       tile.roundIfPlain(productGradients[row]);
       vectorised<differentiateSoftmax<Real>>(RunningSoftmax<Real>{maxima[row], sums[row]}, baselines[row],
                                              tile.scores[row], productGradients[row], padded(keyCount));
       tile.roundIfPlain(tile.scores[row]);
+      pass.weighting.apply(block, row, keys, tile.scores[row]);
       tile.backpropagate(productGradients[row], scattered);
     }
   }
@@ -123,7 +128,7 @@ template <typename Real> Commit gatherForQueries(const Backward& pass, const Blo
     if (!work.tile.select(block, keys))
       continue;
     work.loadKeys(keys);
-    work.compute(keys.count, scattered.get());
+    work.compute(block, keys, scattered.get());
     sequences.loadKeys(frame.values[node.key], keys, keyRows.from(0));
     addWeighted(work.productGradients.from(tile.begin).factor(), keyRows.from(0), sums.from(tile.begin),
                 {tile.end - tile.begin, sequences.keyWidth, keys.count});
@@ -161,7 +166,7 @@ template <typename Real> void gatherForKeys(const Backward& pass, const Block& k
     if (!tile.select(block, keys))
       continue;
     work.loadQueries(block);
-    work.compute(keys.count, nullptr);
+    work.compute(block, keys, nullptr);
     addWeighted(work.productGradients.from(tile.begin).factor().transposed(), work.queries.from(tile.begin),
                 keySums.from(0), {keys.count, sequences.keyWidth, tile.end - tile.begin});
     addWeighted(tile.scores.from(tile.begin).factor().transposed(), work.outGradients.from(tile.begin),

@@ -1,6 +1,7 @@
 #include "runtime/eager/nodes.h"
 #include "runtime/eager/score_tile.h"
 #include "runtime/eager/softmax_rows.h"
+#include "runtime/eager/weighting.h"
 
 namespace samebits::eager {
 namespace {
@@ -9,8 +10,9 @@ namespace {
 /// other row, and a tile that it masks changes nothing, so its bits do not depend on the block that holds it.
 template <typename Real> class ForwardBlock {
 public:
-  ForwardBlock(const AttentionNode& node, const Frame& frame, const Sequences& sequences, const Block& block)
-      : node(node), frame(frame), sequences(sequences), block(block),
+  ForwardBlock(const AttentionNode& node, const Frame& frame, const Sequences& sequences,
+               const Weighting& weighting, const Block& block)
+      : node(node), frame(frame), sequences(sequences), weighting(weighting), block(block),
         tile(node, frame, sequences, block.count, true), queries(block.count, sequences.keyWidth),
         keysTransposed(sequences.keyWidth, laneCount), values(laneCount, sequences.valueWidth),
         sums(block.count, sequences.valueWidth), rows(block.count) {}
@@ -62,6 +64,7 @@ private:
       vectorised<advanceSoftmax<Real>>(&rows[row], tile.scores[row], padded(keys.count), sums[row],
                                        sequences.valueWidth);
       tile.roundIfPlain(tile.scores[row]);
+      weighting.apply(block, row, keys, tile.scores[row]);
     }
     addWeighted(tile.scores.from(tile.begin).factor(), values.from(0), sums.from(tile.begin),
                 {tile.end - tile.begin, sequences.valueWidth, keys.count});
@@ -92,6 +95,7 @@ private:
   const AttentionNode& node;
   const Frame& frame;
   const Sequences& sequences;
+  const Weighting& weighting;
   Block block;
   ScoreTile<Real> tile;
   Matrix<Real> queries;
@@ -128,13 +132,14 @@ void attentionForward(const AttentionNode& node, const Frame& frame, const Worke
     record->sums = frame.allocateSums(shape, "attention's row sums");
   }
   const Sequences sequences(node, frame);
+  const Weighting weighting(node, frame, sequences);
   clearTail(node, frame, sequences);
   const std::vector<Block> blocks = sequences.allQueryBlocks();
   workers.runAndCommit(std::ssize(blocks), [&](int64_t task) {
     // Under a causal mask the last blocks take longest, so they go first.
     const Block& block = blocks[blocks.size() - 1 - task];
-    return frame.isWide() ? ForwardBlock<double>(node, frame, sequences, block).run(record, kept)
-                          : ForwardBlock<float>(node, frame, sequences, block).run(record, kept);
+    return frame.isWide() ? ForwardBlock<double>(node, frame, sequences, weighting, block).run(record, kept)
+                          : ForwardBlock<float>(node, frame, sequences, weighting, block).run(record, kept);
   });
 }
 

@@ -18,8 +18,8 @@ inline std::string shapeJson(const std::string& extents) {
   return '[' + json + ']';
 }
 
-/// `inputs` reads "x f32 B,4; t i32 3 i0 * 2": a name, a type, a shape and perhaps a fill. Floats want
-/// gradients.
+/// `inputs` reads "x f32 B,4; t i32 3 i0 * 2": a name, a type, a shape and perhaps a fill. Floats but fp8
+/// want gradients.
 inline Graph graphOf(const std::string& inputs, const std::string& nodes, const std::string& outputs) {
   std::istringstream list(inputs);
   std::string json;
@@ -27,7 +27,7 @@ inline Graph graphOf(const std::string& inputs, const std::string& nodes, const 
     std::string name, type, shape, fill;
     std::getline(std::istringstream(input) >> name >> type >> shape, fill);
     json += fmt::format(R"("{}": {{"dtype": "{}", "shape": {}, "grad": {}, "fill": {}}},)", name, type,
-                        shapeJson(shape), type.find('f') != std::string::npos,
+                        shapeJson(shape), type.starts_with('f') || type == "bf16",
                         fill.empty() ? "null" : '"' + fill + '"');
   }
   return parseGraph(fmt::format(R"({{"version": 1, "inputs": {{{}}}, "nodes": [{}], "outputs": [{}]}})", json,

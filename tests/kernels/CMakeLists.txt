@@ -10,7 +10,9 @@ samebits_test(kernels_sequences SOURCES origins_test.cpp reported_test.cpp work_
               LIBRARIES samebits_kernel_harness)
 samebits_test(kernels_graphs SOURCES expression_test.cpp fusion_test.cpp graph_test.cpp reduce_test.cpp
               LIBRARIES samebits_kernel_harness)
+samebits_test(kernels_models SOURCES dropout_test.cpp fp8_test.cpp wide_heads_test.cpp
+              LIBRARIES samebits_kernel_harness)
 
 # glibc then overwrites what is freed, so a pass that reads an erased op fails every time.
-set_tests_properties(kernels_causal kernels_variants kernels_sequences kernels_graphs PROPERTIES
+set_tests_properties(kernels_causal kernels_variants kernels_sequences kernels_graphs kernels_models PROPERTIES
                      ENVIRONMENT "GLIBC_TUNABLES=glibc.malloc.perturb=165:glibc.malloc.tcache_count=0;SAMEBITS_VERIFY_PASSES=1")

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "passes/tiling/origins.h"
+
+namespace samebits::passes {
+
+/// What happens to the weights after the softmax has summed them: dropout, and a factor for each key head.
+///
+/// Each query has a generator of two words, which the forward pass saves with its state. It gives any key's
+/// number at once, so no tiling can change the mask. docs/numerics.md defines it.
+class Weighting {
+public:
+  /// `weighting` may be null.
+  Weighting(const ScoreMatrix& matrix, const Origins& origins, Value weighting)
+      : matrix(matrix), origins(origins),
+        op(weighting ? weighting.getDefiningOp<attn::WeightingOp>() : nullptr) {}
+
+  bool exists() const { return static_cast<bool>(op); }
+  bool drops() const { return op && !op.getSeed().empty(); }
+
+  /// `x` times the factor of the head at `place`.
+  Scalar scaled(Scalar x, const ScorePlace& place) const;
+  /// For a query that exists. The words are given as the bits of f32s.
+  Scalars generatorOf(const ScorePlace& place) const;
+  /// `tile`, with zero at the dropped positions. `keys` holds their indices.
+  Value drop(Tiles& tiles, Value tile, Value keys, ValueRange generator) const;
+  /// The gradients of the softmax's weights, from those of the weights that met the values.
+  Value backpropagate(Tiles& tiles, Value gradients, const ScorePlace& corner, Value keys,
+                      ValueRange generator) const;
+
+private:
+  const ScoreMatrix& matrix;
+  const Origins& origins;
+  mutable attn::WeightingOp op;
+};
+
+} // namespace samebits::passes

@@ -1,0 +1,104 @@
+#include "runtime/eager/weighting.h"
+
+#include "runtime/eager/evaluator.h"
+#include "support/interrupt.h"
+
+#include <unordered_map>
+
+namespace samebits::eager {
+namespace {
+
+constexpr uint32_t keyStep = 0x9e3779b9;
+
+/// One step of SplitMix64.
+uint64_t scrambled(uint64_t bits) {
+  bits += 0x9e3779b97f4a7c15;
+  bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9;
+  bits = (bits ^ (bits >> 27)) * 0x94d049bb133111eb;
+  return bits ^ (bits >> 31);
+}
+
+/// Evaluates integer expressions along one head of one sequence.
+struct Place {
+  const Frame& frame;
+  const Sequences& sequences;
+  int64_t batch = 0;
+  int64_t head = 0;
+
+  std::vector<int64_t> along(ModVariable side, const Expr& expr) const {
+    Evaluator evaluator(expr, frame, static_cast<int>(side));
+    evaluator.set(ModVariable::Batch, batch);
+    evaluator.set(ModVariable::Head, head);
+    evaluator.set(ModVariable::QueryLength, sequences.queryLength(batch));
+    evaluator.set(ModVariable::KeyLength, sequences.keyLength(batch));
+    const int64_t length =
+        side == ModVariable::KeyIndex ? sequences.keyLength(batch) : sequences.queryLength(batch);
+    std::vector<int64_t> values;
+    for (int64_t first = 0; first < length; first += laneCount) {
+      checkInterrupt();
+      const auto count = static_cast<int>(std::min<int64_t>(laneCount, length - first));
+      evaluator.set(side, first);
+      const int64_t* lanes = evaluator.evaluate(count).integers;
+      values.insert(values.end(), lanes, lanes + count);
+    }
+    return values;
+  }
+
+  std::vector<int64_t> byQuery(const std::optional<Expr>& expr) const {
+    return expr ? along(ModVariable::QueryIndex, *expr) : std::vector<int64_t>(sequences.queryLength(batch));
+  }
+
+  std::vector<int64_t> originsOfQueries(const Origins& origins) const {
+    std::vector<int64_t> found = byQuery(origins.firstKey);
+    if (origins.isGiven)
+      return found;
+    std::unordered_map<int64_t, int64_t> firstWithId;
+    if (origins.keyId)
+      for (int64_t key = 0; const int64_t id : along(ModVariable::KeyIndex, *origins.keyId))
+        firstWithId.try_emplace(id, key++);
+    for (size_t query = 0; const int64_t id : byQuery(origins.queryId)) {
+      found[query] = std::min(std::max(found[query], firstWithId[id]), sequences.keyLength(batch));
+      ++query;
+    }
+    return found;
+  }
+};
+
+} // namespace
+
+Weighting::Weighting(const AttentionNode& node, const Frame& frame, const Sequences& sequences)
+    : heads(sequences.headCount) {
+  constexpr int lanes = static_cast<int>(ModVariable::KeyIndex);
+  if (!node.outFactor)
+    return;
+  Evaluator factor(*node.outFactor, frame, lanes);
+  for (int64_t each = 0; each < sequences.batchSize * heads; ++each) {
+    factor.set(ModVariable::Batch, each / heads);
+    factor.set(ModVariable::Head, each % heads);
+    factors.push_back(factor.evaluate(1).reals[0]);
+  }
+  if (!node.dropout)
+    return;
+  threshold = Evaluator(node.dropout->threshold, frame, lanes).evaluate(1).integers[0];
+  for (Place place{frame, sequences}; place.batch < sequences.batchSize; ++place.batch) {
+    const std::vector<int64_t> origins = place.originsOfQueries(node.origins);
+    const std::vector<int64_t> positions = place.byQuery(node.dropout->position);
+    for (place.head = 0; place.head < sequences.headCount; ++place.head) {
+      std::vector<Stream>& rows = streams.emplace_back();
+      for (const uint64_t seed : place.byQuery(node.dropout->seed)) {
+        const uint64_t origin = origins[rows.size()];
+        const uint64_t bits = scrambled(scrambled(seed) + positions[rows.size()] - origin);
+        rows.push_back(
+            {static_cast<uint32_t>(bits - origin * keyStep), static_cast<uint32_t>(bits >> 32) | 1});
+      }
+    }
+  }
+}
+
+bool Weighting::keeps(const Block& queries, int row, int64_t key) const {
+  const Stream stream = streams[queries.batch * heads + queries.head][queries.first + row];
+  const uint32_t counter = stream.start + static_cast<uint32_t>(key) * keyStep;
+  return (counter ^ (counter >> 16)) * stream.multiplier >= threshold;
+}
+
+} // namespace samebits::eager
