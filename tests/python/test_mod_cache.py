@@ -266,6 +266,12 @@ def test_the_program_does_not_depend_on_earlier_calls(monkeypatch):
     assert traced(1) == first
 
 
+def test_a_trace_leaves_other_threads_outside_any_mode():
+    """PyTorch 2.8 compiles nothing while it takes a dispatch mode to be on."""
+    with trace.Trace(CPU).recording(), ThreadPoolExecutor(1) as pool:
+        assert not pool.submit(torch.utils._python_dispatch.is_in_torch_dispatch_mode).result()
+
+
 def test_checkpointed_layers_with_two_windows():
     leaves = query, key, value = operands("cpu", grad=True)
 

@@ -279,8 +279,11 @@ import torch.nn.attention.flex_attention
 before = set(sys.modules)
 from samebits.torch import flex_attention, mask_from_mod
 x = torch.randn(1, 1, 4, 8, requires_grad=True)
-flex_attention(x, x, x, None, mask_from_mod(lambda b, h, q, k: q >= k)).sum().backward()
+mask = mask_from_mod(lambda b, h, q, k: q >= k) if torch.__version__ >= (2, 11) else None
+flex_attention(x, x, x, None, mask).sum().backward()
 print(*(name for name in set(sys.modules) - before if name.startswith(("torch._dynamo", "torch._inductor"))))
+# Here PyTorch does import it, in the middle of a trace.
+flex_attention(x, x, x, lambda s, b, h, q, k: torch.nn.functional.mish(s) + x[0, 0, k].sum())
 """
     variables = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     done = subprocess.run([sys.executable, "-c", script], env=variables, capture_output=True, text=True)

@@ -45,6 +45,14 @@ class Recorder(TorchDispatchMode):
         self.constants: tuple[Any, ...] | None = ()
         self.watch = Watch()
 
+    def __enter__(self) -> Recorder:
+        """The base also saves and restores a flag of the process, which two threads would leave set."""
+        torch._C._push_on_torch_dispatch_stack(self)
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        torch._C._pop_torch_dispatch_stack(None)
+
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         """The caller has turned it off, and this would import it."""

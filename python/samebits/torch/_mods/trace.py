@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -20,6 +21,10 @@ from samebits.torch._mods.plan import Mod, Plan, Writer
 from samebits.torch._mods.recorder import Recorder
 from samebits.torch._mods.stand_ins import StandIn
 from samebits.torch._mods.terms import Scalar, Term, converted
+
+if torch.__version__ < (2, 11):
+    # PyTorch imports it when it first needs it, and the import fails inside a trace.
+    importlib.import_module("torch._dynamo")
 
 
 def _pack(x: Tensor) -> Tensor:
