@@ -22,7 +22,7 @@ from samebits.torch._mods.recorder import Recorder
 from samebits.torch._mods.stand_ins import StandIn
 from samebits.torch._mods.terms import Scalar, Term, converted
 
-if torch.__version__ < (2, 11):
+if torch.__version__ < "2.11":
     # PyTorch imports it when it first needs it, and the import fails inside a trace.
     importlib.import_module("torch._dynamo")
 
