@@ -110,7 +110,9 @@ def test_promises_hold_on_the_gpu(samebits, gpu, example):
 
 @pytest.mark.parametrize("length", [9, 300, 5000])
 def test_reductions_match_eager_on_the_gpu(samebits, gpu, length):
-    assert samebits("check", *arguments_for("log_softmax"), "--size", f"N={length}", "--backend", "gpu", "--json")["ok"]
+    assert samebits(
+        "check", *arguments_for("log_softmax"), "--size", f"N={length}", "--backend", "gpu", "--json"
+    )["ok"]
 
 
 def test_random_graphs_pass_on_the_gpu(samebits, gpu, tmp_path):

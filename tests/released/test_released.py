@@ -22,7 +22,9 @@ def digests_of(samebits):
         if target == "sm_90" and not Path("/dev/nvidiactl").exists():
             pytest.skip("sm_90 code runs only on an NVIDIA GPU")
         backend = "gpu" if target == "sm_90" else "emulator"
-        report = samebits("run", graph, "--target", target, "--backend", backend, "--json", *["--grad"] * grad)
+        report = samebits(
+            "run", graph, "--target", target, "--backend", backend, "--json", *["--grad"] * grad
+        )
         return {name: result["checksum"] for name, result in report["results"].items()}
 
     return run
