@@ -369,7 +369,7 @@ def Tile_CommitOp : Tile_Op<"commit"> {
 
 def Tile_CopyOp : Tile_Op<"copy"> {
   let summary = "One group of waves starts to copy a window, as of `tile.stage`, into a buffer";
-  let description = [{ Pieces that are `narrow`, in fp8, each go to the start of the place that they will take. }];
+  let description = [{ Pieces that are `narrow`, in fp8, fill a part of each row, until `tile.widen`. }];
   let arguments = (ins Tile_Shared:$buffer, I64:$base, I32:$pitch, I32:$rows, I32:$columns, UnitAttr:$narrow);
   let regions = (region MaxSizedRegion<1>:$locate);
   let assemblyFormat = "operands attr-dict `:` qualified(type($buffer)) ($locate^)?";

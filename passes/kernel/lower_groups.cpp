@@ -25,12 +25,19 @@ struct CopyingThreads {
       layout.threads.push_back({0, column});
     for (int row = 1; row < rowsAtOnce; row *= 2)
       layout.threads.push_back({row, 0});
+    destinations = layout.threads;
+    // Narrow pieces stay side by side, in one half of the panel; odd rows take the other, for the banks'
+    // sake.
+    if (isNarrow)
+      for (Position& base : destinations)
+        base.column = base.row == 1 ? across / 2 : base.column / tile::bytesOf(type.getElementType());
   }
 
   int piece = 1; ///< In elements, as is `across`.
   int across = 0;
   int rowsAtOnce = 0;
   RegisterLayout layout;
+  Bases destinations;
 };
 
 } // namespace
@@ -38,7 +45,7 @@ struct CopyingThreads {
 void WaveLowering::lower(tile::CopyOp op) {
   const tile::SharedType type = op.getBuffer().getType();
   const int elementBytes = op.getNarrow() ? 1 : tile::bytesOf(type.getElementType());
-  const auto [piece, across, rowsAtOnce, layout] = CopyingThreads(target, type, op.getNarrow());
+  const auto [piece, across, rowsAtOnce, layout, destinations] = CopyingThreads(target, type, op.getNarrow());
   const Scalar firstRow = layout.rowOf(thread());
   const Scalar firstColumn = layout.columnOf(thread());
   const Scalar pitch = scalarOf(op.getPitch());
@@ -58,7 +65,7 @@ void WaveLowering::lower(tile::CopyOp op) {
     }
   }
 
-  SharedAddresses addresses(type, scalarOf(op.getBuffer()), layout.threads);
+  SharedAddresses addresses(type, scalarOf(op.getBuffer()), destinations);
   for (int row = 0; const auto& [address, exists] : places) {
     for (int column = 0; column < type.getColumns(); column += across) {
       const bool isWhole = columns.constant().value_or(0) >= column + across;
@@ -72,14 +79,16 @@ void WaveLowering::lower(tile::CopyOp op) {
 
 void WaveLowering::lower(tile::WidenOp op) {
   const tile::SharedType type = op.getBuffer().getType();
-  const auto [piece, across, rowsAtOnce, layout] = CopyingThreads(target, type, /*isNarrow=*/true);
+  const auto [piece, across, rowsAtOnce, layout, destinations] =
+      CopyingThreads(target, type, /*isNarrow=*/true);
   SharedAddresses addresses(type, scalarOf(op.getBuffer()), layout.threads);
+  SharedAddresses narrow(type, scalarOf(op.getBuffer()), destinations);
   for (int row = 0; row < type.getRows(); row += rowsAtOnce) {
-    // The toolchain moves no load past a store, so those of a row come first.
     SmallVector<std::pair<int, Scalar>> pieces;
     for (int column = 0; column < type.getColumns(); column += across)
       pieces.emplace_back(column,
-                          emit.emit<wave::SharedLoadOp>(wordsType(emit, piece), addresses.at({row, column})));
+                          emit.emit<wave::SharedLoadOp>(wordsType(emit, piece), narrow.at({row, column})));
+    wave::MeetLanesOp::create(emit); // The lanes of a row write over each other's pieces.
     for (const auto& [column, words] : pieces) {
       const Scalars wide = widenWords(op.getStored(), type.getElementType(), unpack(words));
       for (const int half : {0, 1})
