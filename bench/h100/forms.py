@@ -34,7 +34,11 @@ class Form:
         noise = partial(torch.randn, device="cuda", dtype=torch.bfloat16)
         query = noise(self.batch, self.heads[0], self.queries, self.sizes[0])
         key, value = (noise(self.batch, self.heads[1], _KEYS, size).to(self.stored) for size in self.sizes)
-        tensors = {"query": query, "key": key, "value": key[..., : self.sizes[1]] if self.is_latent else value}
+        tensors = {
+            "query": query,
+            "key": key,
+            "value": key[..., : self.sizes[1]] if self.is_latent else value,
+        }
         trains = self.queries > 1 and self.stored == query.dtype
         return {name: each.requires_grad_(trains) for name, each in tensors.items()}
 

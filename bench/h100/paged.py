@@ -83,6 +83,7 @@ def report_paged() -> Iterator[str]:
         if not same_bits([whole], [torch.cat([first, rest])]):
             raise SystemExit("a mixed batch has other bits than its parts")
         yield (
-            f"a prefill of {_PREFILL} and {_NEIGHBOURS} tokens over {length} keys: {together * 1e6:.0f} µs together, "
-            f"{prefill * 1e6:.0f} + {decoding * 1e6:.0f} apart, ratio {together / (prefill + decoding):.2f}"
+            f"a prefill of {_PREFILL} and {_NEIGHBOURS} tokens over {length} keys: "
+            f"{together * 1e6:.0f} µs together, {prefill * 1e6:.0f} + {decoding * 1e6:.0f} apart, "
+            f"ratio {together / (prefill + decoding):.2f}"
         )

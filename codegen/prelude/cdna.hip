@@ -30,8 +30,9 @@ template <int Lanes> SB_DEVICE f32 sb_exchange(f32 value) {
 
 SB_DEVICE u32 sb_from_lane(u32 value, u32 lane) { return __builtin_amdgcn_ds_bpermute(lane * 4, value); }
 
-// The bare barrier does not wait for writes to LDS.
+// The bare barrier does not wait for writes to LDS, and in a loop LLVM may drop the fence's wait for them.
 SB_DEVICE void sb_barrier() {
+  __builtin_amdgcn_s_waitcnt(0xc07f); // lgkmcnt(0)
   __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_barrier();
   __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");

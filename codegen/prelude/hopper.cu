@@ -165,28 +165,23 @@ SB_DEVICE u32 sb_cttz(u32 x) { return __clz(__brev(x)); }
 SB_DEVICE u32 sb_ctpop(u32 x) { return __popc(x); }
 
 // Each f32 is the sum of two tf32, which leaves out 2^-22 of it. The matrix unit truncates its sums, so
-// they start from zero, and only a rounded addition touches the accumulator.
-struct SplitFloat {
-  u32 high, low;
-  __device__ __forceinline__ SplitFloat(f32 x) {
-    high = SB_BITS(u32, x) & 0xffffe000;
-    asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(low) : "f"(x - SB_BITS(f32, high)));
-  }
-};
+// they start from zero, and only a rounded addition touches the accumulator. The low part of an infinity is
+// NaN, which the maximum removes: the high parts alone then give the right infinity, or NaN.
+// As separate statements, a few hundred of these take NVRTC minutes.
+#define SB_SPLIT(n, x) "and.b32 h" #n ", " x ", 0xffffe000; sub.rn.f32 t, " x ", h" #n "; cvt.rn.tf32.f32 l" #n ", t;"
 #define SB_MMA_TF32(A, B)                                                                                  \
-  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
-      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                                                     \
-      : "r"(x[0].A), "r"(x[2].A), "r"(x[1].A), "r"(x[3].A), "r"(y[0].B), "r"(y[1].B))
+  "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {d0,d1,d2,d3}, {" #A "0," #A "2," #A "1," #A "3}, {" #B "4," #B "5}, {d0,d1,d2,d3};"
 SB_DEVICE Vector<f32, 4> mma_16x8x8_f32(Vector<f32, 4> a, Vector<f32, 2> b, Vector<f32, 4> c) {
-  const SplitFloat x[] = {a[0], a[1], a[2], a[3]}, y[] = {b[0], b[1]};
-  f32 d[4] = {};
-  SB_MMA_TF32(low, low);
-  SB_MMA_TF32(low, high);
-  SB_MMA_TF32(high, low);
-  // The low part of an infinity is NaN. The high parts alone then give the right infinity, or NaN.
-#pragma unroll
-  for (f32& small : d)
-    small = fmaxf(small, -0x1.fffffep127f);
-  SB_MMA_TF32(high, high);
-  return {c[0] + d[0], c[1] + d[1], c[2] + d[2], c[3] + d[3]};
+  f32* const sums = c.elements;
+  asm("{ .reg .b32 h<6>, l<6>, d<4>, t;"
+      SB_SPLIT(0, "%4") SB_SPLIT(1, "%5") SB_SPLIT(2, "%6") SB_SPLIT(3, "%7") SB_SPLIT(4, "%8") SB_SPLIT(5, "%9")
+      "mov.b32 d0, 0; mov.b32 d1, 0; mov.b32 d2, 0; mov.b32 d3, 0;"
+      SB_MMA_TF32(l, l) SB_MMA_TF32(l, h) SB_MMA_TF32(h, l)
+      "mov.b32 t, 0xff7fffff; max.f32 d0, d0, t; max.f32 d1, d1, t; max.f32 d2, d2, t; max.f32 d3, d3, t;"
+      SB_MMA_TF32(h, h)
+      "add.rn.f32 %0, %0, d0; add.rn.f32 %1, %1, d1; add.rn.f32 %2, %2, d2; add.rn.f32 %3, %3, d3; }"
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+      : "r"(SB_BITS(u32, a[0])), "r"(SB_BITS(u32, a[1])), "r"(SB_BITS(u32, a[2])), "r"(SB_BITS(u32, a[3])),
+        "r"(SB_BITS(u32, b[0])), "r"(SB_BITS(u32, b[1])));
+  return c;
 }

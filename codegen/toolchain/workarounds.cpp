@@ -39,6 +39,12 @@ std::vector<Workaround> allWorkarounds() {
        .remedy =
            "LLVM can leave too few wait states on a shorter branch, so an s_nop is lengthened afterwards",
        .source = "the output of LLVM 21 and 22"},
+      {.name = "explicit-wait-at-barriers",
+       .targets = {"gfx942", "gfx950"},
+       .lastVersion = unfixed,
+       .remedy = "LLVM can drop a fence's wait for LDS writes from a loop's last round, so each barrier has "
+                 "its own",
+       .source = "the output of LLVM 21"},
       {.name = "constant-store-offset",
        .targets = {"gfx942", "gfx950"},
        .lastVersion = 22,

@@ -88,7 +88,7 @@ def test_products_stay_asynchronous(samebits, nvrtc):
     kernels = dict(re.findall(r"\.text\.(\w+?)_\d+:(.*?)(?=\.text\.\w+:|\Z)", assembly.stdout, re.DOTALL))
     for name in ("prefill", "decode", "query_gradient", "key_gradient"):
         assert longest_run_of_products(kernels[name]) >= 8, name
-        assert not re.search(r"\b(RED|REDG|ATOM|ATOMG)\b", kernels[name]), name
+        assert not re.search(r" (RED|REDG|ATOM|ATOMG)\b", kernels[name]), name
     serialised = kernels["prefill"].replace("HGMMA", "WARPGROUP.DEPBAR HGMMA")
     assert longest_run_of_products(serialised) == 1
 

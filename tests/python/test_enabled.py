@@ -236,7 +236,7 @@ def test_multi_head_attention_is_opened():
         (lambda x: torch.mm(x, x, out=torch.empty(4, 4)), "mm with 'out'"),
         (lambda x: x.to_sparse() @ x, "torch.sparse_coo"),
         (
-            lambda x: F.scaled_dot_product_attention(x, x, x, dropout_p=1.0),
+            lambda x: F.scaled_dot_product_attention(*[x.repeat(1, 145)] * 3),
             "scaled_dot_product_attention with",
         ),
     ],
@@ -327,6 +327,7 @@ def test_under_compile(device, reports):
     assert not torch.equal(plain(x), ours) and torch.equal(plain(x), block(x))
 
 
+@pytest.mark.skipif(torch.__version__ < "2.9", reason="its Dynamo lets no code in a checkpoint change modes")
 def test_a_checkpoint_under_compile():
     (x,), layer = noise("cpu", (1, 2, 5, 40)), nn.Linear(40, 8)
 

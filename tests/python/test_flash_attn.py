@@ -178,8 +178,8 @@ def test_an_append_that_does_not_fit_changes_nothing(lengths, table):
 
 def test_refusals():
     q, starts = torch.randn(1, 4, 2, 16, requires_grad=True), integers([0, 4], "cpu")
-    with pytest.raises(NotImplementedError, match="samebits has no attention dropout"):
-        flash_attn.flash_attn_func(q, q, q, 0.1)
+    with pytest.raises(NotImplementedError, match="no return_attn_probs with dropout"):
+        flash_attn.flash_attn_func(q, q, q, 0.1, return_attn_probs=True)
     paged = flash_attn.flash_attn_varlen_func(q[0], q, q, starts, starts, 4, 4, block_table=starts[None, :1])
     with pytest.raises(NotImplementedError, match="gradient through a block_table"):
         paged.sum().backward()

@@ -103,7 +103,7 @@ def test_under_compile_and_autocast():
 @pytest.mark.parametrize(
     "settings, words",
     [
-        (dict(dropout_p=0.1, enable_gqa=True), "samebits has no attention dropout"),
+        (dict(dropout_p=1.1, enable_gqa=True), "probability must be from 0 to 1"),
         (
             dict(attn_mask=torch.ones(9, 6, dtype=torch.bool), enable_gqa=True),
             r"attn_mask has shape \[9, 6\]",

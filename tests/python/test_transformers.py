@@ -180,13 +180,24 @@ def test_keywords_pass_by_or_are_refused_by_name():
         Layer()(torch.ones(1, 1, 2, 8))
 
 
+def test_dropout_acts_in_training_only():
+    ours, eager = twins(attention_dropout=1.0)
+    kept = ours(TOKENS).logits
+    assert_close(kept, eager(TOKENS).logits)
+    dropped = ours.train()(TOKENS).logits
+    assert_close(dropped, eager.train()(TOKENS).logits)
+    assert not torch.equal(dropped, kept)
+
+
+def test_wide_heads_equal_eager_attention():
+    ours, eager = twins(head_dim=512)
+    assert_close(ours(TOKENS).logits, eager(TOKENS).logits)
+
+
 def test_what_the_kernels_lack_is_refused_by_name():
-    model = twins(attention_dropout=0.1)[0]
-    model(TOKENS)
-    with pytest.raises(ValueError, match="samebits.*dropout"):
-        model.train()(TOKENS)
+    model = twins()[0]
     with pytest.raises(ValueError, match="samebits.*float64"):
-        model.eval().double()(TOKENS)
+        model.double()(TOKENS)
 
 
 def test_switching_a_loaded_model_there_and_back(monkeypatch):

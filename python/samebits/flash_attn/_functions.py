@@ -13,9 +13,9 @@ from samebits.torch._flash_layouts import Scores, Window, attend, check_rank, fl
 def _run(
     q: Tensor, k: Tensor, v: Tensor, tables: dict[str, Tensor], scores: Scores, dropout_p: float, probs: bool
 ) -> Any:
-    if dropout_p:
-        raise NotImplementedError(f"samebits has no attention dropout: dropout_p must be 0, not {dropout_p}")
-    out, lse = attend(q, k, v, tables, scores)
+    if dropout_p and probs:
+        raise NotImplementedError("samebits stores no weights, so it has no return_attn_probs with dropout")
+    out, lse = attend(q, k, v, tables, scores._replace(dropout_p=dropout_p) if dropout_p else scores)
     # Without dropout, FlashAttention's probabilities are empty too.
     return (out, flash_lse(lse), out.new_empty(0)) if probs else out
 

@@ -13,6 +13,8 @@ from torch.nn.attention.flex_attention import BlockMask
 from samebits.torch import _autograd, _dtensor, _options
 from samebits.torch._attention_graph import HOST, ZERO, attention_graph
 from samebits.torch._block_mask import Mask, read_mask
+from samebits.torch._dropout import draw_seed
+from samebits.torch._graph import FP8_NAMES
 from samebits.torch._launch import Job
 from samebits.torch._mode_stack import lifted
 from samebits.torch._mods import Mod, Mods, takes_mods
@@ -32,6 +34,7 @@ def attend(
     scale: float | Tensor | None = None,
     sinks: Tensor | None = None,
     with_lse: bool = True,
+    dropout_p: float = 0.0,
 ) -> Sequence[Tensor]:
     """Out and, if wanted, lse, for dense tensors, DTensors or jagged nested tensors."""
     _check(query, key, value)
@@ -39,22 +42,40 @@ def attend(
     if scale is not None and isinstance(scale, Tensor):
         score_mod, scale = _scaling_first(score_mod, scale), 1.0
     if query.is_nested or key.is_nested or value.is_nested:
-        return _attend_jagged(query, key, value, score_mod, mask, scale, sinks)[: 1 + with_lse]
+        return _attend_jagged(query, key, value, score_mod, mask, scale, sinks, dropout_p)[: 1 + with_lse]
     if _dtensor.is_among(query, key, value):
+        if dropout_p:
+            raise NotImplementedError("samebits has no dropout on DTensors, whose ranks share no generator")
         shard = _dtensor.Shard(query, key, value, mask)
         query, key, value = shard.operands()
         score_mod, mask, sinks = shard.offset(score_mod), shard.mask(), shard.by_head(sinks)
-        parts = _attend_local(query, key, value, score_mod, mask, scale, sinks, with_lse, (), shard.query)
+        parts = _attend_local(
+            query, key, value, score_mod, mask, scale, sinks, 0.0, with_lse, (), shard.query
+        )
         return [shard.join(each) for each in parts]
-    return _attend_local(query, key, value, score_mod, mask, scale, sinks, with_lse, (), None)
+    return _attend_local(query, key, value, score_mod, mask, scale, sinks, dropout_p, with_lse, (), None)
+
+
+def autocast(query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    device = "cuda" if query.is_cuda else "cpu"
+    if not torch.is_autocast_enabled(device) or query.is_meta:
+        return query, key, value
+    dtype = torch.get_autocast_dtype(device)
+    return (
+        (query.to(dtype), key, value)
+        if key.dtype in FP8_NAMES
+        else (query.to(dtype), key.to(dtype), value.to(dtype))
+    )
 
 
 def _check(query: Tensor, key: Tensor, value: Tensor) -> None:
     if not query.ndim == key.ndim == value.ndim == 4:
         raise NotImplementedError("query, key and value must be [batch, heads, length, head size]")
-    if not query.dtype == key.dtype == value.dtype or query.dtype not in _FLOATS:
+    if query.dtype not in _FLOATS or not (
+        query.dtype == key.dtype == value.dtype or (key.dtype in FP8_NAMES and value.dtype in FP8_NAMES)
+    ):
         raise ValueError(
-            "query, key and value must all be bfloat16, float16 or float32, "
+            "query, key and value must all be bfloat16, float16 or float32, or the last two fp8, "
             f"not {query.dtype}, {key.dtype} and {value.dtype}"
         )
     if not query.device == key.device == value.device:
@@ -74,7 +95,14 @@ def _scaling_first(score_mod: Mod | None, scale: Tensor) -> Mod:
 
 
 def _attend_jagged(
-    query: Any, key: Any, value: Any, score_mod: Mod | None, mask: Mask, scale: Any, sinks: Tensor | None
+    query: Any,
+    key: Any,
+    value: Any,
+    score_mod: Mod | None,
+    mask: Mask,
+    scale: Any,
+    sinks: Tensor | None,
+    dropout_p: float,
 ) -> tuple[Tensor, Tensor]:
     """A jagged tensor's values and offsets are packed sequences."""
     for each in query, key, value:
@@ -87,7 +115,7 @@ def _attend_jagged(
         raise ValueError("a nested key and value must share one tensor of offsets")
     q, k, v = [each.values().transpose(0, 1) for each in (query, key, value)]
     starts = query.offsets().int(), key.offsets().int()
-    out, lse = _attend_local(q, k, v, score_mod, mask, scale, sinks, True, starts, None)
+    out, lse = _attend_local(q, k, v, score_mod, mask, scale, sinks, dropout_p, True, starts, None)
     nested = functools.partial(torch.nested.nested_tensor_from_jagged, offsets=query.offsets())
     return nested(out).transpose(1, 2), nested(lse.t()).transpose(1, 2)
 
@@ -100,13 +128,15 @@ def _attend_local(
     mask: Mask,
     scale: float | None,
     sinks: Tensor | None,
+    dropout_p: float,
     with_lse: bool,
     starts: tuple[Tensor, ...],
     sharded: Tensor | None,
 ) -> Sequence[Tensor]:
     mask_mod, block_size, lists, origin = mask
-    rest = key, value, scale, sinks, with_lse, block_size, lists, origin, starts, sharded, _options.for_call()
-    results: Sequence[Tensor] = _attend_traced(score_mod, mask_mod, query, rest)
+    seed = draw_seed(dropout_p, query.device) if dropout_p else None
+    rest = key, value, scale, sinks, dropout_p, seed, with_lse, block_size, lists, origin, starts, sharded
+    results: Sequence[Tensor] = _attend_traced(score_mod, mask_mod, query, (*rest, _options.for_call()))
     return results
 
 
@@ -119,6 +149,8 @@ def _attend_traced(
     value: Tensor,
     scale: float | str | None,
     sinks: Tensor | None,
+    dropout_p: float,
+    seed: Tensor | None,
     with_lse: bool,
     block_size: tuple[int, ...],
     lists: tuple[Tensor, ...],
@@ -139,6 +171,9 @@ def _attend_traced(
             floats, scale = [scale], HOST
         elif not math.isfinite(scale):
             raise ValueError(f"scale must be finite, not {scale}")
+    if seed is not None:
+        tensors.append(seed)
+        floats.append(float(dropout_p))
     origin_form: str | int | None
     if origin is None:
         origin_form = None
@@ -157,11 +192,12 @@ def _attend_traced(
     q, k, v = query.shape, key.shape, value.shape
     form = (
         mods,
-        query.dtype,
+        (query.dtype, key.dtype, value.dtype),
         (int(q[1]), int(q[-1]), int(k[1]), int(k[-1]), int(v[1]), int(v[-1])),
         None if starts else "B" if k[0] == q[0] else 1,
         scale,
         sinks is not None,
+        seed is not None,
         with_lse,
         (int(block_size[0]), int(block_size[1]), len(lists), bool(lists[0].shape[1] != 1)) if lists else None,
         origin_form,

@@ -17,16 +17,17 @@ _LISTS = "counts", "indices", "full_counts", "full_indices"
 @functools.lru_cache(maxsize=1024)
 def attention_graph(
     mods: Mods,
-    dtype: torch.dtype,
+    dtypes: tuple[torch.dtype, ...],
     sizes: tuple[int, ...],
     key_batch: str | int | None,
     scale: float | str | None,
     has_sinks: bool,
+    has_dropout: bool,
     with_lse: bool,
     blocks: tuple[int, int, int, bool] | None,
     origin: str | int | None,
 ) -> Signature:
-    """The inputs are query, key, value, block lists, cu_seqlens, sinks, scale, origin, and the mods' own.
+    """The inputs are the operands, block lists, cu_seqlens, sinks, scale, dropout, origin, and the mods'.
 
     sizes: the head count and head size of the query, the key and the value.
     key_batch: "B" or 1, or None for packed sequences.
@@ -43,7 +44,9 @@ def attention_graph(
         return name
 
     operands = ("query", "B", "Lq"), ("key", key_batch, "Lkv"), ("value", key_batch, "Lkv")
-    for (name, batch, length), heads, size in zip(operands, sizes[::2], sizes[1::2], strict=True):
+    for (name, batch, length), dtype, heads, size in zip(
+        operands, dtypes, sizes[::2], sizes[1::2], strict=True
+    ):
         shape = (length, heads, size) if batch is None or key_batch is None else (batch, heads, length, size)
         node[name] = declare(name, DTYPE_NAMES[dtype], *shape)
     if blocks:
@@ -60,6 +63,8 @@ def attention_graph(
         node["sinks"] = declare("_sinks", "f32", sizes[0])
     if scale is not None:
         node["scale"] = declare("_scale", "f32", host=True) if scale == HOST else scale
+    if has_dropout:
+        node |= {"dropout": declare("_dropout", "f32", host=True), "seed": declare("_seed", "i64")}
     if isinstance(origin, int):
         declare("_origin", "i64", *("_origin_batch", "_origin_queries")[:origin])
         node["origin"] = "_origin" + ("", "[b]", "[b, q_idx]")[origin]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, NoReturn
 import torch
 from torch import Tensor
 
+from samebits.torch._dropout import draw_seed
 from samebits.torch._graph import DTYPE_NAMES
 from samebits.torch._mode_stack import lifted
 from samebits.torch._run_graph import run_graph
@@ -34,6 +35,7 @@ class Scores(NamedTuple):
     softcap: float
     slopes: Tensor | None
     sinks: Tensor | None = None
+    dropout_p: float = 0.0
 
 
 def check_rank(name: str, tensor: Tensor, rank: int) -> None:
@@ -77,7 +79,7 @@ def _text(
         if name in names:
             inputs[name] = {"dtype": "i32", "shape": table_shape}
             node |= {role: name} if role else {}
-    for name, kind in ("left", "i32"), ("right", "i32"), ("softcap", "f32"):
+    for name, kind in ("left", "i32"), ("right", "i32"), ("softcap", "f32"), ("dropout", "f32"):
         if name in names:
             inputs[name] = {"dtype": kind, "shape": [], "host": True}
 
@@ -92,6 +94,9 @@ def _text(
         score += f" + alibi_slopes[{'b, h' if slopes_by_batch else 'h'}] * {distance}"
     if "sinks" in names:
         inputs["sinks"], node["sinks"] = {"dtype": "f32", "shape": [heads]}, "sinks"
+    if "dropout" in names:
+        inputs["seed"] = {"dtype": "i64", "shape": []}
+        node |= {"dropout": "dropout", "seed": "seed"}
     node |= {"origin": "origins[b]"} if "origins" in names else {}
     node |= {"mask_mod": " and ".join(kept)} if kept else {}
     node |= {"score_mod": score} if score != "score" else {}
@@ -158,6 +163,8 @@ def attend(
         inputs["alibi_slopes"] = scores.slopes.detach()
     if scores.sinks is not None:
         inputs["sinks"] = scores.sinks.float()
+    if scores.dropout_p:
+        inputs |= {"dropout": float(scores.dropout_p), "seed": draw_seed(scores.dropout_p, q.device)}
     grads = tuple(each.requires_grad and torch.is_grad_enabled() for each in (q, k, v))
     scale = None if scores.scale is None else float(scores.scale)
     results = run_graph(_graph(q.dtype, extents, grads, tuple(inputs), by_batch, causal, scale), inputs)

@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.nn.attention import flex_attention as pytorch
 from torch.nn.attention.flex_attention import BlockMask
 
-from samebits.torch._attention import attend
+from samebits.torch._attention import attend, autocast
 from samebits.torch._mods import Mod
 
 # Scaled by this, a row's log-sum-exp is its maximum, to well within f32's rounding.
@@ -60,10 +60,7 @@ def flex_attention(
         raise ValueError(
             f"query has {query.shape[1]} heads and key {key.shape[1]}; for grouped heads, set enable_gqa=True"
         )
-    device = "cuda" if query.is_cuda else "cpu"
-    if torch.is_autocast_enabled(device) and not query.is_meta:
-        dtype = torch.get_autocast_dtype(device)
-        query, key, value = query.to(dtype), key.to(dtype), value.to(dtype)
+    query, key, value = autocast(query, key, value)
     if return_aux is None and not return_lse:
         return attend(query, key, value, score_mod, block_mask, scale, None, False)[0]
     out, lse = attend(query, key, value, score_mod, block_mask, scale)

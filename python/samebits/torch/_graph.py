@@ -13,7 +13,13 @@ from torch import Tensor
 
 from samebits import _native
 
-DTYPE_NAMES = {
+FP8_NAMES = {
+    torch.float8_e4m3fn: "e4m3",
+    torch.float8_e5m2: "e5m2",
+    torch.float8_e4m3fnuz: "e4m3fnuz",
+    torch.float8_e5m2fnuz: "e5m2fnuz",
+}
+DTYPE_NAMES = FP8_NAMES | {
     torch.bfloat16: "bf16",
     torch.float16: "f16",
     torch.float32: "f32",
@@ -23,6 +29,8 @@ DTYPE_NAMES = {
     torch.bool: "bool",
 }
 
+# Of a value. Each part has a state of its own.
+_WIDEST_PART = 256
 _META = torch.device("meta")
 _STRING = r'("(?:\\.|[^"\\])*")'
 _COMMENT = re.compile(_STRING + r"|(?://|#)[^\r\n]*|/\*.*?\*/|[\xa0\ufeff]", re.DOTALL)
@@ -39,7 +47,7 @@ def _parse(text: str) -> Any:
 
 @functools.cache
 def _dtype_named(name: str) -> torch.dtype:
-    name = name.removeprefix("torch.").lower().replace("fp", "f")
+    name = name.removeprefix("torch.").lower().replace("fp", "f").removeprefix("f8_")
     short = {short: dtype for dtype, short in DTYPE_NAMES.items()}
     return short.get(name) or getattr(torch, name)
 
@@ -63,6 +71,7 @@ class Signature:
         if not self.tensors:
             raise ValueError("from PyTorch, a graph needs a tensor among its inputs, to say where it runs")
         # Places among the tensors.
+        self.in_fp8 = tuple(i for i, name in enumerate(self.tensors) if self.dtypes[name] in FP8_NAMES)
         self.differentiable = tuple(i for i, name in enumerate(self.tensors) if declared[name].get("grad"))
         self._shapes: list[list[str | int]] = [declared[name]["shape"] for name in self.tensors]
         self._ranks = [len(shape) for shape in self._shapes]
@@ -91,6 +100,16 @@ class Signature:
                     f"{self.dtypes[name]} {declared}, with the sizes {sizes}"
                 )
 
+    def with_fp8_as_bytes(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        """Older versions of PyTorch hand no fp8 to DLPack."""
+        given = list(tensors)
+        for i in self.in_fp8:
+            name = self.tensors[i]
+            if given[i].dtype != self.dtypes[name]:
+                raise ValueError(f"'{name}' is {given[i].dtype}, and the graph needs {self.dtypes[name]}")
+            given[i] = given[i].view(torch.uint8)
+        return given
+
     def allocate_outputs(self, tensors: Sequence[Tensor], device: torch.device) -> list[Tensor]:
         """Works on symbolic shapes too."""
         if self._only_attention is None:
@@ -115,7 +134,9 @@ class Signature:
                 blocks.append(out.numel() * out.element_size())
             if node["op"] == "attention":
                 rows = math.prod(out.shape[:-1])
-                blocks += [8 * rows] if node.get("lse") in self.outputs else [8 * rows, 4 * rows]
+                parts = -(-int(out.shape[-1]) // _WIDEST_PART)
+                blocks += [(16 if "dropout" in node else 8) * rows] * parts
+                blocks += [] if node.get("lse") in self.outputs else [4 * rows]
         step = _native.scratch_alignment
         return sum((block + step - 1) // step * step for block in blocks)
 

@@ -102,6 +102,8 @@ def _prepare_forward(
         _save_call(Path(folder), job, tensors)
     entry = _program(job, training, tensors[0]).forward
     outputs = job.signature.allocate_outputs(tensors, device)
+    if job.signature.in_fp8:
+        tensors = job.signature.with_fp8_as_bytes(tensors)
     capsules = [*map(to_dlpack, tensors), *map(to_dlpack, outputs)]
     return _native.Call(entry, capsules, [*job.integers, *job.floats]), outputs
 
@@ -136,9 +138,8 @@ def backward(job: Job, tensors: Sequence[Tensor], gradients: Sequence[Tensor | N
     signature, first = job.signature, tensors[0]
     count = len(signature.tensors) + len(signature.outputs)
     results = allocate_gradients(signature, tensors)
-    capsules = [
-        None if each is None else to_dlpack(each) for each in (*tensors[:count], *gradients, *results)
-    ]
+    given = signature.with_fp8_as_bytes(tensors) if signature.in_fp8 else tensors
+    capsules = [None if each is None else to_dlpack(each) for each in (*given[:count], *gradients, *results)]
     call = _native.Call(_program(job, True, first).backward, capsules, [*job.integers, *job.floats])
     saved = tensors[count] if len(tensors) > count else None
     if call.saved_bytes > (0 if saved is None else saved.numel()):

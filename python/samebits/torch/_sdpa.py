@@ -1,4 +1,4 @@
-"""PyTorch's scaled_dot_product_attention, as a call of flex_attention."""
+"""PyTorch's scaled_dot_product_attention, with its masks as mods."""
 
 import math
 from collections.abc import Sequence
@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from samebits.torch._attention import attend, autocast
 from samebits.torch._broadcast import Reader, both, check_broadcast, document_origins, reader, split_additive
-from samebits.torch._flex import flex_attention
 from samebits.torch._mod_mask import mask_from_mod
 
 
@@ -84,8 +84,6 @@ def scaled_dot_product_attention(
     enable_gqa: bool = False,
 ) -> Tensor:
     """`torch.nn.functional.scaled_dot_product_attention`, with the bits of `flex_attention`."""
-    if dropout_p:
-        raise NotImplementedError(f"samebits has no attention dropout: dropout_p must be 0, not {dropout_p}")
     if min(query.dim(), key.dim(), value.dim()) < 2:
         raise ValueError("query, key and value need at least two axes: length and head size")
     mask_mod: Reader | None = _causal if is_causal else None
@@ -126,5 +124,5 @@ def scaled_dot_product_attention(
         origin = document_origins(attn_mask, shape)
 
     block_mask = None if mask_mod is None else mask_from_mod(mask_mod, origin)
-    out: Tensor = flex_attention(query, key, value, score_mod, block_mask, scale, enable_gqa=True)
+    out = attend(*autocast(query, key, value), score_mod, block_mask, scale, None, False, dropout_p)[0]
     return out if outer is None else out.reshape(*outer, *out.shape[2:])

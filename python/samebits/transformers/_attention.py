@@ -47,9 +47,8 @@ def attention_forward(
 ) -> tuple[Tensor, Tensor | None]:
     """`s_aux` holds a sink for each head, and `sinks` one for each row of the scores."""
     refuse_unknown(module, keywords)
+    dropout = dropout if module.training else 0.0
     try:
-        if dropout and module.training:
-            raise ValueError("attention dropout does not exist yet; set it to 0 in the model's configuration")
         if query.dim() != 4 or key.dim() != 4:
             raise ValueError(f"query and key have shapes {list(query.shape)} and {list(key.shape)}")
         shape = query.size(0), query.size(1), query.size(2), key.size(2)
@@ -66,7 +65,13 @@ def attention_forward(
             ):
                 raise ValueError("continuous batching needs a layer that has no mask or bias of its own")
             scores = Scores(
-                scaling, True, (sliding_window - 1 if sliding_window else -1, -1), softcap or 0, None, s_aux
+                scaling,
+                True,
+                (sliding_window - 1 if sliding_window else -1, -1),
+                softcap or 0,
+                None,
+                s_aux,
+                dropout,
             )
             return attend_packed(
                 module, query, key, value, cu_seq_lens_q, cu_seq_lens_k, scores, keywords
@@ -117,7 +122,7 @@ def attention_forward(
             common = torch.promote_types(torch.promote_types(query.dtype, key.dtype), dtype)
         if not query.dtype == key.dtype == value.dtype == common:
             query, key, value = query.to(common), key.to(common), value.to(common)
-        out, lse = attend(query, key, value, score_mod, mask, scaling, s_aux)
+        out, lse = attend(query, key, value, score_mod, mask, scaling, s_aux, dropout_p=dropout)
     except ValueError as error:
         raise ValueError(f"samebits cannot run {type(module).__name__}: {error}") from error
     if sinks is not None:

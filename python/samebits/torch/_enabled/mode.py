@@ -18,7 +18,7 @@ from samebits.torch._enabled.launch import FLOATS
 from samebits.torch._mode_stack import OurMode
 from samebits.torch._sdpa import scaled_dot_product_attention
 
-_LARGEST_HEAD = 256
+_LARGEST_HEAD = 576
 
 
 def _attention(
@@ -31,9 +31,9 @@ def _attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor | None:
-    if dropout_p or query.dtype not in FLOATS or max(query.shape[-1], value.shape[-1]) > _LARGEST_HEAD:
+    if query.dtype not in FLOATS or max(query.shape[-1], value.shape[-1]) > _LARGEST_HEAD:
         return None
-    return scaled_dot_product_attention(query, key, value, attn_mask, 0.0, is_causal, scale, enable_gqa)
+    return scaled_dot_product_attention(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa)
 
 
 _COVERED: dict[str, Callable[..., Tensor | None]] = {
