@@ -58,10 +58,16 @@ class Batch:
 
     def measure(self) -> tuple[Tensor, float]:
         """The result, whose last token is checked, and the seconds that it takes."""
-        node = {"op": "attention", "out": "out", "mask_mod": self.mask} | {name: name for name in _INPUTS}
-        graph = json.dumps({"version": 1, "inputs": _INPUTS, "nodes": [node], "outputs": ["out"]})
-        run = partial(ours.run_graph, graph, self.tensors)
-        out = run()["out"]
+        inputs, tensors = dict(_INPUTS), dict(self.tensors)
+        if self.mask is None:
+            # One token a sequence needs no offsets.
+            del inputs["cu_seqlens_q"], tensors["cu_seqlens_q"]
+            inputs["query"] = {"dtype": "bf16", "shape": ["B", HEADS, 1, _HEAD_SIZE]}
+            tensors["query"] = tensors["query"].unsqueeze(2)
+        node = {"op": "attention", "out": "out", "mask_mod": self.mask} | {name: name for name in inputs}
+        graph = json.dumps({"version": 1, "inputs": inputs, "nodes": [node], "outputs": ["out"]})
+        run = partial(ours.run_graph, graph, tensors)
+        out = run()["out"].view_as(self.tensors["query"])
         pages = self.tensors["page_table"][-1, : int(self.tensors["kv_lens"][-1]) // _PAGE]
         key, value = (self.tensors[name][pages, :, -1].flatten(0, 1).float() for name in ("key", "value"))
         scores = self.tensors["query"][-1, -GROUP:].float() @ key.T * _HEAD_SIZE**-0.5

@@ -68,6 +68,11 @@ void Decoding::launch(const SecondPass& secondPass) {
 }
 
 Scalar Decoding::sweep(const QueryBlock& own, Scalar number, const SecondPass& secondPass) {
+  const Scalar isSpoilt = checksPages()
+                              ? TableCheck(scores, {})
+                                    .findsBadPage(own.corner.keys.batch, number,
+                                                  TileIterator::segmentsIn(scores, own.corner.keys.length))
+                              : emit.boolean(false);
   ForwardGroup group(scores, schedule, own);
   const RowTiles state = RowTiles::of(group.keyTiles.visitSegment(
       number, group.empty().values(), [&](const Segment& segment, ValueRange none) {
@@ -85,8 +90,9 @@ Scalar Decoding::sweep(const QueryBlock& own, Scalar number, const SecondPass& s
   group.store(state.weighted, ownPart(weighted));
   group.forEachRow({state.reference, state.sum}, [&](auto indices, auto x, Scalar exists) {
     emit.when(exists, [&] {
-      for (const int term : {0, 1})
-        ownPart(sums).write({indices[0], indices[1], indices[2], emit.i32(term)}, x[term]);
+      const View area = ownPart(sums);
+      area.write({indices[0], indices[1], indices[2], emit.i32(0)}, x[0]);
+      area.write({indices[0], indices[1], indices[2], emit.i32(1)}, choose(isSpoilt, NAN, x[1]));
     });
     return Scalars();
   });
@@ -114,7 +120,9 @@ void Decoding::merge(ArrayRef<Scalar> point, const ScorePlace& corner) {
     return valuesOf(row);
   };
   const Values empty = valuesOf({emit.f32(-INFINITY), emit.f32(0), emit.f32(0)});
-  const Scalars row = emit.wrap(emit.loop(0, count, segmentsPerStep, empty, mergeSome));
+  Scalars row = emit.wrap(emit.loop(0, count, segmentsPerStep, empty, mergeSome));
+  if (checksPages())
+    row[1] = choose(TableCheck(scores, {}).findsBadLength(corner.keys.batch), NAN, row[1]);
   const Scalars element{point[0], point[1], corner.queries.begin + point[2], point[3]};
   const Softmax::Finished finished =
       forward.finishRow(ArrayRef(element).drop_back(), row[0], row[1], eq(point[3], 0));

@@ -153,10 +153,13 @@ void tileNode(PlanBuilder& plan, attn::AttentionOp op) {
   });
   decoding.launch(secondPass);
   const Schedule careful = secondPassSchedule(plan.target, schedule);
-  secondPass.launch("second_pass", forward.results(), careful, [&](const QueryBlock& own) {
-    ForwardGroup group(scores, careful, own, /*isSecondPass=*/true);
-    prefill.build(group, own);
-  });
+  secondPass.launch(
+      "second_pass", forward.results(), careful,
+      [&](const QueryBlock& own) {
+        ForwardGroup group(scores, careful, own, /*isSecondPass=*/true);
+        prefill.build(group, own);
+      },
+      emit.boolean(decoding.checksPages()) && decoding.takesAll());
   alignedOut.copyOut();
 }
 

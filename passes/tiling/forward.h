@@ -38,6 +38,10 @@ public:
   Scalar takes(const Sequence& queries) const { return list.serves(queries); }
   /// Whether the host can tell that it takes all sequences.
   Scalar takesAll() const { return scores.queries.capacity() <= longest && list.servesAll(); }
+  /// Whether its kernels check the pages of the sequences that they take, where that can save a launch.
+  bool checksPages() const {
+    return scores.operands.pageTable && scores.queries.isDense() && !scores.mask.exists();
+  }
   Scalar items() const { return list.slotCount() * itemsPerSlot; }
   /// Its items have the first of the notes.
   void launch(const SecondPass& secondPass);

@@ -71,10 +71,10 @@ Scalar SecondPass::isWanted() const {
 }
 
 void SecondPass::launch(StringRef label, SmallVector<RowResult> results, const Schedule& schedule,
-                        function_ref<void(const QueryBlock&)> redo) const {
+                        function_ref<void(const QueryBlock&)> redo, Operand areChecked) const {
   const TableCheck tables(scores, std::move(results));
   if (!notes)
-    return tables.launch();
+    return tables.launch(areChecked);
   const QueryBlocks blocks(scores, schedule.rows, scores.spread());
   const Scalar items = blocks.count();
   const Scalar workgroups =

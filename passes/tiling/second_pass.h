@@ -20,9 +20,10 @@ public:
   /// Every wave does this once for each item of work.
   void note(Scalar item, int waves, Scalar isNonFinite) const;
 
-  /// `redo` builds the work of one block, for `schedule`.
+  /// `redo` builds the work of one block, for `schedule`. Without a mask there is no launch if the tables
+  /// `areChecked`.
   void launch(StringRef label, SmallVector<RowResult> results, const Schedule& schedule,
-              function_ref<void(const QueryBlock&)> redo) const;
+              function_ref<void(const QueryBlock&)> redo, Operand areChecked = 0) const;
 
 private:
   Scalar isWanted() const;

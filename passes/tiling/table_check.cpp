@@ -11,11 +11,12 @@ static constexpr int none = INT32_MAX;
 TableCheck::TableCheck(const ScoreMatrix& matrix, SmallVector<RowResult> results)
     : matrix(matrix), plan(matrix.plan), emit(plan.emit), results(std::move(results)) {}
 
-void TableCheck::launch() const {
+void TableCheck::launch(Operand unless) const {
   constexpr int waves = 4;
   if (!isNeeded())
     return;
-  const Scalar workgroups = minOf(ceilDiv(waveCount(), waves), mostIdleWorkgroups);
+  const Scalar workgroups = choose(emit.constant(emit.getI1Type(), unless), 0,
+                                   minOf(ceilDiv(waveCount(), waves), mostIdleWorkgroups));
   plan.dispatch("check_tables", workgroups, waves,
                 [&](Scalar workgroup) { run(workgroup * waves + plan.wave(), workgroups.i32() * waves); });
 }
@@ -118,21 +119,30 @@ Scalar TableCheck::hasBadPage(Scalar batch, Scalar first, Scalar step) const {
   return ne(ballot(emit.wrap(found[0])), 0);
 }
 
+Scalar TableCheck::findsBadLength(Scalar batch) const {
+  const Scalar isBad = isBadLength(batch);
+  report(isBad, "an entry of the kv_lens " + attn::nameOf(matrix.operands.keyLengths) +
+                    " is negative, or more than the page table holds");
+  return isBad;
+}
+
+Scalar TableCheck::findsBadPage(Scalar batch, Scalar share, Scalar shares) const {
+  const int lanes = plan.target.waveSize;
+  const Scalar isBad = !isBadLength(batch) && hasBadPage(batch, share * lanes, shares * lanes);
+  report(isBad, "an entry of the page_table " + attn::nameOf(matrix.operands.pageTable) +
+                    " is in use, and names no page");
+  return isBad;
+}
+
 /// Waves that outnumber the sequences share their entries, and none goes past those in use.
 void TableCheck::checkPages(Scalar wave, Scalar waves) const {
-  const int lanes = plan.target.waveSize;
   const Scalar sequences = matrix.keys.count().i32();
   const Scalar sharers = maxOf(waves / maxOf(sequences, 1), 1);
   emit.forEach(wave, sequences * sharers, waves, [&](Scalar number) {
     const Scalar batch = number % sequences;
-    const Scalar first = number / sequences * lanes;
-    const Scalar badLength = isBadLength(batch);
-    const Scalar badPage = !badLength && hasBadPage(batch, first, sharers * lanes);
-    emit.when((badLength && eq(first, 0)) || badPage, [&] {
-      report(badLength, "an entry of the kv_lens " + attn::nameOf(matrix.operands.keyLengths) +
-                            " is negative, or more than the page table holds");
-      report(badPage, "an entry of the page_table " + attn::nameOf(matrix.operands.pageTable) +
-                          " is in use, and names no page");
+    const Scalar share = number / sequences;
+    const Scalar badLength = findsBadLength(batch) && eq(share, 0);
+    emit.when(findsBadPage(batch, share, sharers) || badLength, [&] {
       const Sequence queries = matrix.queries.at(batch);
       fill(Side::Query, batch, queries.begin, queries.begin + queries.length, 1, emit.boolean(false));
     });

@@ -21,14 +21,17 @@ public:
   TableCheck(const ScoreMatrix& matrix, SmallVector<RowResult> results);
 
   bool isNeeded() const { return !matrix.keys.isDense(); }
-  /// In a kernel of its own, if it is needed.
-  void launch() const;
+  /// In a kernel of its own, if it is needed, and `unless` other kernels have looked.
+  void launch(Operand unless = 0) const;
   /// The waves that it can keep busy.
   Scalar waveCount() const;
   /// In a kernel, as one of so many waves. Returns whether the offsets are sound.
   Scalar run(Scalar wave, Scalar waves) const;
   /// In a wave: whether a sequence's length and pages are sound.
   Scalar hasSoundPages(Scalar batch) const;
+  /// Each of these reports what it finds. Of a sequence's entries, a wave looks at one of so many shares.
+  Scalar findsBadPage(Scalar batch, Scalar share, Scalar shares) const;
+  Scalar findsBadLength(Scalar batch) const;
 
 private:
   Scalar checkOffsets(Scalar wave, Scalar waves) const;

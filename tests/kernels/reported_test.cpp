@@ -68,26 +68,28 @@ TEST_P(Reported, BadOffsetsSpoilTheRowsThatTheyReach) {
 }
 
 TEST_P(Reported, ABadPageOrLengthSpoilsItsOwnSequence) {
-  const Graph graph =
-      wanting(graphOf("q f16 2,2,1,8; k f16 5,4,1,8; v f16 5,4,1,8; change i32 2",
-                      mapOf("table", "2,70", "i1 % 5 + change[0] * (i0 == 1 and i1 == 66)", "i32") +
-                          mapOf("lens", "2", "270 + change[1] * i0", "i32") +
-                          attentionOf(field("page_table", "table") + field("kv_lens", "lens") +
-                                      field("mask_mod", "kv_idx != 3")),
-                      outAndLse),
-              {});
-  const auto changed = [&](double page, double length) {
-    return inputsFor(graph, {}, {{"change", tensorOf(DType::I32, {2}, {page, length})}});
-  };
-  const TensorMap good = run(graph, changed(0, 0), forwardOnly);
-  EXPECT_TRUE(runsLikeEager(graph, changed(99, -6), forwardOnly));
-  for (const auto& [page, length, message] : {std::tuple(4, 0, "page_table 'table'"),
-                                              {-2, 0, "page_table 'table'"},
-                                              {0, 11, "kv_lens 'lens'"},
-                                              {0, -271, "kv_lens 'lens'"}}) {
-    const TensorMap results = runReporting(graph, changed(page, length), message);
-    EXPECT_TRUE(sameBits(sliced(good, 0, 0, 1), sliced(results, 0, 0, 1)));
-    EXPECT_TRUE(isAllNan(sliced(results, 0, 1, 1)));
+  // Without a mask the decoding kernels look for themselves.
+  for (const std::string& mask : {field("mask_mod", "kv_idx != 3"), std::string()}) {
+    const Graph graph =
+        wanting(graphOf("q f16 2,2,1,8; k f16 5,4,1,8; v f16 5,4,1,8; change i32 2",
+                        mapOf("table", "2,70", "i1 % 5 + change[0] * (i0 == 1 and i1 == 66)", "i32") +
+                            mapOf("lens", "2", "270 + change[1] * i0", "i32") +
+                            attentionOf(field("page_table", "table") + field("kv_lens", "lens") + mask),
+                        outAndLse),
+                {});
+    const auto changed = [&](double page, double length) {
+      return inputsFor(graph, {}, {{"change", tensorOf(DType::I32, {2}, {page, length})}});
+    };
+    const TensorMap good = run(graph, changed(0, 0), forwardOnly);
+    EXPECT_TRUE(runsLikeEager(graph, changed(99, -6), forwardOnly));
+    for (const auto& [page, length, message] : {std::tuple(4, 0, "page_table 'table'"),
+                                                {-2, 0, "page_table 'table'"},
+                                                {0, 11, "kv_lens 'lens'"},
+                                                {0, -271, "kv_lens 'lens'"}}) {
+      const TensorMap results = runReporting(graph, changed(page, length), message);
+      EXPECT_TRUE(sameBits(sliced(good, 0, 0, 1), sliced(results, 0, 0, 1)));
+      EXPECT_TRUE(isAllNan(sliced(results, 0, 1, 1)));
+    }
   }
 }
 
