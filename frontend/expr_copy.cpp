@@ -22,6 +22,7 @@ std::vector<int> copyExpr(ExprBuilder& builder, const Expr& expr, const ReplaceN
 
 std::vector<bool> computedFrom(const Expr& expr, const std::function<bool(const ExprNode&)>& isSource) {
   std::vector<bool> found;
+  found.reserve(expr.nodes.size());
   for (const ExprNode& node : expr.nodes)
     found.push_back(isSource(node) || std::ranges::any_of(node.operands, [&](int x) { return found[x]; }));
   return found;

@@ -61,7 +61,7 @@ struct Number {
   }
 
   uint64_t bits = 0;
-  DLTensor tensor{};
+  DLTensor tensor{.device = {kDLCPU, 0}};
 };
 
 /// One direction of a program, and the names under which each call's values are bound.

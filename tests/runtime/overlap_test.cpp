@@ -28,7 +28,7 @@ std::multiset<const std::byte*> bytesIn(const TensorView& view) {
 }
 
 TEST(Overlap, AgreesWithListingEveryByte) {
-  std::mt19937 random(1);
+  std::mt19937 random(1); // NOLINT(bugprone-random-generator-seed): the same cases every time
   const auto below = [&](int bound) { return static_cast<int>(random() % bound); };
   const auto randomView = [&] {
     TensorView view = viewAt(below(40), std::array{DType::Bool, DType::BF16, DType::F32}[below(3)], {}, {});
