@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <numbers>
 #include <numeric>
 #include <queue>
@@ -58,6 +59,28 @@ Trend bestTrend(std::span<const uint32_t> numbers, std::span<const double> cycle
   return best;
 }
 
+using Curve = std::map<uint32_t, double>;
+
+/// The samples by number, if they fall as those of a sorted list of work do. Otherwise nothing.
+Curve fallingCurve(std::span<const uint32_t> numbers, std::span<const double> cycles) {
+  Curve curve;
+  for (size_t i = 0; i < numbers.size(); ++i)
+    curve[numbers[i]] = cycles[i];
+  const double slack = curve.begin()->second / 10;
+  const auto rises = [&](const auto& a, const auto& b) { return b.second > a.second + slack; };
+  const bool falls =
+      curve.rbegin()->second < 5 * slack && std::ranges::adjacent_find(curve, rises) == curve.end();
+  return falls ? curve : Curve();
+}
+
+/// For a number between two samples. The first and the last workgroup are always among those.
+double interpolate(const Curve& curve, uint32_t number) {
+  const auto after = curve.upper_bound(number);
+  const auto before = std::prev(after);
+  return std::lerp(before->second, after->second,
+                   static_cast<double>(number - before->first) / (after->first - before->first));
+}
+
 /// The i-th of a sequence of whole numbers below `end` that fills the range evenly.
 uint32_t scattered(uint32_t i, size_t end) {
   return static_cast<uint32_t>(std::fmod(i * std::numbers::phi, 1.0) * static_cast<double>(end));
@@ -79,10 +102,13 @@ std::vector<uint32_t> chooseSamples(uint32_t total, uint32_t count) {
 double spreadOverChip(std::span<const uint32_t> numbers, std::span<const double> cycles, uint32_t total,
                       uint32_t slotsPerDie) {
   const Trend trend = bestTrend(numbers, cycles, total);
+  const Curve curve = fallingCurve(numbers, cycles);
   const auto cyclesOf = [&](uint32_t number) {
     if (const auto sampled = std::ranges::find(numbers, number); sampled != numbers.end())
       return cycles[sampled - numbers.begin()];
-    return trend.explained > 0.9 ? trend.at(number) : cycles[scattered(number, cycles.size())];
+    if (trend.explained > 0.9)
+      return trend.at(number);
+    return curve.empty() ? cycles[scattered(number, cycles.size())] : interpolate(curve, number);
   };
   double last = 0;
   for (uint32_t die = 0; die < Machine::dies; ++die) {

@@ -89,12 +89,19 @@ Span TileIterator::rowsWithOrigin(Scalar origin) const {
   return found;
 }
 
+/// Where a walk by keys with long steps fills both files of registers, one more branch makes the toolchain
+/// copy each tile.
+bool TileIterator::usesPlainPart() const {
+  return scores.mask.hasPlainPart() && !(own.corner.columns == Side::Query && schedule.tile > columnStep &&
+                                         scores.plan.target.hasAccumulatorRegisters);
+}
+
 Value TileIterator::applyMask(const TileClasses& classes, Scalar bit, Scalar first, int count, Value tile,
                               KeepOnly keepOnly) const {
   const Mask& mask = scores.mask;
   // Only a mixed segment has tiles that are cut and full.
   Scalar isPartial = mask.origins.varyByRow() ? classes.isPartial(bit) : emit.boolean(true);
-  if (mask.hasPlainPart()) {
+  if (usesPlainPart()) {
     const Scalar isPlain = ne((classes.plain >> bit) & 1, 0);
     tile = emit.when(isPartial && isPlain, tile, [&] {
       return Values{keepOnly(tile, [&](const ScorePlace& place) { return mask.plainPartKeeps(place); })};
@@ -226,7 +233,7 @@ TileClasses TileIterator::classify(const Segment& segment, TileOrder order) cons
         test(own.block.first + scores.plan.wave() / target.wavesPerProduct * rows, rows);
     verdict = {verdict.mayKeep, inWave.keepsAll, inWave.isPlain};
   }
-  if (scores.mask.hasPlainPart())
+  if (usesPlainPart())
     classes.plain = ballot(verdict.isPlain);
   classes.visited = ballot(exists && verdict.mayKeep);
   Scalar isWhole = first + schedule.tile <= columns.end;

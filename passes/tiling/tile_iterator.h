@@ -75,6 +75,7 @@ public:
 private:
   class Pass;
 
+  bool usesPlainPart() const;
   Scalar originAt(Scalar position) const;
   /// The origin of each position of the rows, a wave's worth at a time, and `behind` positions earlier.
   Scalars originsOfRows(int behind) const;

@@ -96,5 +96,14 @@ TEST(Timing, AFewSamplesGiveTheTotalOfTriangularWork) {
               0.02);
 }
 
+TEST(Timing, AFewSamplesGiveTheTimeOfASortedList) {
+  // The heaviest come first, and the second half has next to nothing to do.
+  Rig rig(assemble("gfx942", "s_sub_i32 s8, 8192, s2; s_max_i32 s8, s8, 0; s_lshr_b32 s8, s8, 8; again:;" +
+                                 repeated(4, mfma) + "s_sub_u32 s8, s8, 1; s_cbranch_scc0 again"),
+          256, 16384);
+  const Timing timing = rig.model();
+  EXPECT_LT(timing.shares.back(), 0.08);
+}
+
 } // namespace
 } // namespace samebits::emulator

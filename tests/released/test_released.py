@@ -1,7 +1,7 @@
 """What a release promised stays true: its bits until the numerics version rises, and its bundles for good.
 
 After raising the version, record the new digests with `pytest tests/released --record-digests`, once here
-and once on an H100.
+and once on an sm_90 GPU.
 """
 
 import json
