@@ -40,10 +40,10 @@ Views& threadViews() {
 DType fromDlpack(DLDataType type, const char* name) {
   if (type.code == kDLUInt && type.bits == 8)
     type.code = boolCode;
-  for (int each = 0; each <= static_cast<int>(DType::E5M2Fnuz); ++each)
-    if (const DLDataType known = toDlpack(static_cast<DType>(each));
+  for (const DType dtype : allTypes)
+    if (const DLDataType known = toDlpack(dtype);
         known.code == type.code && known.bits == type.bits && type.lanes == 1)
-      return static_cast<DType>(each);
+      return dtype;
   fail(ErrorKind::BadInput, "'{}' has DLPack type code {} with {} bits and {} lanes, which is none of {}",
        name, type.code, type.bits, type.lanes, allTypeNames);
 }
@@ -117,16 +117,16 @@ void requireApart(std::vector<Region>& regions) {
 
 DLDataType toDlpack(DType dtype) {
   const auto bits = static_cast<uint8_t>(8 * bytesOf(dtype));
-  if (dtype == DType::Bool)
-    return {boolCode, bits, 1};
-  // By number, since headers before DLPack 1.1 have no names for them.
-  constexpr std::array<uint8_t, 4> fp8Codes{10, 12, 11, 13};
-  if (isFp8(dtype))
-    return {fp8Codes.at(static_cast<int>(dtype) - static_cast<int>(DType::E4M3)), bits, 1};
-  return {static_cast<uint8_t>(dtype == DType::BF16 ? kDLBfloat
-                               : isFloat(dtype)     ? kDLFloat
-                                                    : kDLInt),
-          bits, 1};
+  switch (dtype) {
+  case DType::Bool: return {boolCode, bits, 1};
+  case DType::BF16: return {kDLBfloat, bits, 1};
+  // By number, since headers before DLPack 1.1 have no names for these.
+  case DType::E4M3: return {10, bits, 1};
+  case DType::E4M3Fnuz: return {11, bits, 1};
+  case DType::E5M2: return {12, bits, 1};
+  case DType::E5M2Fnuz: return {13, bits, 1};
+  default: return {static_cast<uint8_t>(isFloat(dtype) ? kDLFloat : kDLInt), bits, 1};
+  }
 }
 
 Call::Call(const samebits_program& program, const samebits_binding* bindings, size_t count)

@@ -1,3 +1,6 @@
+// Errors in expressions need the column of each character of a string, and files may have `#` comments and
+// trailing commas. nlohmann's parser offers neither, so it only decodes escapes here.
+
 #include "frontend/json.h"
 
 #include "frontend/encoding.h"

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <bit>
 #include <cstdint>
 #include <string_view>
@@ -7,6 +8,10 @@
 namespace samebits {
 
 enum class DType : uint8_t { BF16, F16, F32, I32, I64, Bool, F64, E4M3, E5M2, E4M3Fnuz, E5M2Fnuz };
+
+inline constexpr std::array allTypes{DType::BF16, DType::F16,      DType::F32,     DType::F64,
+                                     DType::I32,  DType::I64,      DType::Bool,    DType::E4M3,
+                                     DType::E5M2, DType::E4M3Fnuz, DType::E5M2Fnuz};
 
 /// The name in a graph file: "bf16", "i32", ...
 std::string_view nameOf(DType type);
@@ -16,7 +21,7 @@ inline constexpr std::string_view allTypeNames =
 /// A bool takes one byte.
 int bytesOf(DType type);
 inline bool isFp8(DType type) {
-  return type >= DType::E4M3;
+  return type == DType::E4M3 || type == DType::E5M2 || type == DType::E4M3Fnuz || type == DType::E5M2Fnuz;
 }
 inline bool isFloat(DType type) {
   return type == DType::BF16 || type == DType::F16 || type == DType::F32 || type == DType::F64 || isFp8(type);

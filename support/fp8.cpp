@@ -28,9 +28,14 @@ Table tableOf(DType type) {
 }
 
 const Table& valuesOf(DType type) {
-  static const std::array tables{tableOf(DType::E4M3), tableOf(DType::E5M2), tableOf(DType::E4M3Fnuz),
-                                 tableOf(DType::E5M2Fnuz)};
-  return tables.at(static_cast<int>(type) - static_cast<int>(DType::E4M3));
+  static const auto tables = [] {
+    std::array<Table, allTypes.size()> byType{};
+    for (const DType each : allTypes)
+      if (isFp8(each))
+        byType.at(static_cast<size_t>(each)) = tableOf(each);
+    return byType;
+  }();
+  return tables.at(static_cast<size_t>(type));
 }
 
 } // namespace
