@@ -45,7 +45,9 @@ SB_DEVICE void sb_meet_lanes() {
 }
 
 // Reading a zero from elsewhere needs no branch, which would keep loads from overlapping.
-static const __attribute__((constant, aligned(16))) u64 sb_zeros[2] = {};
+// They stand in for a missing row too, so they are as many as the largest head size.
+static const __attribute__((constant, aligned(16))) float sb_zeros[576] = {};
+SB_DEVICE u64 sb_zero_row() { return (u64)sb_zeros; }
 template <typename T> SB_DEVICE T sb_read(u64 address, bool guard) {
   return *SB_SPACE(4, const T, guard ? address : (u64)sb_zeros);
 }

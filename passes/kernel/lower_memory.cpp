@@ -164,7 +164,7 @@ void WaveLowering::lower(tile::StoreOp op) {
 std::map<int, Scalar> WaveLowering::locateRows(tile::FetchOp op) {
   auto locate = [&](Scalar row) {
     const Scalars place = call(op.getLocate(), row);
-    return choose(place[1] && row < scalarOf(op.getRows()), place[0], 0);
+    return choose(place[1] && row < scalarOf(op.getRows()), place[0], emit.emit<wave::ZeroRowOp>());
   };
   const RegisterLayout layout = RegisterLayout::of(op.getType());
   // The bits of a lane's number that choose no row are free to stand for those of an element's.
@@ -214,7 +214,7 @@ void WaveLowering::lower(tile::FetchOp op) {
           choose(isInRow, pieces.addressOf(piece, piece.row * pitch), outsideEveryWindow));
     } else {
       const Scalar row = addresses.at(piece.elements[0].row);
-      words = emit.emit<wave::LoadOp>(pieces.type(), pieces.addressOf(piece, row), ne(row, 0) && isInRow);
+      words = emit.emit<wave::LoadOp>(pieces.type(), pieces.addressOf(piece, row), isInRow);
     }
     appendWords(registers, op.getType().getElementType(), words);
   }

@@ -67,7 +67,7 @@ private:
   void lower(tile::LoadOp op);
   void lower(tile::StoreOp op);
   void lower(tile::FetchOp op);
-  /// The address of each of a lane's rows, by its distance from the first; 0 for a row that is missing.
+  /// The address of each of a lane's rows, by its distance from the first. A missing row has that of zeros.
   std::map<int, Scalar> locateRows(tile::FetchOp op);
   void lower(tile::BufferOp op);
   void lower(tile::CommitOp op);

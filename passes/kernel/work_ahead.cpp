@@ -38,6 +38,27 @@ Value recompute(Emitter& emit, scf::ForOp loop, Value value,
   return mapping.lookup(value);
 }
 
+/// Moves `op`, and the arithmetic in its block that it is computed from, to right after their operands.
+void moveUp(Operation* op, llvm::DenseSet<Operation*>& done) {
+  if (!done.insert(op).second)
+    return;
+  Operation* latest = nullptr;
+  for (const Value operand : op->getOperands())
+    if (Operation* source = operand.getDefiningOp(); source && source->getBlock() == op->getBlock()) {
+      if (mlir::isPure(source) && source->getNumRegions() == 0)
+        moveUp(source, done);
+      if (!latest || latest->isBeforeInBlock(source))
+        latest = source;
+    }
+  latest ? op->moveAfter(latest) : op->moveBefore(&op->getBlock()->front());
+}
+
+/// As a load, a read keeps its place among the fetches.
+Value asLoad(Emitter& emit, Value read) {
+  auto op = read.getDefiningOp<wave::ReadOp>();
+  return wave::LoadOp::create(emit, op.getType(), op.getAddress(), op.getGuard());
+}
+
 } // namespace
 
 void hoistOpaqueValues(scf::ForOp loop) {
@@ -63,21 +84,24 @@ scf::ForOp readPagesAhead(scf::ForOp loop) {
   Emitter emit(loop);
   Values first;
   Values next;
+  llvm::DenseSet<Operation*> raised;
   for (auto [read, fetch] : firstFetchOf) {
     emit.setInsertionPoint(loop);
-    first.push_back(recompute(emit, loop, read->getResult(0), [&](mlir::BlockArgument argument) {
-      return argument == loop.getInductionVar() ? loop.getLowerBound()
-                                                : loop.getTiedLoopInit(argument)->get();
-    }));
+    first.push_back(asLoad(emit, recompute(emit, loop, read->getResult(0), [&](mlir::BlockArgument argument) {
+                             return argument == loop.getInductionVar()
+                                        ? loop.getLowerBound()
+                                        : loop.getTiedLoopInit(argument)->get();
+                           })));
+    // Behind the first tiles, it would make the toolchain wait for all tiles in every step.
+    moveUp(first.back().getDefiningOp(), raised);
     emit.setInsertionPointAfter(fetch);
-    auto ahead = recompute(emit, loop, read->getResult(0), [&](mlir::BlockArgument argument) -> Value {
-                   if (argument == loop.getInductionVar())
-                     return emit.wrap(argument) + emit.wrap(loop.getStep());
-                   return recompute(emit, loop, loop.getTiedLoopYieldedValue(argument)->get(),
-                                    [](mlir::BlockArgument same) { return same; });
-                 }).getDefiningOp<wave::ReadOp>();
-    // As a load it keeps its place among the fetches.
-    next.push_back(wave::LoadOp::create(emit, ahead.getType(), ahead.getAddress(), ahead.getGuard()));
+    next.push_back(
+        asLoad(emit, recompute(emit, loop, read->getResult(0), [&](mlir::BlockArgument argument) -> Value {
+                 if (argument == loop.getInductionVar())
+                   return emit.wrap(argument) + emit.wrap(loop.getStep());
+                 return recompute(emit, loop, loop.getTiedLoopYieldedValue(argument)->get(),
+                                  [](mlir::BlockArgument same) { return same; });
+               })));
   }
   mlir::IRRewriter rewriter(loop);
   return cast<scf::ForOp>(*loop.replaceWithAdditionalYields(
