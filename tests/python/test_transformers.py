@@ -67,6 +67,15 @@ def test_a_family_with_attention_of_its_own_is_right_and_says_so(family, caplog)
     assert "samebits does not run in" in caplog.text
 
 
+@pytest.mark.parametrize(("family", "is_recurrent"), [("minimax", True), ("mixtral", False)])
+def test_recurrent_layers_are_reported_at_load(family, is_recurrent, caplog):
+    samebits.transformers._loading._report_recurrent_layers.cache_clear()
+    config = next(tiny.configurations(family))()
+    with caplog.at_level(logging.WARNING, "samebits"):
+        transformers.AutoModel.from_config(config, attn_implementation="samebits")
+    assert caplog.text.count(f"recurrent layers of {family}") == is_recurrent
+
+
 def test_the_comparison_sees_a_mask_without_its_padding(monkeypatch):
     make = AttentionMaskInterface._global_mapping["samebits"]
     faulty = lambda **request: make(**request | {"attention_mask": None})  # noqa: E731

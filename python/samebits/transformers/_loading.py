@@ -15,6 +15,7 @@ from transformers import PreTrainedModel
 _log = logging.getLogger("samebits")
 # The Python modules of families that are written for eager attention alone, which never reads `is_causal`.
 _eager_only: set[str] = set()
+_RECURRENT = {"linear_attention", "hybrid", "hybrid_sliding"}
 
 
 def is_causal_layer(layer: torch.nn.Module) -> bool:
@@ -45,6 +46,15 @@ def _adopt_family(source: str) -> None:
         )
 
 
+@functools.cache
+def _report_recurrent_layers(family: str) -> None:
+    _log.warning(
+        "samebits does not run in the recurrent layers of %s: they use one algorithm for a prompt "
+        "and another for a token, so sampled and trained bits may differ",
+        family,
+    )
+
+
 def _ask_for_masks(model: PreTrainedModel) -> None:
     """MiniMax's indexer leaves out the padding unless it selects keys for eager attention or SDPA."""
     for layer in model.modules():
@@ -71,6 +81,8 @@ def watch_models() -> None:
             for each in type(model).__mro__:
                 if issubclass(each, PreTrainedModel):
                     _adopt_family(each.__module__)
+            if _RECURRENT.intersection(getattr(model.config, "layer_types", None) or ()):
+                _report_recurrent_layers(model.config.model_type)
             source = type(model).__module__
             if source.startswith("transformers.") and not (
                 model._supports_sdpa or model._supports_flash_attn

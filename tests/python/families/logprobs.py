@@ -65,7 +65,7 @@ def usable_model(family, device):
 def compare_logprobs(family, device="cpu"):
     """The outcome is "same bits", "reported", "WRONG" or "not built"."""
     try:
-        with mock.patch.object(_loading._log, "warning") as own_attention:
+        with mock.patch.object(_loading._log, "warning") as at_load:
             model = usable_model(family, device)
     except Exception as error:
         return Verdict("not built", repr(error))
@@ -79,7 +79,7 @@ def compare_logprobs(family, device="cpu"):
     except Exception as error:
         return Verdict("WRONG", repr(error))
     names = {call.args[0] for call in warn.call_args_list}
-    reports = ", ".join(sorted(names) + ["attention of its own"] * own_attention.called)
+    reports = ", ".join(sorted(names) + ["layers of its own"] * at_load.called)
     if torch.equal(sampled, scored):
         return Verdict("same bits", reports)
     error = distance([sampled], [scored])
