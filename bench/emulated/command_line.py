@@ -25,10 +25,14 @@ def attention_graph(shape: Shape, dtype: str = "bf16") -> dict[str, object]:
 
 
 def samebits(command: str, shape: Shape, *options: str | Path, dtype: str = "bf16") -> Any:
+    return report_on(attention_graph(shape, dtype), command, *options)
+
+
+def report_on(graph: dict[str, object], command: str, *options: str | Path) -> Any:
     """The command's JSON report."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "graph.json")
-        path.write_text(json.dumps(attention_graph(shape, dtype)))
+        path.write_text(json.dumps(graph))
         done = subprocess.run(
             [BUILD / "bin/samebits", command, path, "--json", *options], capture_output=True, text=True
         )
