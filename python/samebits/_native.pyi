@@ -1,4 +1,5 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 version: str
 numerics_version: int
@@ -27,6 +28,23 @@ class Call:
     @property
     def saved_bytes(self) -> int: ...
     def launch(self, workspace: int, saved: int, stream: int, /) -> None: ...
+
+class Replays:
+    def __init__(
+        self, tensor_types: tuple[type, ...], dtype_type: type, to_capsule: Callable[[Any], object], /
+    ) -> None: ...
+    def run(self, owner: object, arguments: tuple[Any, ...], grad_enabled: bool, /) -> list[Any] | None: ...
+    def record(
+        self,
+        owner: object,
+        arguments: tuple[Any, ...],
+        grad_enabled: bool,
+        call: Call,
+        allocators: list[Callable[[Any], Any]],
+        stream: Callable[[], int],
+        /,
+    ) -> None: ...
+    def clear(self) -> None: ...
 
 def compile(
     graph: str,
