@@ -3,8 +3,8 @@
 python -m bench.h100.forms
 """
 
+import argparse
 import json
-import statistics
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,7 +14,9 @@ import torch
 from torch import Tensor
 
 import samebits.torch as ours
-from bench.h100.measure import device_seconds
+from bench.h100 import flash3
+from bench.h100.contenders import FLASH3, OURS
+from bench.h100.measure import median_seconds, require_close, require_gpu
 
 _KEYS = 4096
 
@@ -60,6 +62,7 @@ class Form:
 
 
 _DECODING = Form("decoding", batch=64, queries=1)
+_LATENT = replace(_DECODING, name="decoding, latent", heads=(128, 1), sizes=(576, 512), is_latent=True)
 _FORMS = [
     Form("causal"),
     Form("causal, dropout", dropout=0.1),
@@ -68,14 +71,30 @@ _FORMS = [
     Form("causal, heads of 512", batch=1, sizes=(512, 512)),
     _DECODING,
     replace(_DECODING, name="decoding, fp8", stored=torch.float8_e4m3fn),
-    replace(_DECODING, name="decoding, latent", heads=(128, 1), sizes=(576, 512), is_latent=True),
+    _LATENT,
+    replace(_LATENT, name="decoding, latent, batch 128", batch=128),
+    replace(_LATENT, name="decoding, latent, batch 8", batch=8),
 ]
 
 
 def _timed(call: Callable[[], object], teraflop: float) -> str:
     call()
-    seconds = statistics.median(device_seconds(call))
+    seconds = median_seconds(call)
     return f"{seconds * 1e6:.0f} µs, {teraflop / seconds:.0f} TFLOPS"
+
+
+def _check_latent(name: str, out: Tensor, tensors: dict[str, Tensor]) -> None:
+    query, key, value = (each[-1].float() for each in tensors.values())
+    weights = (query.squeeze(1) @ key[0].T * key.shape[-1] ** -0.5).softmax(-1)
+    require_close(f"latent decoding of {name}", out[-1].flatten(0, 1), weights @ value[0])
+
+
+def _flash3_latent(tensors: dict[str, Tensor]) -> Callable[[], Tensor]:
+    """It takes the part of a query that meets the value apart, as `qv`."""
+    query, key, value = (each.transpose(1, 2) for each in tensors.values())
+    size = value.shape[-1]
+    decode = flash3.interface().flash_attn_with_kvcache
+    return partial(decode, query[..., size:], key[..., size:], value, qv=query[..., :size])
 
 
 def _report(form: Form) -> str:
@@ -85,14 +104,23 @@ def _report(form: Form) -> str:
     if (out := forward()["out"]).requires_grad:
         backward = partial(torch.autograd.grad, out, [*tensors.values()], out.detach(), retain_graph=True)
         line += f"; backward {_timed(backward, 2.5 * form.teraflop())}"
+    if form.is_latent:
+        _check_latent(OURS, out, tensors)
+        if flash3.is_installed():
+            peer = _flash3_latent(tensors)
+            _check_latent(FLASH3, peer(), tensors)
+            line += f"; {FLASH3} {_timed(peer, form.teraflop())}"
     return line
 
 
 def main() -> None:
-    if not torch.cuda.is_available():
-        raise SystemExit("this benchmark needs an NVIDIA GPU, and a PyTorch that can use it")
-    print(torch.cuda.get_device_name())
-    for form in _FORMS:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", default=[""], metavar="TEXT", help="forms whose names hold one")
+    texts = parser.parse_args().only
+    if not (forms := [form for form in _FORMS if any(text in form.name for text in texts)]):
+        raise SystemExit(f"no form's name holds {texts}; the forms are {[form.name for form in _FORMS]}")
+    require_gpu()
+    for form in forms:
         print(_report(form))
 
 

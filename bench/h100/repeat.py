@@ -36,7 +36,7 @@ def _other_process() -> Iterator[None]:
 
 
 def _differing_runs(case: Case, runs: int) -> tuple[int, int]:
-    run = partial(samebits_for(case).results, case.make_tensors())
+    run = partial(samebits_for(case).results, case, case.make_tensors())
     first = run()
     alone = sum(not same_bits(first, run()) for _ in range(runs))
     with _other_process():
