@@ -129,7 +129,7 @@ private:
       write(view.strides[axis]);
     }
     write(address == 0);
-    write(address % SAMEBITS_SCRATCH_ALIGNMENT);
+    write(address % widestAccess);
     // Tensors are told apart by their addresses, so those that share one must do so each time.
     write(placeOf(address));
     if (tensors.empty() && view.device.device_type == kDLCPU)
@@ -143,6 +143,8 @@ private:
   }
 
   static constexpr size_t longestKey = 8192;
+  /// No plan asks more of a tensor's alignment.
+  static constexpr size_t widestAccess = 64;
   const Framework& framework;
   bool gradEnabled;
 };
