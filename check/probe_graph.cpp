@@ -148,14 +148,15 @@ Graph probeGraph(const Graph& graph, const AttentionNode& node, Storage storage,
 Graph probeGraph(const Graph& graph, const LinearNode& node) {
   GraphBuilder builder(graph);
   const TensorDecl& weight = graph.tensors[node.weight];
-  const Dim rows = builder.size("M"), columns = builder.like(weight.shape[0]),
-            depth = builder.like(weight.shape[1]);
+  const Dim rows = builder.size("M"), columns = builder.like(weight.shape.end()[-2]),
+            depth = builder.like(weight.shape.back());
   LinearNode probe{.input = builder.input("input", weight.dtype, {rows, depth}),
                    .weight = builder.input("weight", weight.dtype, {columns, depth}),
+                   .parts = node.parts,
                    .where = node.where};
   if (node.bias)
     probe.bias = builder.input("bias", graph.tensors[*node.bias].dtype, {columns});
-  probe.out = builder.output("out", weight.dtype, {rows, columns});
+  probe.out = builder.output("out", graph.tensors[node.out].dtype, {rows, columns});
   builder.graph.nodes.emplace_back(probe);
   return std::move(builder.graph);
 }

@@ -124,7 +124,13 @@ private:
     const int64_t depth = input.shape().back();
     const int64_t rows = input.elementCount() / depth;
     const TensorView matrix{input.data(), input.dtype(), {rows, depth}, {depth, 1}};
-    TensorMap operands{{"input", copyOf(matrix)}, {"weight", valueOf(node.weight)}};
+    Tensor weight = valueOf(node.weight);
+    if (const std::vector<int64_t> stacked = weight.shape(); stacked.size() == 3) {
+      if (stacked[0] == 0)
+        return;
+      weight = copyOf({weight.data(), weight.dtype(), {stacked[1], depth}, {depth, 1}});
+    }
+    TensorMap operands{{"input", copyOf(matrix)}, {"weight", weight}};
     if (node.bias)
       operands["bias"] = valueOf(*node.bias);
     attempt("a linear node's last row alone", [&] {

@@ -75,8 +75,8 @@ private:
     addAll(firstKey, queryId, keyId, isGiven, encloses);
   }
   void add(const LinearNode& node) {
-    const auto& [input, weight, bias, out, where] = node;
-    addAll(input, weight, bias, out);
+    const auto& [input, weight, bias, offsets, parts, out, where] = node;
+    addAll(input, weight, bias, offsets, parts, out);
   }
   void add(const MapNode& node) {
     const auto& [out, expr, split, where] = node;

@@ -96,7 +96,7 @@ std::vector<TensorId> operandsOf(const Node& node) {
     for (const Expr* expr : expressionsOf(*attention))
       appendLoads(list, *expr);
   } else if (const auto* linear = std::get_if<LinearNode>(&node)) {
-    append(list, {linear->input, linear->weight, linear->bias});
+    append(list, {linear->input, linear->weight, linear->bias, linear->offsets});
   } else if (const auto* reduce = std::get_if<ReduceNode>(&node)) {
     appendLoads(list, reduce->expr);
   } else {

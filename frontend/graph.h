@@ -97,11 +97,15 @@ struct AttentionNode {
   SourceLocation where;
 };
 
-/// Input, weight and out share one float type; the bias has any.
+/// Input and weight share one float type, which out has too unless it is f32; the bias has any.
 struct LinearNode {
+  static constexpr int mostParts = 8;
+
   TensorId input = 0;
   TensorId weight = 0;
   std::optional<TensorId> bias;
+  std::optional<TensorId> offsets; ///< Where the rows of each matrix of a weight of rank 3 end.
+  int parts = mostParts;           ///< Of the depth, each of which is summed from zero.
   TensorId out = 0;
   SourceLocation where;
 };

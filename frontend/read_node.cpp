@@ -8,29 +8,59 @@
 namespace samebits::inline frontend {
 namespace {
 
+void requireGroups(const Fields& fields, const NodeOperands& operands) {
+  const bool hasOffsets = fields.optionalTensor("offsets").has_value();
+  operands.requireLayout("weight", "[G, N, K]");
+  operands.requireLayout("input", hasOffsets ? "[T, K]" : "[G, M, K]");
+  if (hasOffsets) {
+    operands.requireType("offsets", DType::I32);
+    operands.requireLayout("offsets", "[G]");
+  }
+  operands.require({hasOffsets ? "offsets" : "input", 0}, ShapeRule::Kind::Equal, {"weight", 0},
+                   "number of groups");
+  if (fields.optionalTensor("bias"))
+    failAt(fields.at("bias"), "a weight with groups takes no bias; add it in a map");
+}
+
 Node readLinear(const Json& object, GraphScope& scope) {
-  const Fields fields(scope, object, "a linear node", {"op", "input", "weight", "bias", "out"});
+  const Fields fields(scope, object, "a linear node",
+                      {"op", "input", "weight", "bias", "offsets", "parts", "dtype", "out"});
   LinearNode node{.input = fields.tensor("input"),
                   .weight = fields.tensor("weight"),
                   .bias = fields.optionalTensor("bias"),
+                  .offsets = fields.optionalTensor("offsets"),
                   .where = scope.at(object)};
   const NodeOperands operands(scope, fields);
   operands.requireFloat("input");
   operands.requireSameType("weight", "input");
-  operands.requireLayout("weight", "[N, K]");
-  std::vector<Dim> shape = operands["input"].shape;
-  if (shape.empty())
+  const int rowAxis = node.offsets || operands["weight"].shape.size() == 3;
+  if (rowAxis)
+    requireGroups(fields, operands);
+  else
+    operands.requireLayout("weight", "[N, K]");
+  TensorDecl out{.dtype = fields.find("dtype") ? fields.dtype() : operands["input"].dtype,
+                 .shape = operands["input"].shape};
+  if (out.shape.empty())
     failAt(fields.at("input"), "'input' must have a shape [..., K], but {} has rank 0",
            quote(operands["input"].name));
-  operands.require({"weight", 1}, ShapeRule::Kind::Equal, {"input", static_cast<int>(shape.size()) - 1},
-                   "inner size");
+  if (out.dtype != DType::F32 && out.dtype != operands["input"].dtype)
+    failAt(fields.at("dtype"), "a linear node's 'dtype' must be f32 or that of its input, not {}",
+           nameOf(out.dtype));
+  operands.require({"weight", rowAxis + 1}, ShapeRule::Kind::Equal,
+                   {"input", static_cast<int>(out.shape.size()) - 1}, "inner size");
   if (node.bias) {
     operands.requireFloat("bias");
     operands.requireLayout("bias", "[N]");
     operands.require({"bias", 0}, ShapeRule::Kind::Equal, {"weight", 0}, "length");
   }
-  shape.back() = operands["weight"].shape[0];
-  node.out = scope.defineTensor(fields.get("out"), {.dtype = operands["input"].dtype, .shape = shape});
+  if (const Json* parts = fields.find("parts")) {
+    const int64_t count = readCount(scope, *parts, "'parts'");
+    if (count < 1 || count > LinearNode::mostParts)
+      failAt(fields.at("parts"), "'parts' must be from 1 to {}, not {}", LinearNode::mostParts, count);
+    node.parts = static_cast<int>(count);
+  }
+  out.shape.back() = operands["weight"].shape[rowAxis];
+  node.out = scope.defineTensor(fields.get("out"), std::move(out));
   return node;
 }
 

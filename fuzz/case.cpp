@@ -165,7 +165,8 @@ Operand addLoneLinear(Draft& draft, bool mayCompute) {
   addOperand(draft, input, mayCompute);
   const bool isNamed = choices.chance("y.named", 0.3);
   return addLinear(draft, input, "y",
-                   {choices.choose(isNamed ? "data.y.width" : "y.width", drawLength), isNamed ? "N" : ""});
+                   {choices.choose(isNamed ? "data.y.width" : "y.width", drawLength), isNamed ? "N" : ""},
+                   /*mayWiden=*/true);
 }
 
 void addGraph(Draft& draft) {
@@ -214,19 +215,39 @@ void addRandomMap(Draft& draft, const Operand& out, const std::vector<Operand>& 
   draft.addMap(out, randomElement(draft, out, sources));
 }
 
-Operand addLinear(Draft& draft, const Operand& input, const std::string& out, const Extent& width) {
+Operand addLinear(Draft& draft, const Operand& input, const std::string& out, const Extent& width,
+                  bool mayWiden) {
   const Extent& depth = input.shape.back();
-  const Operand weight{out + "_weight", input.dtype, {width, depth}};
-  draft.addInput(weight, 1 / std::sqrt(static_cast<double>(depth.value) + 1));
+  Operand weight{out + "_weight", input.dtype, {width, depth}};
   Draft::Fields fields{
       {"input", toJsonString(input.name)}, {"weight", toJsonString(weight.name)}, {"out", toJsonString(out)}};
-  if (draft.choices.chance(out + ".bias", 0.5)) {
+  if (const size_t rank = input.shape.size();
+      (rank == 2 || rank == 3) && draft.choices.chance(out + ".grouped", 0.3)) {
+    const Extent groups = rank == 3 ? input.shape[0] : Extent{1 + draft.choices.below(out + ".groups", 5)};
+    weight.shape.insert(weight.shape.begin(), groups);
+    if (rank == 2) {
+      const int64_t rows = input.shape[0].value;
+      int64_t end = 0;
+      draft.addTable({out + "_ends", DType::I32, {groups}}, [&](int64_t i) {
+        const int64_t share = draft.choices.below(fmt::format("data.{}.share.{}", out, i), 8);
+        return end = std::min(rows, end + rows * share / (3 * groups.value));
+      });
+      fields.emplace_back("offsets", toJsonString(out + "_ends"));
+    }
+  } else if (draft.choices.chance(out + ".bias", 0.5)) {
     draft.addInput(
         {out + "_bias", draft.choices.oneOf(out + ".bias.dtype", {input.dtype, DType::F32}), {width}});
     fields.emplace_back("bias", toJsonString(out + "_bias"));
   }
-  draft.addNode("linear", fields);
+  draft.addInput(weight, 1 / std::sqrt(static_cast<double>(depth.value) + 1));
+  if (draft.choices.chance(out + ".has.parts", 0.3))
+    fields.emplace_back("parts", std::to_string(1 + draft.choices.below(out + ".parts", 8)));
   Operand result{out, input.dtype, input.shape};
+  if (mayWiden && draft.choices.chance(out + ".f32", 0.2)) {
+    fields.emplace_back("dtype", toJsonString("f32"));
+    result.dtype = DType::F32;
+  }
+  draft.addNode("linear", fields);
   result.shape.back() = width;
   return result;
 }

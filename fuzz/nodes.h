@@ -13,7 +13,8 @@ void addOperand(Draft& draft, const Operand& wanted, bool mayCompute);
 /// A map that reads `sources`, and whatever else it likes.
 void addRandomMap(Draft& draft, const Operand& out, const std::vector<Operand>& sources);
 
-Operand addLinear(Draft& draft, const Operand& input, const std::string& out, const Extent& width);
+Operand addLinear(Draft& draft, const Operand& input, const std::string& out, const Extent& width,
+                  bool mayWiden = false);
 
 struct AttentionResults {
   Operand out;

@@ -22,6 +22,9 @@ inline constexpr int generatorWords = 2;
 /// The most columns whose sums a wave's registers hold. A head with more is wide.
 inline constexpr int widestSum = 256;
 
+/// The parts of a matrix product's depth are as short as they can be in multiples of this.
+inline constexpr int partStep = 64;
+
 /// Limits that launches check, and that range analysis therefore assumes.
 inline constexpr int64_t maxSequenceLength = int64_t{1} << 29;
 inline constexpr int64_t maxNamedSize = int64_t{1} << 48;

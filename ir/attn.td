@@ -256,16 +256,23 @@ def Attn_AttentionGradOp : Attn_Op<"attention_grad", [Pure, AttrSizedOperandSegm
   }];
 }
 
-def Attn_MatmulOp : Attn_Op<"matmul", [Pure]> {
-  let summary = "A matrix product, summed in f32 in index order";
+def Attn_MatmulOp : Attn_Op<"matmul", [Pure, AttrSizedOperandSegments]> {
+  let summary = "A matrix product, summed in f32";
   let description = [{
     Each operand counts as a matrix whose rows are all its axes but the last. Without a flag, the last
     axes of both are summed over; `lhs_by_rows` and `rhs_by_rows` sum over that operand's rows instead.
+    The depth is cut into at most `parts` runs. Each is summed from zero in index order, and then they are.
+
+    If `grouped`, the rows of `lhs` are cut into groups, equal or ending at `offsets`. Each group has its own
+    matrix of `rhs` or, where the rows are summed over, of the result.
   }];
   let arguments = (ins Attn_Tensor:$lhs, Attn_Tensor:$rhs, Optional<Attn_Tensor>:$bias,
-                       UnitAttr:$lhs_by_rows, UnitAttr:$rhs_by_rows);
+                       Optional<Attn_Tensor>:$offsets, UnitAttr:$lhs_by_rows, UnitAttr:$rhs_by_rows,
+                       UnitAttr:$grouped, DefaultValuedAttr<I32Attr, "1">:$parts);
   let results = (outs Attn_Tensor:$out);
-  let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
+  let assemblyFormat = [{
+    $lhs `,` $rhs (`bias` $bias^)? (`offsets` $offsets^)? attr-dict `:` functional-type(operands, results)
+  }];
   let hasVerifier = 1;
 }
 

@@ -38,11 +38,13 @@ std::vector<int64_t> shapeOf(const TensorDecl& tensor, std::span<const int64_t> 
 /// Zeroed tensors for the outputs and, with `grad`, for `grad_X` of each input that wants one.
 TensorMap allocateResults(const Graph& graph, std::span<const int64_t> sizes, bool grad);
 
-/// Checks the contents of each cu_seqlens, kv_lens and page table that `tensors` holds, in host memory,
+/// Checks the contents of each table of offsets, lengths or pages that `tensors` holds, in host memory,
 /// with shapes that bindSizes has accepted. cu_seqlens must rise from 0 to the packed length, or with
 /// `allowsTail` to less.
 void checkSequenceTables(const Graph& graph, const ViewMap& tensors, bool allowsTail = true);
 void checkSequenceTables(const Graph& graph, const AttentionNode& node, const ViewMap& tensors,
                          std::span<const int64_t> sizes, bool allowsTail = true);
+void checkGroupOffsets(const Graph& graph, const LinearNode& node, const ViewMap& tensors,
+                       std::span<const int64_t> sizes);
 
 } // namespace samebits::inline runtime

@@ -88,8 +88,14 @@ TableEntries defaultTable(const Graph& graph, const AttentionNode& node, TensorI
 
 void fillTable(const Graph& graph, TensorId id, const Sizes& sizes, Tensor& table) {
   for (const Node& node : graph.nodes) {
-    const auto* attention = std::get_if<AttentionNode>(&node);
-    if (const TableEntries entry = attention ? defaultTable(graph, *attention, id, sizes) : nullptr) {
+    TableEntries entry;
+    if (const auto* attention = std::get_if<AttentionNode>(&node))
+      entry = defaultTable(graph, *attention, id, sizes);
+    else if (const auto* linear = std::get_if<LinearNode>(&node); linear && linear->offsets == id)
+      entry = [&table, rows = extentOf(graph.tensors[linear->input].shape[0], sizes)](int64_t i) {
+        return (i + 1) * rows / table.elementCount();
+      };
+    if (entry) {
       for (int64_t i = 0; i < table.elementCount(); ++i)
         table.set(i, static_cast<double>(entry(i)));
       return;

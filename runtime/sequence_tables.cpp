@@ -69,6 +69,19 @@ void checkSequenceTables(const Graph& graph, const AttentionNode& node, const Vi
                extentOf(key.shape[1], sizes), extentOf(graph.tensors[*node.pageTable].shape[1], sizes));
 }
 
+void checkGroupOffsets(const Graph& graph, const LinearNode& node, const ViewMap& tensors,
+                       std::span<const int64_t> sizes) {
+  const Table ends(graph, node.offsets, tensors);
+  const TensorDecl& input = graph.tensors[node.input];
+  for (int64_t i = 0; ends.view && i < ends.view->shape[0]; ++i)
+    if (const int64_t least = i > 0 ? ends.at(i - 1) : 0, rows = extentOf(input.shape[0], sizes);
+        ends.at(i) < least || ends.at(i) > rows)
+      failAt(ends.tensor->where,
+             "the offsets '{}' must never decrease, and stay within the {} rows of '{}', but entry {} is {}, "
+             "after {}",
+             ends.tensor->name, rows, input.name, i, ends.at(i), least);
+}
+
 void checkSequenceTables(const Graph& graph, const ViewMap& tensors, bool allowsTail) {
   const Sizes sizes = bindSizes(graph, tensors);
   ViewMap inputs;
@@ -78,6 +91,8 @@ void checkSequenceTables(const Graph& graph, const ViewMap& tensors, bool allows
   for (const Node& node : graph.nodes)
     if (const auto* attention = std::get_if<AttentionNode>(&node))
       checkSequenceTables(graph, *attention, inputs, sizes, allowsTail);
+    else if (const auto* linear = std::get_if<LinearNode>(&node))
+      checkGroupOffsets(graph, *linear, inputs, sizes);
 }
 
 } // namespace samebits::inline runtime

@@ -144,8 +144,9 @@ private:
   }
 
   void import(const LinearNode& node) {
-    tensors[node.out] = attn::MatmulOp::create(emit, typeOf(node.out), tensors[node.input],
-                                               tensors[node.weight], optional(node.bias), false, false);
+    tensors[node.out] = attn::MatmulOp::create(
+        emit, typeOf(node.out), tensors[node.input], tensors[node.weight], optional(node.bias),
+        optional(node.offsets), false, false, graph.tensors[node.weight].shape.size() == 3, node.parts);
   }
 
   void import(const MapNode& node) {

@@ -124,10 +124,16 @@ private:
 
   void visit(attn::MatmulOp op) {
     const Value gradient = gradientOf(op.getOut());
+    const Type element = op.getLhs().getType().getElementType();
+    const Value operand =
+        op.getType().getElementType() == element
+            ? gradient
+            : map(attn::TensorType::get(emit.getContext(), op.getType().getDims(), element),
+                  [&](ArrayRef<Scalar> indices) { return loadInside(emit, gradient, indices); });
     auto product = [&](Value of, Value other, bool sumsOverRows) {
       if (wanted.contains(of))
-        parts[of].push_back(
-            attn::MatmulOp::create(emit, of.getType(), gradient, other, Value(), sumsOverRows, true));
+        parts[of].push_back(attn::MatmulOp::create(emit, of.getType(), operand, other, Value(),
+                                                   op.getOffsets(), sumsOverRows, true, op.getGrouped()));
     };
     product(op.getLhs(), op.getRhs(), false);
     product(op.getRhs(), op.getLhs(), true);

@@ -24,7 +24,7 @@ Rings::Rings(const Target& target, const Step& step) {
     streamed.push_back({ring});
   // With a second buffer for what is resident, the producer can start on the next item during this one.
   for (int residentDepth = reloads() ? 2 : 1; residentDepth > 0; --residentDepth)
-    for (int depth = deepestRing; depth >= shallowestRing; --depth)
+    for (int depth = getenv("SB_R") ? atoi(getenv("SB_R")) : deepestRing; depth >= shallowestRing; --depth)
       if (layOut(residentDepth, depth); bytes <= target.sharedBytes)
         return;
 }

@@ -126,6 +126,8 @@ private:
       if (kept.rows > 0)
         options.countKeys(kept);
     } else if (const auto* linear = std::get_if<LinearNode>(&node)) {
+      if (const auto id = linear->offsets)
+        checkGroupOffsets(graph, *linear, {{graph.tensors[*id].name, frame.values[*id].view()}}, frame.sizes);
       linearForward(*linear, frame, workers);
     } else if (const auto* reduce = std::get_if<ReduceNode>(&node)) {
       reduceForward(*reduce, frame, workers);

@@ -8,8 +8,8 @@ samebits_test(kernels_causal SOURCES addressing_test.cpp causal_test.cpp non_fin
 samebits_test(kernels_variants SOURCES masks_test.cpp variants_test.cpp LIBRARIES samebits_kernel_harness)
 samebits_test(kernels_sequences SOURCES origins_test.cpp reported_test.cpp work_test.cpp
               LIBRARIES samebits_kernel_harness)
-samebits_test(kernels_graphs SOURCES expression_test.cpp fusion_test.cpp graph_test.cpp reduce_test.cpp
-              LIBRARIES samebits_kernel_harness)
+samebits_test(kernels_graphs SOURCES expression_test.cpp fusion_test.cpp graph_test.cpp linear_test.cpp
+              reduce_test.cpp LIBRARIES samebits_kernel_harness)
 samebits_test(kernels_models SOURCES dropout_test.cpp fp8_test.cpp wide_heads_test.cpp
               LIBRARIES samebits_kernel_harness)
 

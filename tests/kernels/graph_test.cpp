@@ -1,4 +1,4 @@
-// Graphs of linear and map nodes, and of several nodes.
+// Graphs of map nodes, and of several nodes.
 
 #include "frontend/parse.h"
 #include "runtime/eager/eager.h"
@@ -12,53 +12,6 @@ namespace {
 
 using Graphs = KernelTest;
 ON_AMD_TARGETS(Graphs);
-
-const std::string linear = R"({"op": "linear", "input": "x", "weight": "w", "out": "y"},)";
-const std::string linearWithBias =
-    R"({"op": "linear", "input": "x", "weight": "w", "bias": "c", "out": "y"},)";
-
-const Graph& namedLinear() {
-  static const Graph graph = graphOf("x bf16 B,M,K; w bf16 N,K; c f32 N", linearWithBias, R"("y")");
-  return graph;
-}
-
-TensorMap linearInputs(int64_t batch, int64_t rows, int64_t columns, int64_t depth) {
-  return inputsFor(namedLinear(), {{"B", batch}, {"M", rows}, {"N", columns}, {"K", depth}});
-}
-
-TEST_P(Graphs, LinearMatchesEagerAtAnySize) {
-  for (const TensorMap& inputs :
-       {linearInputs(1, 1, 1, 1), linearInputs(2, 67, 131, 59), linearInputs(1, 3, 8, 2120),
-        linearInputs(0, 3, 8, 8), linearInputs(1, 3, 0, 8), linearInputs(1, 3, 8, 0)})
-    EXPECT_TRUE(runsLikeEager(namedLinear(), inputs, withGradients))
-        << describeShape(inputs.at("x").shape()) << " by " << describeShape(inputs.at("w").shape());
-}
-
-TEST_P(Graphs, LinearKeepsItsBitsInAnyBatchLayoutAndSchedule) {
-  const TensorMap inputs = linearInputs(4, 50, 40, 72);
-  const TensorMap whole = run(namedLinear(), inputs, withGradients);
-  for (const Layout layout : {Layout::Transposed, Layout::Scattered})
-    EXPECT_TRUE(sameBits(whole, run(namedLinear(), inputs, withGradients, {{layout}, /*scheduleSeed=*/7})));
-  TensorMap last = sliced({{"x", inputs.at("x")}, {"grad_y", inputs.at("grad_y")}}, 0, 3, 1);
-  last.insert(inputs.begin(), inputs.end());
-  EXPECT_TRUE(sameBits(sliced({{"y", whole.at("y")}, {"grad_x", whole.at("grad_x")}}, 0, 3, 1),
-                       run(namedLinear(), last, withGradients)));
-}
-
-TEST_P(Graphs, LinearWithoutABiasTakesVectorsAndItsOwnInput) {
-  const Graph vector = graphOf("x f16 20; w f16 5,20", linear, R"("y")");
-  EXPECT_TRUE(runsLikeEager(vector, inputsFor(vector), withGradients));
-  const Graph square =
-      graphOf("x f32 33,33", R"({"op": "linear", "input": "x", "weight": "x", "out": "y"})", R"("y")");
-  EXPECT_TRUE(runsLikeEager(square, inputsFor(square), withGradients));
-}
-
-TEST_P(Graphs, ABiasGradientOfManyRowsKeepsItsDigitsWhenFast) {
-  const Graph graph = wanting(graphOf("x f32 4000,4; w f32 32,4; c f32 32", linearWithBias, R"("y")"), {"c"});
-  const TensorMap inputs = inputsFor(graph);
-  EXPECT_TRUE(
-      matchesEager(graph, inputs, withGradients, engine(/*fast=*/true).run(graph, inputs, withGradients)));
-}
 
 const Graph& lookup() {
   static const Graph graph =

@@ -34,6 +34,19 @@ protected:
 };
 INSTANTIATE_TEST_SUITE_P(, Reported, testing::Values("gfx942"));
 
+TEST_P(Reported, OffsetsOfGroupsOutOfOrder) {
+  const Graph graph =
+      graphOf("x bf16 9,8; w bf16 3,8,8; given i32 3 i0 * 3; step i32 1 0",
+              mapOf("ends", "3", "given[i0] + step[0] * (i0 == 1)", "i32") +
+                  R"({"op": "linear", "input": "x", "weight": "w", "offsets": "ends", "out": "y"},)",
+              R"("y")");
+  TensorMap inputs = inputsFor(graph);
+  for (const int step : {-9, 4, 1 << 30}) {
+    inputs.at("step").set(0, step);
+    runReporting(graph, inputs, "the offsets 'ends' must never decrease");
+  }
+}
+
 TEST_P(Reported, APackedRowsTailIsZero) {
   const Graph graph = graphOf(
       "q f16 T,2,16; k f16 T,1,16; v f16 T,1,16; sinks f32 2 100 - 99 * i0; slope f32 2; cu i32 3 i0 * 26",
