@@ -79,7 +79,9 @@ def _plot(results: dict[str, Times], card: str, path: Path) -> None:
 
 def run(names: list[str], runs: int, picture: Path | None) -> None:
     card = require_gpu()
-    results, costs, errors = {}, [], []
+    results: dict[str, Times] = {}
+    costs: list[list[str]] = []
+    errors: list[str] = []
     for name in names:
         torch.compiler.reset()
         trial = Trial(_CASES[name], [*_COLUMNS, OURS_LISTED, OURS_FAST])

@@ -129,7 +129,7 @@ class Case:
         for rows, keys in self._chunks():
             kept = self.mask_mod(0, 0, rows, keys) if self.mask_mod else rows + keys >= 0
             kept = torch.nn.functional.pad(kept, (0, -len(keys) % _BLOCK, 0, -len(rows) % _BLOCK))
-            counts.append(kept.unflatten(1, (-1, _BLOCK)).unflatten(0, (-1, _BLOCK)).sum((1, 3)))
+            counts.append(kept.view(len(kept) // _BLOCK, _BLOCK, -1, _BLOCK).sum((1, 3)))
         return torch.cat(counts)
 
     @cached_property
@@ -137,12 +137,13 @@ class Case:
         if not self.mask_mod:
             return None
         full = self._kept_in_blocks == _BLOCK**2
-        return BlockMask.from_kv_blocks(
+        mask: BlockMask = BlockMask.from_kv_blocks(
             *_lists((self._kept_in_blocks > 0) & ~full),
             *_lists(full),
             mask_mod=None if self.random_blocks else self.mask_mod,
             seq_lengths=(self.query_length, self.length),
         )
+        return mask
 
     def forward_flop(self) -> int:
         """Counts kept positions only."""

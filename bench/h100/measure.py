@@ -9,7 +9,7 @@ from functools import partial
 
 import torch
 from torch import Tensor
-from torch.autograd import DeviceType
+from torch._C._autograd import DeviceType
 from torch.profiler import ProfilerActivity, profile
 
 from bench.h100 import flash3
@@ -62,7 +62,7 @@ def device_seconds(call: Callable[[], object], calls: int = _CALLS) -> list[floa
         for start, end in pairs:
             call()
             end.record()
-            caught_up |= start.query()
+            caught_up |= start.query()  # type: ignore[no-untyped-call]
         torch.cuda.synchronize()
         if not caught_up:
             break
