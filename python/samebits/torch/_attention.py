@@ -18,6 +18,7 @@ from samebits.torch._graph import FP8_NAMES
 from samebits.torch._launch import Job
 from samebits.torch._mode_stack import lifted
 from samebits.torch._mods import Mod, Mods, takes_mods
+from samebits.torch._replay import replayed
 
 _FLOATS = torch.bfloat16, torch.float16, torch.float32
 # Between these, a scale that is an input gives the bits of one that is compiled in.
@@ -141,7 +142,16 @@ def _attend_local(
 
 
 @takes_mods
-def _attend_traced(
+def _attend_traced(mods: Mods, *arguments: Any) -> tuple[Tensor, ...]:
+    try:
+        return tuple(replayed(_launch, mods, *arguments))
+    except ValueError as error:
+        # The place is in a text that the caller never wrote.
+        error.args = (re.sub(r"^graph:\d+:\d+: ", "", str(error)),)
+        raise
+
+
+def _launch(
     mods: Mods,
     captured: list[Any],
     query: Tensor,
@@ -158,7 +168,7 @@ def _attend_traced(
     starts: tuple[Tensor, ...],
     sharded: Tensor | None,
     options: str,
-) -> tuple[Tensor, ...]:
+) -> Sequence[Tensor]:
     """`starts` are the cu_seqlens of packed sequences. `sharded` is the DTensor that `query` is a part of."""
     tensors = [query, key, value, *lists, *starts]
     integers: list[int] = []
@@ -202,9 +212,4 @@ def _attend_traced(
         (int(block_size[0]), int(block_size[1]), len(lists), bool(lists[0].shape[1] != 1)) if lists else None,
         origin_form,
     )
-    try:
-        return tuple(_autograd.run(Job(attention_graph(*form), options, integers, floats), tensors))
-    except ValueError as error:
-        # The place is in a text that the caller never wrote.
-        error.args = (re.sub(r"^graph:\d+:\d+: ", "", str(error)),)
-        raise
+    return _autograd.run(Job(attention_graph(*form), options, integers, floats), tensors)

@@ -11,27 +11,33 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
-from torch.overrides import has_torch_function
 
 from samebits.torch import _launch, _ops, _options
 from samebits.torch._graph import signature_of
 from samebits.torch._launch import Job
 from samebits.torch._mode_stack import lifted
 
-_PLAIN_TYPES = frozenset((Tensor, torch.nn.Parameter))
+PLAIN_TYPES = frozenset((Tensor, torch.nn.Parameter))
 _requires_grad = operator.attrgetter("requires_grad")
 
 
-def _are_plain(tensors: Sequence[Tensor]) -> bool:
-    """Whether the dispatcher would do nothing for these tensors but autograd, and nobody is watching it."""
-    return not (
+def is_watched() -> bool:
+    """Whether a mode, a transform or a tracer must see each operator."""
+    return bool(
         is_dynamo_compiling()
         or torch._C._len_torch_dispatch_stack()
         or torch._C._are_functorch_transforms_active()
         or torch._C._is_tracing()
         or forward_ad._current_level >= 0
-        or has_torch_function(tensors)
-        or not _PLAIN_TYPES.issuperset(map(type, tensors))
+        or torch._C._is_torch_function_mode_enabled()
+    )
+
+
+def _are_plain(tensors: Sequence[Tensor]) -> bool:
+    """Whether the dispatcher would do nothing for these tensors but autograd, and nobody is watching it."""
+    return not (
+        is_watched()
+        or not PLAIN_TYPES.issuperset(map(type, tensors))
         or tensors[0].is_meta
         or any(map(Tensor.is_neg, tensors))
         or not all(map(torch._C._has_storage, tensors))

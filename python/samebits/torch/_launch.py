@@ -5,6 +5,7 @@ import itertools
 import json
 import logging
 import os
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -21,6 +22,19 @@ _ALIGNMENT = _native.scratch_alignment
 _log = logging.getLogger("samebits")
 # One for each GPU in use. All that run on a GPU report to the same word.
 _program_on: dict[int, _native.Program] = {}
+
+
+# A forward launch, its first tensor and its outputs.
+Launched = tuple[_native.Call, Tensor, list[Tensor]]
+
+
+class _Log(threading.local):
+    """A list while a call is being recorded."""
+
+    launches: list[Launched] | None = None
+
+
+log = _Log()
 
 
 class Job:
@@ -64,13 +78,17 @@ def synchronize() -> None:
         program.wait(torch.cuda.current_stream(gpu).cuda_stream)
 
 
+def cpu_backend(options: str) -> str:
+    return _options.parse(options).backend or os.environ.get("SAMEBITS_BACKEND") or "eager"
+
+
 def _program(job: Job, training: bool, first: Tensor) -> _Program:
-    graph, (backend, target, fast, seed, units, _) = job.signature.text, _options.parse(job.options)
+    graph, (_, target, fast, seed, units, _) = job.signature.text, _options.parse(job.options)
     if first.is_cuda:
         return _compile(graph, training, fast, first.get_device(), "gpu", "", 0, 0)
     if not first.is_cpu:
         raise ValueError(f"samebits runs on AMD and NVIDIA GPUs and on the CPU, not on {first.device}")
-    backend = backend or os.environ.get("SAMEBITS_BACKEND") or "eager"
+    backend = cpu_backend(job.options)
     target = target or os.environ.get("SAMEBITS_TARGET", "")
     if backend == "gpu":
         raise ValueError("the backend is gpu, and the tensors are on the CPU")
@@ -85,13 +103,17 @@ def _aligned_bytes(count: int, device: torch.device) -> Tensor:
     return block.narrow(0, -block.data_ptr() % _ALIGNMENT, count)
 
 
+def current_stream(gpu: int | None) -> int:
+    return 0 if gpu is None else torch._C._cuda_getCurrentRawStream(gpu)
+
+
 def _launch(call: _native.Call, saved: Tensor | None, device: torch.device) -> None:
-    count, gpu = call.workspace_bytes, device.index
+    count = call.workspace_bytes
     workspace = _aligned_bytes(count, device) if count else None
     call.launch(
         0 if workspace is None else workspace.data_ptr(),
         0 if saved is None else saved.data_ptr(),
-        0 if gpu is None else torch._C._cuda_getCurrentRawStream(gpu),
+        current_stream(device.index),
     )
 
 
@@ -114,6 +136,8 @@ def forward(job: Job, training: bool, tensors: Sequence[Tensor]) -> list[Tensor]
     call, outputs = _prepare_forward(job, training, tensors, device)
     saved = _aligned_bytes(call.saved_bytes, device) if training or call.saved_bytes else None
     _launch(call, saved, device)
+    if log.launches is not None and not training and not _options.parse(job.options).save_to:
+        log.launches.append((call, tensors[0], outputs))
     return [*outputs, saved] if training and saved is not None else outputs
 
 

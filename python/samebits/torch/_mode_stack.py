@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 
 import torch
 from torch.overrides import TorchFunctionMode
+from torch.utils._device import DeviceContext
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -21,8 +22,16 @@ def modes() -> list[Any]:
 
 
 def current() -> OurMode | None:
-    ours = [each for each in modes() if isinstance(each, OurMode)]
-    return ours[0] if ours else None
+    for i in range(torch._C._len_torch_function_stack()):
+        if isinstance(mode := torch._C._get_function_stack_at(i), OurMode):
+            return mode
+    return None
+
+
+def is_default_device_alone() -> bool:
+    """That mode changes nothing for code that names its devices."""
+    is_one = torch._C._len_torch_function_stack() == 1
+    return is_one and type(torch._C._get_function_stack_at(0)) is DeviceContext
 
 
 def replace(stack: list[Any]) -> None:
@@ -48,7 +57,14 @@ def lifted(function: Function) -> Function:
 
     @functools.wraps(function)
     def run(*arguments: Any, **named: Any) -> Any:
-        if not torch._C._len_torch_function_stack() or current() is None:
+        depth = torch._C._len_torch_function_stack()
+        if depth == 1 and isinstance(torch._C._get_function_stack_at(0), OurMode):
+            mode = torch._C._pop_torch_function_stack()
+            try:
+                return function(*arguments, **named)
+            finally:
+                torch._C._push_on_torch_function_stack(mode)
+        if depth <= 1 or current() is None:
             return function(*arguments, **named)
         with restored(None):
             return function(*arguments, **named)

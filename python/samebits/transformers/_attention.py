@@ -122,11 +122,11 @@ def attention_forward(
             common = torch.promote_types(torch.promote_types(query.dtype, key.dtype), dtype)
         if not query.dtype == key.dtype == value.dtype == common:
             query, key, value = query.to(common), key.to(common), value.to(common)
-        out, lse = attend(query, key, value, score_mod, mask, scaling, s_aux, dropout_p=dropout)
+        out, *lse = attend(query, key, value, score_mod, mask, scaling, s_aux, sinks is not None, dropout)
     except ValueError as error:
         raise ValueError(f"samebits cannot run {type(module).__name__}: {error}") from error
     if sinks is not None:
-        out = out * torch.sigmoid(lse.unsqueeze(3) - sinks)
+        out = out * torch.sigmoid(lse[0].unsqueeze(3) - sinks)
     if out.dtype != dtype:
         out = out.to(dtype)
     weights = None

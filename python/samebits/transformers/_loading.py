@@ -12,6 +12,8 @@ from typing import Any
 import torch
 from transformers import PreTrainedModel
 
+from samebits.transformers._fused import fuse_family
+
 _log = logging.getLogger("samebits")
 # The Python modules of families that are written for eager attention alone, which never reads `is_causal`.
 _eager_only: set[str] = set()
@@ -26,6 +28,7 @@ def is_causal_layer(layer: torch.nn.Module) -> bool:
 def _adopt_family(source: str) -> None:
     """`source` is the Python module that defines a model."""
     names = vars(sys.modules[source]) if source in sys.modules else {}
+    fuse_family(names)
     own = []
     for name, value in names.items():
         if name.endswith("ATTENTION_CLASSES") and isinstance(value, dict) and "eager" in value:

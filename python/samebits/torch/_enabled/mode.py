@@ -12,10 +12,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch._higher_order_ops.wrap import tag_activation_checkpoint
+from torch.compiler import is_dynamo_compiling
 
+from samebits.torch import _options
 from samebits.torch._enabled import norms, products, softmax, sums
 from samebits.torch._enabled.launch import FLOATS
 from samebits.torch._mode_stack import OurMode
+from samebits.torch._replay import replayed
 from samebits.torch._sdpa import scaled_dot_product_attention
 
 _LARGEST_HEAD = 576
@@ -73,7 +76,7 @@ _REPORTED = """
 _BROADCASTING = "add sub mul div true_divide __add__ __sub__ __mul__ __truediv__".split()  # noqa: SIM905
 # On the CPU these round one way in whole vectors, and another in the elements that are left over.
 _VECTORISED = """
-    silu gelu glu mish elu selu celu softplus sigmoid expit exp2 sinh cosh rsqrt atan2 logaddexp pow
+    silu gelu glu mish elu selu celu softplus sigmoid expit exp2 sinh cosh atan2 logaddexp pow
     __pow__ __rpow__ __ipow__ silu_ gelu_ mish_ elu_ selu_ celu_ sigmoid_ exp2_ sinh_ cosh_ rsqrt_ pow_
 """.split()  # noqa: SIM905
 
@@ -88,9 +91,12 @@ def _forms(name: str) -> Iterator[Any]:
         yield from (getattr(packet, each) for each in packet.overloads())
 
 
-_NAMES = {
-    form: name for name in (*_COVERED, *_REPORTED, *_BROADCASTING, *_VECTORISED) for form in _forms(name)
-}
+# For the last two lists, a function's name is that of its list.
+_BROADCASTS, _USES_VECTORS, _RSQRT = "broadcasts", "uses vectors", "rsqrt"
+_NAMES = {form: name for name in (*_COVERED, *_REPORTED) for form in _forms(name)}
+_NAMES |= {form: _BROADCASTS for name in _BROADCASTING for form in _forms(name)}
+_NAMES |= {form: _USES_VECTORS for name in _VECTORISED for form in _forms(name)}
+_NAMES |= dict.fromkeys(_forms("rsqrt"), _RSQRT)
 _KEYWORDS = {name: frozenset(inspect.signature(each).parameters) for name, each in _COVERED.items()}
 _POSITIONS = {name: each.__code__.co_argcount for name, each in _COVERED.items()}
 _OPERATORS = torch._ops.OperatorBase, torch._ops.OpOverloadPacket
@@ -121,6 +127,8 @@ def _opened(function: Any) -> Callable[..., Any]:
 _multi_head_attention = _opened(F.multi_head_attention_forward)
 # These run the backward methods of the user's own autograd functions.
 _BACKWARD = {each: _opened(each) for each in (Tensor.backward, torch.autograd.backward, torch.autograd.grad)}
+_OPEN = "open"
+_NAMES |= dict.fromkeys([F.multi_head_attention_forward, *_BACKWARD], _OPEN)
 
 
 @functools.cache
@@ -194,6 +202,16 @@ def _run(name: str, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> A
     return result
 
 
+def _run_covered(func: Any, args: Sequence[Any], kwargs: dict[str, Any] | None, setting: Any) -> list[Any]:
+    """`setting` is the thread's state, which a replay must share."""
+    return [_run(_NAMES[func], func, args, kwargs or {})]
+
+
+def _autocast() -> list[torch.dtype | None]:
+    devices = "cuda", "cpu"
+    return [torch.get_autocast_dtype(each) if torch.is_autocast_enabled(each) else None for each in devices]
+
+
 def _with_gaps(value: Any) -> Any:
     is_float = isinstance(value, Tensor) and value.dtype in FLOATS
     return torch.stack([value, value], -1)[..., 0] if is_float and _is_plain(value) and value.dim() else value
@@ -201,11 +219,13 @@ def _with_gaps(value: Any) -> Any:
 
 def _element_by_element(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """PyTorch uses no vectors on elements that have gaps between them, in forward or in backward."""
-    if not any([isinstance(each, Tensor) and each.is_cpu and each.dim() > 0 for each in args]):
-        return func(*args, **kwargs)
     copies = [_with_gaps(each) for each in args]
     result = func(*copies, **kwargs)
     return args[0].copy_(result) if result is copies[0] and result is not args[0] else result
+
+
+def _is_f32_on_gpu(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.is_cuda and value.dtype == torch.float32
 
 
 def _spread(tensor: Tensor, other: Tensor) -> Tensor:
@@ -218,7 +238,7 @@ class Enabled(OurMode):
 
     def _checkpoint(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """Dynamo hands a mode the whole region as one call."""
-        if not torch.compiler.is_dynamo_compiling():
+        if not is_dynamo_compiling():
             return func(*args, **kwargs)
 
         def region(*arguments: Any, **named: Any) -> Any:
@@ -233,29 +253,32 @@ class Enabled(OurMode):
     def __torch_function__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        kwargs = kwargs or {}
-        if func is F.multi_head_attention_forward:
-            with self:
-                return _multi_head_attention(*args, **kwargs)
-        if not torch.compiler.is_dynamo_compiling() and func in _BACKWARD and all(t is Tensor for t in types):
-            with self:
-                return _BACKWARD[func](*args, **kwargs)
-        if func is tag_activation_checkpoint:
-            return self._checkpoint(func, args, kwargs)
+        """Every call of PyTorch's comes this way, so the commonest take the fewest steps."""
         name = _NAMES.get(func)
         if name is None:
             if isinstance(func, _OPERATORS):
+                if func is tag_activation_checkpoint:
+                    return self._checkpoint(func, args, kwargs or {})
                 _report_if_opaque(func)
-            return func(*args, **kwargs)
-        if name in _VECTORISED:
-            return _element_by_element(func, args, kwargs)
-        if name not in _BROADCASTING:
-            return _run(name, func, args, kwargs)
-        if (
-            len(args) == 2
-            and isinstance(args[0], Tensor)
-            and isinstance(args[1], Tensor)
-            and torch.is_grad_enabled()
-        ):
-            args = _spread(args[0], args[1]), _spread(args[1], args[0])
-        return func(*args, **kwargs)
+        elif name == _BROADCASTS:
+            if torch.is_grad_enabled() and len(args) == 2 and all([isinstance(x, Tensor) for x in args]):
+                args = _spread(args[0], args[1]), _spread(args[1], args[0])
+        elif name in _COVERED and not is_dynamo_compiling():
+            setting = _options.for_call(), _autocast() if torch._C._is_any_autocast_enabled() else None
+            return replayed(_run_covered, func, args, kwargs, setting)[0]
+        elif name == _RSQRT and len(args) == 1 and not kwargs and _is_f32_on_gpu(args[0]):
+            # As in our norms' kernels, and on the CPU. PyTorch's is the GPU's approximation.
+            return args[0].sqrt().reciprocal()
+        elif name == _USES_VECTORS or name == _RSQRT:  # noqa: SIM109
+            for each in args:
+                if isinstance(each, Tensor) and each.is_cpu and each.dim() > 0:
+                    return _element_by_element(func, args, kwargs or {})
+        elif name != _OPEN:
+            return _run(name, func, args, kwargs or {})
+        elif func is F.multi_head_attention_forward:
+            with self:
+                return _multi_head_attention(*args, **(kwargs or {}))
+        elif not is_dynamo_compiling() and all(t is Tensor for t in types):
+            with self:
+                return _BACKWARD[func](*args, **(kwargs or {}))
+        return func(*args, **kwargs) if kwargs else func(*args)

@@ -25,7 +25,7 @@ from samebits.torch._mode_stack import lifted
 Axes = int | Sequence[int] | None
 
 # One workgroup takes a whole sum, so a longer one is cut into parts of this length.
-_PART = 1 << 16
+PART = 1 << 16
 _TERMS = "x[i0, i2, i1]"
 _TOTAL = reduce_node("total", "AB", "N", _TERMS)
 _SUM_IN_F32 = template("x:ANB", "total", _TOTAL)
@@ -36,11 +36,11 @@ _ROUNDED = template("x:ANB", "out", _TOTAL, map_node("out", "AB", "total[i0, i1]
 def add_up(x: Tensor, options: str, dtype: torch.dtype, divides: bool = False) -> Tensor:
     """Over the middle one of three axes."""
     outer, length, inner = x.shape
-    if length > _PART:
-        whole = length // _PART
-        parts = x[:, : whole * _PART].reshape(outer * whole, _PART, inner)
+    if length > PART:
+        whole = length // PART
+        parts = x[:, : whole * PART].reshape(outer * whole, PART, inner)
         totals = add_up(parts, options, torch.float32).view(outer, whole, inner)
-        rest = add_up(x[:, whole * _PART :], options, torch.float32)
+        rest = add_up(x[:, whole * PART :], options, torch.float32)
         total = add_up(torch.cat([totals, rest[:, None]], 1), options, torch.float32)
         return (total / length if divides else total).to(dtype)
     form = _DIVIDED if divides else _SUM_IN_F32 if dtype == torch.float32 else _ROUNDED
