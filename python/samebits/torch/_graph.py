@@ -154,7 +154,9 @@ class Signature:
                     values[node["lse"]] = _empty_lse(query.shape, device if node["lse"] in outputs else _META)
             elif node["op"] == "linear":
                 operand = values[node["input"]]
-                out = operand.new_empty((*operand.shape[:-1], values[node["weight"]].shape[0]), device=place)
+                dtype = _dtype_named(node["dtype"]) if "dtype" in node else operand.dtype
+                columns = values[node["weight"]].shape[-2]
+                out = operand.new_empty((*operand.shape[:-1], columns), dtype=dtype, device=place)
             else:
                 extents = [self._extent(each, tensors) for each in node["shape"]]
                 out = torch.empty(extents, dtype=_dtype_named(node.get("dtype", "f32")), device=place)
