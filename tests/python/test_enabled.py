@@ -21,6 +21,8 @@ def grouped(a, b):
     parts = slice(0, 2), slice(2, 2), slice(2, 7)
     if b.dim() == 3:
         return torch.cat([a[part] @ each for part, each in zip(parts, b, strict=True)])
+    if a.dim() == 3:
+        return torch.cat([each @ b[:, part] for part, each in zip(parts, a, strict=True)], 1)
     return torch.stack([a[:, part] @ b[part] for part in parts])
 
 
@@ -43,6 +45,8 @@ CALLS = {
     "matrix by batch": (torch.matmul, (3, 8), (2, 8, 5)),
     "vector by batch": (torch.ops.aten.matmul.default, (8,), (2, 8, 5)),
     "grouped rows": (grouped, (7, 8), (3, 8, 5)),
+    "grouped columns": (grouped, (3, 4, 8), (8, 7)),
+    "bmm of no matrices": (torch.bmm, (0, 3, 8), (0, 8, 5)),
     "grouped sum": (grouped, (4, 7), (7, 5)),
     "sum": (lambda x: x.sum(-1), (2, 3, 8)),
     "sum of all": (torch.sum, (2, 3, 8)),
@@ -135,18 +139,22 @@ def test_autocast_gives_pytorchs_types(name, device):
             torch.testing.assert_close(function(first.bfloat16(), *others), want, rtol=0.03, atol=0.03)
 
 
-@pytest.mark.parametrize("name", ["linear", "bmm", "softmax", "logsumexp", "layer_norm", "a norm by hand"])
+@pytest.mark.parametrize(
+    "name",
+    ["linear", "bmm", "grouped rows", "grouped sum", "softmax", "logsumexp", "layer_norm", "a norm by hand"],
+)
 def test_second_derivatives(name):
     function, *shapes = CALLS[name]
     operands = noise("cpu", *shapes)
 
-    def curvature():
+    def curvature(operands):
         first = torch.autograd.grad(function(*operands).sin().sum(), operands, create_graph=True)
         return torch.autograd.grad(sum(each.sin().sum() for each in first), operands)
 
     with enabled():
-        got = curvature()
-    torch.testing.assert_close(got, curvature(), rtol=1e-3, atol=1e-3)
+        got = curvature(operands)
+    want = curvature([each.double() for each in operands])
+    torch.testing.assert_close(got, want, rtol=1e-3, atol=1e-3, check_dtype=False)
 
 
 @on_each_device
@@ -192,6 +200,28 @@ def test_a_rows_bits_and_its_gradients_are_the_same_in_any_batch(device):
         return out[-1], torch.autograd.grad(out[-1, 3], x)[0][-1]
 
     assert_same_bits(run(slice(69, 70)), run(slice(None)))
+
+
+@on_each_device
+def test_a_row_has_the_same_bits_through_each_product(device):
+    x, experts = noise(device, (7, 200), (3, 24, 200), dtype=torch.bfloat16)
+    products = [
+        lambda: F.linear(x, experts[2])[6],
+        lambda: torch.bmm(x.expand(3, -1, -1), experts.mT)[2, 6],
+        lambda: grouped(x, experts.mT)[6],
+    ]
+    with options(backend="emulator", target="gfx950"), enabled():
+        want, *others = (with_gradients(each(), [x]) for each in products)
+    for each in others:
+        assert_same_bits(each, want)
+
+
+@on_each_device
+def test_rows_past_the_last_group_are_zero(device):
+    x, experts = noise(device, (9, 8), (3, 8, 5))
+    with enabled():
+        out, gradient = with_gradients(grouped(x, experts), [x])
+    assert not out[7:].any() and not gradient[7:].any() and out[:7].all()
 
 
 def test_no_sum_of_pytorchs_reaches_an_inputs_gradient():
@@ -270,7 +300,7 @@ def test_a_wrong_call_gets_pytorchs_error(call):
 
 
 def test_offsets_out_of_order_are_refused():
-    with enabled(), pytest.raises(ValueError, match="offsets must rise"):
+    with enabled(), pytest.raises(ValueError, match="^the offsets .* must never decrease"):
         torch._grouped_mm(torch.ones(4, 8), torch.ones(2, 8, 8), torch.tensor([3, 2], dtype=torch.int32))
 
 
@@ -381,3 +411,17 @@ def test_in_a_cuda_graph():
         x.normal_()
         graph.replay()
         assert_same_bits(out, block(x))
+
+
+@needs_gpu
+def test_a_cuda_graph_reads_new_offsets():
+    x, experts = noise("cuda", (40, 64), (3, 64, 32), dtype=torch.bfloat16)
+    ends = torch.tensor([10, 20, 40], dtype=torch.int32, device="cuda")
+    with torch.no_grad(), enabled():
+        before = torch._grouped_mm(x, experts, ends)
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            out = torch._grouped_mm(x, experts, ends)
+        ends[:2] += 7
+        graph.replay()
+        assert_same_bits(out, torch._grouped_mm(x, experts, ends))
+    assert not torch.equal(out, before)

@@ -2,7 +2,6 @@
 
 import functools
 import math
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -143,12 +142,7 @@ def _attend_local(
 
 @takes_mods
 def _attend_traced(mods: Mods, *arguments: Any) -> tuple[Tensor, ...]:
-    try:
-        return tuple(replayed(_launch, mods, *arguments))
-    except ValueError as error:
-        # The place is in a text that the caller never wrote.
-        error.args = (re.sub(r"^graph:\d+:\d+: ", "", str(error)),)
-        raise
+    return tuple(replayed(_launch, mods, *arguments))
 
 
 def _launch(

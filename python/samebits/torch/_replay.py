@@ -1,6 +1,7 @@
 """Runs a call again without its Python, if it came to one launch and only its tensors' addresses are new."""
 
 import functools
+import re
 from collections.abc import Callable, Sequence
 from operator import methodcaller
 from typing import Any
@@ -23,16 +24,26 @@ def replayed(function: Callable[..., Sequence[Any]], owner: object, *arguments: 
     The arguments must say all that the function depends on. It must not read a tensor's elements on the
     host, or change a tensor in place.
     """
-    if is_watched():
-        if torch.compiler.is_dynamo_compiling() or not _mode_stack.is_default_device_alone():
-            return function(owner, *arguments)
-        mode = torch._C._pop_torch_function_stack()
-        try:
-            return replayed(function, owner, *arguments)
-        finally:
-            torch._C._push_on_torch_function_stack(mode)
-    results = _replays.run(owner, arguments, torch.is_grad_enabled())
-    return _record(function, owner, arguments) if results is None else results
+    try:
+        if is_watched():
+            return _while_watched(function, owner, arguments)
+        results = _replays.run(owner, arguments, torch.is_grad_enabled())
+        return _record(function, owner, arguments) if results is None else results
+    except ValueError as error:
+        # The place is in a text that the caller never wrote.
+        if place := re.match(r"graph:\d+:\d+: ", str(error)):
+            error.args = (str(error)[place.end() :],)
+        raise
+
+
+def _while_watched(function: Callable[..., Any], owner: object, arguments: tuple[Any, ...]) -> Any:
+    if torch.compiler.is_dynamo_compiling() or not _mode_stack.is_default_device_alone():
+        return function(owner, *arguments)
+    mode = torch._C._pop_torch_function_stack()
+    try:
+        return replayed(function, owner, *arguments)
+    finally:
+        torch._C._push_on_torch_function_stack(mode)
 
 
 def _record(function: Callable[..., Sequence[Any]], owner: object, arguments: tuple[Any, ...]) -> Any:

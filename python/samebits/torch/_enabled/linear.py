@@ -1,4 +1,4 @@
-"""The `linear` node on matrices, with its derivative."""
+"""The `linear` node on matrices and on groups of them, with its derivative."""
 
 from typing import Any
 
@@ -14,55 +14,112 @@ from samebits.torch._mode_stack import lifted
 _NODE = {"op": "linear", "input": "input", "weight": "weight", "out": "out"}
 _PLAIN = template("input:MK weight:NK", "out", _NODE)
 _BIASED = template("input:MK weight:NK bias:N", "out", _NODE | {"bias": "bias"})
+_BATCHED = template("input:GMK weight:GNK", "out", _NODE)
+_RAGGED = template("input:MK weight:GNK offs:G", "out", _NODE | {"offsets": "offs"})
 
 
-def _forward(x: Tensor, weight: Tensor, bias: Tensor | None, options: str) -> Tensor:
-    form, tensors = (_PLAIN, [x, weight]) if bias is None else (_BIASED, [x, weight, bias])
+def _unbiased(x: Tensor, weight: Tensor, ends: Tensor | None) -> tuple[str, list[Tensor]]:
+    if ends is not None:
+        return _RAGGED, [x, weight, ends]
+    return _PLAIN if x.dim() == 2 else _BATCHED, [x, weight]
+
+
+def _forward(x: Tensor, weight: Tensor, bias: Tensor | None, ends: Tensor | None, options: str) -> Tensor:
+    form, tensors = _unbiased(x, weight, ends) if bias is None else (_BIASED, [x, weight, bias])
     out: Tensor = launch(form, options, x.dtype, tensors)[0]
     return out
 
 
-def _backward_text(dtype: torch.dtype, *wanted: int) -> str:
-    return signature_of(graph_text(_PLAIN, dtype, dtype, dtype)).with_gradients(wanted).text
+def _backward_text(text: str, *wanted: int) -> str:
+    return signature_of(text).with_gradients(wanted).text
 
 
 # What torch.compiler.assume_constant_result does, without its import of Dynamo.
 _backward_text._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
-def _gradients(x: Tensor, weight: Tensor, gradient: Tensor, wanted: list[int], options: str) -> Any:
-    if torch.is_grad_enabled():
-        factors = (gradient, weight.t()), (gradient.t(), x.t())
-        return [linear_rows(*factors[i], None, options) for i in wanted]
-    # The node's own backward pass copies less. It never reads the result, so the gradient stands in.
-    text, tensors = _backward_text(x.dtype, *wanted), [x, weight, gradient]
+def _gradients(
+    x: Tensor, weight: Tensor, gradient: Tensor, wanted: list[int], options: str, ends: Tensor | None = None
+) -> Any:
+    """By the node's own backward pass, which copies less than products of transposes would."""
+    form, tensors = _unbiased(x, weight, ends)
+    text = _backward_text(graph_text(form, x.dtype, *[each.dtype for each in tensors]), *wanted)
+    # It never reads the result, so the gradient stands in.
+    tensors = [*tensors, gradient]
     if options and _autograd._are_plain(tensors) and not gradient._is_zerotensor():
         return _launch.backward(_launch.Job(signature_of(text), options, (), ()), tensors, [gradient])
     return _ops.backward(text, options, tensors, [gradient])
 
 
+def _differentiable_gradient(
+    x: Tensor, weight: Tensor, ends: Tensor | None, gradient: Tensor, place: int, options: str
+) -> Tensor:
+    if place == 0:
+        return linear_rows(gradient, weight.mT, None, options, ends)
+    return (
+        linear_rows(gradient.mT, x.mT, None, options)
+        if ends is None
+        else sums_by_group(gradient, x, ends, options)
+    )
+
+
 class _Linear(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, options: str) -> Tensor:
-        ctx.save_for_backward(x, weight)
+    def forward(
+        ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, ends: Tensor | None, options: str
+    ) -> Tensor:
+        ctx.save_for_backward(x, weight, ends)
         ctx.options = options
-        return _forward(x, weight, bias, options)
+        return _forward(x, weight, bias, ends, options)
 
     @staticmethod
     @lifted
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight = ctx.saved_tensors
-        results: list[Tensor | None] = [None] * 4
-        if wanted := [i for i in (0, 1) if ctx.needs_input_grad[i]]:
-            for i, each in zip(wanted, _gradients(x, weight, gradient, wanted, ctx.options), strict=True):
+        x, weight, ends = ctx.saved_tensors
+        results: list[Tensor | None] = [None] * 5
+        wanted = [i for i in (0, 1) if ctx.needs_input_grad[i]]
+        if torch.is_grad_enabled():
+            for i in wanted:
+                results[i] = _differentiable_gradient(x, weight, ends, gradient, i, ctx.options)
+        elif wanted:
+            for i, each in zip(
+                wanted, _gradients(x, weight, gradient, wanted, ctx.options, ends), strict=True
+            ):
                 results[i] = each
         if ctx.needs_input_grad[2]:
             results[2] = sums.add_columns(sums.PLAIN_COLUMNS, ctx.options, [gradient]).to(gradient.dtype)
         return tuple(results)
 
 
-def linear_rows(x: Tensor, weight: Tensor, bias: Tensor | None, options: str) -> Tensor:
-    """[M, K] by [N, K], and a bias [N], all of one type."""
+def linear_rows(
+    x: Tensor, weight: Tensor, bias: Tensor | None, options: str, ends: Tensor | None = None
+) -> Tensor:
+    """Of one type: [M, K] by [N, K] with a bias [N], or [G, M, K] or rows cut at `ends` by [G, N, K]."""
     run: Any = _Linear.apply if is_recorded(x, weight, bias) else _forward
-    out: Tensor = run(x, weight, bias, options)
+    out: Tensor = run(x, weight, bias, ends, options)
     return out
+
+
+@torch.library.custom_op("samebits::sums_by_group", mutates_args=())
+def sums_by_group(a: Tensor, b: Tensor, ends: Tensor, options: str) -> Tensor:
+    """[T, M] and [T, N] give [G, M, N]: each group's product of its own rows, as a weight's gradient is."""
+    unread = a.new_empty(()).expand(len(ends), a.shape[1], b.shape[1])
+    out: Tensor = _gradients(b.detach(), unread, a.detach(), [1], options, ends)[0]
+    return out.contiguous()
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs[:3])
+    ctx.options = inputs[3]
+
+
+@lifted
+def _differentiate(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+    a, b, ends = ctx.saved_tensors
+    of_a = linear_rows(b, gradient, None, ctx.options, ends) if ctx.needs_input_grad[0] else None
+    of_b = linear_rows(a, gradient.mT, None, ctx.options, ends) if ctx.needs_input_grad[1] else None
+    return of_a, of_b, None, None
+
+
+sums_by_group.register_fake(lambda a, b, ends, _: a.new_empty((ends.shape[0], a.shape[1], b.shape[1])))
+sums_by_group.register_autograd(_differentiate, setup_context=_save)

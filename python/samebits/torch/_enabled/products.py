@@ -3,9 +3,7 @@
 Each function has the signature of PyTorch's, and gives None for a call that it does not cover.
 """
 
-import itertools
 import math
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,8 +11,7 @@ from torch import Tensor
 from samebits.torch import _options
 from samebits.torch._enabled import sums
 from samebits.torch._enabled.launch import FLOATS
-from samebits.torch._enabled.linear import linear_rows
-from samebits.torch._mode_stack import lifted
+from samebits.torch._enabled.linear import linear_rows, sums_by_group
 
 
 def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -23,60 +20,6 @@ def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
     *rows, inner = input.shape
     flat = input.reshape(math.prod(rows), inner)
     return linear_rows(flat, weight, bias, _options.for_call()).view(*rows, weight.shape[0])
-
-
-def _allocate(a: Tensor, b: Tensor, ends: Tensor | None, options: str) -> Tensor:
-    groups = () if a.dim() != b.dim() else (len(a),) if ends is None else ends.shape
-    return a.new_zeros((*groups, a.shape[-2], b.shape[-1]))
-
-
-@torch.library.custom_op("samebits::grouped_mm", mutates_args=(), tags=[torch.Tag.cudagraph_unsafe])
-def _ragged(a: Tensor, b: Tensor, ends: Tensor, options: str) -> Tensor:
-    """As for `grouped_mm`, `ends` cuts the rows of `a`, the columns of `b`, or if both are 2-D the sum."""
-    if a.is_cuda and torch.cuda.is_current_stream_capturing():
-        raise RuntimeError("samebits reads grouped_mm's offsets on the host, so a CUDA graph cannot hold it")
-    bounds, out = [0, *ends.tolist()], _allocate(a, b, ends, options)
-    extent = a.shape[0] if b.dim() == 3 else b.shape[1] if a.dim() == 3 else b.shape[0]
-    if bounds != sorted(bounds) or bounds[-1] > extent:
-        raise ValueError(f"grouped_mm's offsets must rise from 0 to at most {extent}, and are {bounds[1:]}")
-    a, b, options = a.detach(), b.detach(), options or _options.in_force()
-    for i, (begin, end) in enumerate(itertools.pairwise(bounds)):
-        if begin == end:
-            continue
-        if b.dim() == 3:
-            out[begin:end] = linear_rows(a[begin:end], b[i].t(), None, options)
-        elif a.dim() == 3:
-            out[:, begin:end] = linear_rows(a[i], b[:, begin:end].t(), None, options)
-        else:
-            out[i] = linear_rows(a[:, begin:end], b[begin:end].t(), None, options)
-    return out
-
-
-@torch.library.custom_op("samebits::bmm", mutates_args=())
-def _batched(a: Tensor, b: Tensor, ends: Tensor | None, options: str) -> Tensor:
-    if not len(a):
-        return _allocate(a, b, ends, options)
-    pairs = zip(a.detach().unbind(), b.detach().mT.unbind(), strict=True)
-    return torch.stack([linear_rows(x, y, None, options or _options.in_force()) for x, y in pairs])
-
-
-def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:3])
-    ctx.options = inputs[3]
-
-
-@lifted
-def _differentiate(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-    a, b, ends = ctx.saved_tensors
-    product = _batched if ends is None else _ragged
-    of_a = product(gradient, b.mT, ends, ctx.options) if ctx.needs_input_grad[0] else None
-    of_b = product(a.mT, gradient, ends, ctx.options) if ctx.needs_input_grad[1] else None
-    return of_a, of_b, None, None
-
-
-for _operator in _ragged, _batched:
-    _operator.register_fake(_allocate)
-    _operator.register_autograd(_differentiate, setup_context=_save)
 
 
 def _operands(*tensors: Tensor) -> tuple[Tensor, ...] | None:
@@ -104,7 +47,7 @@ def matmul(input: Tensor, other: Tensor) -> Tensor | None:
         return sums.spread(a, b) * b
     batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])  # type: ignore[no-untyped-call]
     a, b = (each.expand(*batch, -1, -1).reshape(math.prod(batch), *each.shape[-2:]) for each in (a, b))
-    out: Tensor = _batched(a, b, None, _options.for_call())
+    out = linear_rows(a, b.mT, None, _options.for_call())
     return out.view(*batch, *out.shape[1:])
 
 
@@ -172,9 +115,15 @@ def grouped_mm(
     ):
         return None
     groups = [each.shape[0] for each in (input, mat2) if each.dim() == 3]
+    options = _options.for_call()
     if offs is None:
-        return _batched(input, mat2, None, _options.for_call()) if groups[0] == groups[1] else None
+        return linear_rows(input, mat2.mT, None, options) if groups[0] == groups[1] else None
     if offs.dim() != 1 or offs.dtype != torch.int32 or (groups and groups[0] != offs.shape[0]):
         return None
-    out: Tensor = _ragged(input, mat2, offs, _options.for_call())
+    # The offsets cut the rows of `input`, the columns of `mat2`, or if both are matrices the sum.
+    if ranks == (2, 3):
+        return linear_rows(input, mat2.mT, None, options, offs)
+    if ranks == (3, 2):
+        return linear_rows(mat2.t(), input, None, options, offs).t().contiguous()
+    out: Tensor = sums_by_group(input.t(), mat2, offs, options)
     return out
