@@ -74,6 +74,8 @@ NB_MODULE(_native, module) { // NOLINT(performance-unnecessary-value-param): nan
   nb::class_<Replays>(module, "Replays")
       .def(nb::init<nb::tuple, nb::object, nb::object>())
       .def("run", &Replays::run)
+      .def("replay", &Replays::replay)
+      .def("refuse", &Replays::refuse)
       .def("record", &Replays::record)
       .def("clear", &Replays::clear);
   module.def("compile", compile, "graph"_a, "backend"_a, "target"_a, "device"_a, "backward"_a, "fast"_a,

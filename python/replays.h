@@ -256,11 +256,30 @@ public:
   nb::object run(nb::handle owner, const nb::tuple& arguments, bool gradEnabled) const {
     const Description given(framework, owner, arguments, gradEnabled);
     const auto found = given.isComplete ? byKey.find(given.key) : byKey.end();
-    if (found == byKey.end())
+    if (found == byKey.end() || !found->second)
       return nb::none();
     // Another thread may clear the table meanwhile.
     const std::shared_ptr<Replay> replay = found->second;
     return replay->run(framework, given);
+  }
+
+  /// The launch's outputs; None for a new call; or False for one that cannot be replayed.
+  nb::object replay(nb::handle owner, const nb::tuple& arguments, bool gradEnabled) const {
+    const Description given(framework, owner, arguments, gradEnabled);
+    if (!given.isComplete)
+      return nb::bool_(false);
+    const auto found = byKey.find(given.key);
+    if (found == byKey.end())
+      return nb::none();
+    // Another thread may clear the table meanwhile.
+    const std::shared_ptr<Replay> recorded = found->second;
+    return recorded ? nb::object(recorded->run(framework, given)) : nb::bool_(false);
+  }
+
+  /// Notes a call that was not one launch. If its owner's address is used again, that only costs time.
+  void refuse(nb::handle owner, const nb::tuple& arguments, bool gradEnabled) {
+    if (const Description given(framework, owner, arguments, gradEnabled); given.isComplete)
+      keep(given.key, nullptr);
   }
 
   /// The scratch that the last allocator makes has two alignments to spare.
@@ -270,16 +289,19 @@ public:
     if (!given.isComplete)
       return;
     auto replay = std::make_shared<Replay>(owner, given, call, allocators, std::move(stream));
-    if (byKey.size() >= mostReplays)
-      clear();
-    if (replay->isWhole)
-      byKey.try_emplace(given.key, std::move(replay));
+    keep(given.key, replay->isWhole ? replay : nullptr);
   }
 
   /// Freeing a replay may run Python, which must find the table in order.
   void clear() { std::exchange(byKey, {}); }
 
 private:
+  void keep(const std::string& key, std::shared_ptr<Replay> recorded) {
+    if (byKey.size() >= mostReplays)
+      clear();
+    byKey.try_emplace(key, std::move(recorded));
+  }
+
   /// A growing cache of keys and values adds one with each token.
   static constexpr size_t mostReplays = 2048;
   Framework framework;

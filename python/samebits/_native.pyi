@@ -1,5 +1,5 @@
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 version: str
 numerics_version: int
@@ -34,6 +34,10 @@ class Replays:
         self, tensor_types: tuple[type, ...], dtype_type: type, to_capsule: Callable[[Any], object], /
     ) -> None: ...
     def run(self, owner: object, arguments: tuple[Any, ...], grad_enabled: bool, /) -> list[Any] | None: ...
+    def replay(
+        self, owner: object, arguments: tuple[Any, ...], grad_enabled: bool, /
+    ) -> list[Any] | Literal[False] | None: ...
+    def refuse(self, owner: object, arguments: tuple[Any, ...], grad_enabled: bool, /) -> None: ...
     def record(
         self,
         owner: object,
