@@ -85,6 +85,12 @@ Scalar loadInside(Emitter& emit, Value tensor, ArrayRef<Scalar> indices) {
                                  emit.boolean(true), valuesOf(indices));
 }
 
+Value withoutCasts(Value integer) {
+  while (isa_and_present<arith::ExtSIOp, arith::ExtUIOp, arith::TruncIOp>(integer.getDefiningOp()))
+    integer = integer.getDefiningOp()->getOperand(0);
+  return integer;
+}
+
 Value sliceOf(Emitter& emit, Value tensor, int64_t first, int64_t count) {
   auto op = attn::MapOp::create(emit, attn::typeOf(tensor).withWidth(count));
   emit.fill(op.getElement(), {}, [&](Block&) {

@@ -43,6 +43,9 @@ private:
 /// A copy of `op` with other operands, folded if it can be.
 Values copyWithOperands(Emitter& emit, Operation* op, ValueRange operands);
 
+/// An integer as it was before `narrow-integers` changed its width.
+Value withoutCasts(Value integer);
+
 Scalar variable(Emitter& emit, attn::Variable name);
 /// The extent of an axis, inside a region.
 Scalar extentOf(Emitter& emit, int64_t dim);

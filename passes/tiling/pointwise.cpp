@@ -23,7 +23,7 @@ static int elementsPerThread(attn::MapOp op, const View& out) {
 }
 
 void tileNode(PlanBuilder& plan, attn::MapOp op) {
-  if (plan.isDefined(op.getOut())) // As an epilogue.
+  if (plan.isDefined(op.getOut())) // In an earlier node's kernel.
     return;
   const View out = plan.define(op.getOut());
   const int count = elementsPerThread(op, out);

@@ -38,7 +38,7 @@ using Reduce = KernelTest;
 ON_AMD_TARGETS(Reduce);
 
 TEST_P(Reduce, MatchesEagerInItsStatedOrderAtAnyLength) {
-  for (const int64_t length : {1, 9, 300, 1025, 20000}) {
+  for (const int64_t length : {1, 8, 9, 300, 520, 1025, 20000}) {
     const TensorMap inputs = inputsFor(logSoftmax(), {{"R", 3}, {"N", length}});
     const TensorMap results = run(logSoftmax(), inputs, withGradients);
     EXPECT_TRUE(matchesEager(logSoftmax(), inputs, withGradients, results)) << length;
@@ -46,6 +46,28 @@ TEST_P(Reduce, MatchesEagerInItsStatedOrderAtAnyLength) {
     EXPECT_EQ(results.at("total").get(2), sumAsTree(valuesOf(last.at("x")))) << length;
     EXPECT_TRUE(
         sameBits(sliced(results, 0, 2, 1), run(logSoftmax(), last, withGradients, {.scheduleSeed = 7})));
+  }
+}
+
+TEST_P(Reduce, ANormIsOneKernelWithTheBitsOfSeveral) {
+  auto norm = [](const std::string& between) {
+    return graphOf("x bf16 R,N; gain f16 N; other f32 1",
+                   reduceOf("sum", "squares", "x[i0, i1] * x[i0, i1]") + between +
+                       mapOf("scale", "R", "rsqrt(squares[i0] / N)", "bf16") +
+                       mapOf("y", "R,N", "x[i0, i1] * scale[i0] * gain[i1]", "bf16") +
+                       (between.empty() ? mapOf("z", "1", "other[i0] + 1") : ""),
+                   R"("y", "scale", "z")");
+  };
+  const Graph apart = norm(mapOf("z", "1", "other[i0] + 1"));
+  for (const int64_t length : {72, 2056}) {
+    const TensorMap inputs = inputsFor(apart, {{"R", 19}, {"N", length}});
+    Work work;
+    Work workApart;
+    const TensorMap results = runCounted(norm(""), inputs, forwardOnly, work);
+    EXPECT_TRUE(sameBits(runCounted(apart, inputs, forwardOnly, workApart), results));
+    EXPECT_TRUE(sameBits(run(norm(""), inputs, forwardOnly, {{Layout::Scattered}}), results));
+    EXPECT_LT(work["map"].globalBytesRead, 1000U);
+    EXPECT_GT(workApart["map"].globalBytesRead, 19U * 2 * length);
   }
 }
 
