@@ -7,13 +7,13 @@ namespace {
 constexpr int decodedWaves = 4;
 /// In a batch that is mostly prefill, each decoded sequence has workspace for at most this many queries.
 constexpr int mixedQueries = 4;
-/// The segments whose loads the merge has in flight together.
-constexpr int segmentsPerStep = 16;
+/// From so many elements on, the merge is bound by its threads' number rather than by their waits.
+constexpr int manyElements = 1 << 16;
 
 struct RowState {
   Scalar reference;
   Scalar sum;
-  Scalar weighted;
+  Scalars weighted;
 };
 
 /// The host does not know the lengths of packed queries, only their average.
@@ -59,11 +59,19 @@ void Decoding::launch(const SecondPass& secondPass) {
                                          [&] { return Values{sweep(own, entry.segment, secondPass)}; });
     secondPass.note(item, schedule.waves, emit.wrap(isNonFinite[0]));
   });
-  Scalars elements = weighted.shape;
-  elements.front() = scores.queries.count();
-  plan.forEachPoint("merge", elements, [&](ArrayRef<Scalar> point) {
+  const Scalar isWide =
+      productOf(emit, ArrayRef(weighted.shape).drop_front()) * scores.queries.count() >= manyElements;
+  launchMerge(!isWide, {.columns = 1, .segments = 16});
+  launchMerge(isWide, {.columns = 4, .segments = 2});
+}
+
+void Decoding::launchMerge(Scalar needed, MergeStep step) {
+  Scalars threads = weighted.shape;
+  threads.front() = choose(needed, scores.queries.count(), 0);
+  threads.back() = threads.back() / step.columns; // Rows are padded to whole vectors.
+  scores.plan.forEachPoint("merge", threads, [&](ArrayRef<Scalar> point) {
     const ScorePlace corner = scores.cornerOf(point[0].i32(), point[1].i32());
-    emit.when(takes(corner.queries) && point[2] < corner.queries.length, [&] { merge(point, corner); });
+    emit.when(takes(corner.queries) && point[2] < corner.queries.length, [&] { merge(point, corner, step); });
   });
 }
 
@@ -99,41 +107,50 @@ Scalar Decoding::sweep(const QueryBlock& own, Scalar number, const SecondPass& s
   return group.findsNonFinite(secondPass, state.weighted);
 }
 
-void Decoding::merge(ArrayRef<Scalar> point, const ScorePlace& corner) {
+void Decoding::merge(ArrayRef<Scalar> point, const ScorePlace& corner, MergeStep step) {
   const Scalar count = TileIterator::segmentsIn(scores, corner.keys.length);
   const Scalar firstSlot = list.firstSlotOf(point[0].i32());
+  const Scalars columns = llvm::map_to_vector(llvm::seq(step.columns), [&](int number) {
+    return point[3] + number * (weighted.shape.back() / step.columns);
+  });
   auto mergeSome = [&](Scalar first, ValueRange carried) {
     SmallVector<RowState> parts;
-    for (int offset = 0; offset < segmentsPerStep; ++offset) {
+    for (int offset = 0; offset < step.segments; ++offset) {
       const Scalar slot = (firstSlot + first).unsignedI64() + offset;
       const Scalar exists = first + offset < count;
-      auto term = [&](int index) { return sums.read({slot, point[1], point[2], emit.i32(index)}, exists); };
-      parts.push_back(
-          {choose(exists, term(0), -INFINITY), term(1), weighted.at(slot).read(point.drop_front(), exists)});
+      auto term = [&](const View& view, Scalar column) {
+        return view.read({slot, point[1], point[2], column}, exists);
+      };
+      parts.push_back({choose(exists, term(sums, emit.i32(0)), -INFINITY), term(sums, emit.i32(1)),
+                       llvm::map_to_vector(columns, std::bind_front(term, weighted))});
     }
     Scalars row = emit.wrap(carried);
     for (const RowState& part : parts) {
       const Softmax::Merged merged = scores.softmax.merge(row[0], row[1], part.reference, part.sum);
-      row = {merged.reference, merged.sum,
-             Softmax::mergeValues(row[2], merged.earlierWeight, part.weighted, merged.laterWeight)};
+      row[0] = merged.reference;
+      row[1] = merged.sum;
+      for (auto [earlier, later] : llvm::zip_equal(llvm::drop_begin(row, 2), part.weighted))
+        earlier = Softmax::mergeValues(earlier, merged.earlierWeight, later, merged.laterWeight);
     }
     return valuesOf(row);
   };
-  const Values empty = valuesOf({emit.f32(-INFINITY), emit.f32(0), emit.f32(0)});
-  Scalars row = emit.wrap(emit.loop(0, count, segmentsPerStep, empty, mergeSome));
+  Values empty(2 + step.columns, emit.f32(0));
+  empty.front() = emit.f32(-INFINITY);
+  Scalars row = emit.wrap(emit.loop(0, count, step.segments, empty, mergeSome));
   if (checksPages())
     row[1] = choose(TableCheck(scores, {}).findsBadLength(corner.keys.batch), NAN, row[1]);
-  const Scalars element{point[0], point[1], corner.queries.begin + point[2], point[3]};
-  const Softmax::Finished finished =
-      forward.finishRow(ArrayRef(element).drop_back(), row[0], row[1], eq(point[3], 0));
-  Scalar result = Softmax::scaleResult(row[2], finished.factor);
-  if (forward.epilogue.exists()) {
-    Scalars known{result, finished.lse};
-    for (const View& operand : forward.operands)
-      known.push_back(operand.read(point, point[3] < operand.shape.back()));
-    result = forward.epilogue.apply(known, point.drop_back(), point[3]);
+  const Scalars stored{point[0], point[1], corner.queries.begin + point[2]};
+  const Softmax::Finished finished = forward.finishRow(stored, row[0], row[1], eq(point[3], 0));
+  for (auto [column, sum] : llvm::zip_equal(columns, llvm::drop_begin(row, 2))) {
+    Scalar result = Softmax::scaleResult(sum, finished.factor);
+    if (forward.epilogue.exists()) {
+      Scalars known{result, finished.lse};
+      for (const View& operand : forward.operands)
+        known.push_back(operand.read({point[0], point[1], point[2], column}, column < operand.shape.back()));
+      result = forward.epilogue.apply(known, point.drop_back(), column);
+    }
+    forward.out.write({stored[0], stored[1], stored[2], column}, result);
   }
-  forward.out.write(element, result);
 }
 
 } // namespace samebits::passes

@@ -49,7 +49,13 @@ public:
 private:
   /// Returns whether the wave's sums came out non-finite.
   Scalar sweep(const QueryBlock& own, Scalar number, const SecondPass& secondPass);
-  void merge(ArrayRef<Scalar> point, const ScorePlace& corner);
+  /// What a thread of the merge has in flight together.
+  struct MergeStep {
+    int columns = 1;
+    int segments = 1;
+  };
+  void launchMerge(Scalar needed, MergeStep step);
+  void merge(ArrayRef<Scalar> point, const ScorePlace& corner, MergeStep step);
 
   Forward& forward;
   Scores& scores;
