@@ -94,25 +94,33 @@ Values Backward::walk(Tiles& tiles, const Walk& walk, ValueRange inits,
                       function_ref<Values(const Visit&, ValueRange)> step) {
   Emitter& emit = plan.emit;
   const TileIterator iterator(scores, walk.own, walk.schedule);
+  auto headsIn = [&](const Segment& segment) {
+    return walk.headsIn ? walk.headsIn(segment) : std::pair(emit.i32(0), walk.headCount);
+  };
   // The heads share their classes, unless the mask tells them apart.
   auto forHeads = [&](bool isEach, const Segment& segment, ValueRange carried, TileIterator::Visit body) {
     if (!isEach || walk.headCount.constant() == 1)
       return body(segment, carried);
-    const Scalar first = segment.corner.head;
-    return emit.loop(first, first + walk.headCount, 1, carried, [&](Scalar head, ValueRange soFar) {
-      Segment inHead = segment;
-      inHead.corner.head = head;
-      return body(inHead, soFar);
-    });
+    const auto [first, end] = headsIn(segment);
+    return emit.loop(segment.corner.head + first, segment.corner.head + end, 1, carried,
+                     [&](Scalar head, ValueRange soFar) {
+                       Segment inHead = segment;
+                       inHead.corner.head = head;
+                       return body(inHead, soFar);
+                     });
   };
   auto sweep = [&](const TileClasses& classes, const Segment& inHead, ValueRange carried) {
-    return tiles.sweep(classes.visited, walk.schedule.staggered, carried, [&](Scalar bit, ValueRange soFar) {
-      return step({iterator, classes, inHead.corner, bit, walk.schedule.tile}, soFar);
-    });
+    auto run = [&](ValueRange sums) {
+      return tiles.sweep(classes.visited, walk.schedule.staggered, sums, [&](Scalar bit, ValueRange soFar) {
+        return step({iterator, classes, inHead.corner, bit, walk.schedule.tile}, soFar);
+      });
+    };
+    return walk.aroundSweep ? walk.aroundSweep(inHead, carried, run) : run(carried);
   };
   auto classifyAndSweep = [&](const Segment& segment, ValueRange carried) {
     TileClasses classes = iterator.classify(segment, TileOrder::Ascending);
-    classes.visited = classes.visited & walk.share;
+    const auto [firstHead, endHead] = headsIn(segment);
+    classes.visited = choose(firstHead < endHead, classes.visited & walk.share, 0);
     classes.full = choose(walk.own.block.first + walk.own.count <= walk.own.end(), classes.full, 0);
     return emit.when(ne(classes.visited, 0), carried, [&] {
       if (walk.beforeSweep)

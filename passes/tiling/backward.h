@@ -40,6 +40,11 @@ public:
     Scalar headCount; ///< From the first of `own` on.
     Operand share;    ///< A bit for each tile of a sweep that this workgroup takes.
     function_ref<void(const TileClasses&)> beforeSweep;
+    /// If set: the first and the end of the heads that it takes in a segment, counted from that of `own`.
+    function_ref<std::pair<Scalar, Scalar>(const Segment&)> headsIn;
+    /// If set, it runs each sweep, on some of what is carried.
+    function_ref<Values(const Segment& inHead, ValueRange, function_ref<Values(ValueRange)> sweep)>
+        aroundSweep;
   };
 
   /// Runs `step` on each tile that the rows meet: segment by segment, and head by head.

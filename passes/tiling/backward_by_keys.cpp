@@ -4,6 +4,7 @@
 #include "passes/tiling/aligned_rows.h"
 #include "passes/tiling/backward.h"
 #include "passes/tiling/key_blocks.h"
+#include "passes/tiling/query_parts.h"
 #include "passes/tiling/scattered_sum.h"
 #include "passes/tiling/table_check.h"
 
@@ -11,101 +12,153 @@ namespace samebits::passes {
 namespace {
 
 /// With few keys, most of a GPU would stay idle. Unordered sums then deal each block's query tiles to this
-/// many workgroups in turn, which add their parts with float atomics.
-constexpr int parts = 4;
+/// many workgroups in turn, which add what they find with float atomics.
+constexpr int atomicShares = 4;
 constexpr int64_t everyFourthTile = 0x1111111111111111;
 constexpr int fewWorkgroups = 128;
 
 /// One gradient, with its axes by head.
 struct Sum {
   View whole;
-  std::optional<ScatteredSum> inParts;
+  std::optional<ScatteredSum> atomic;
 };
 
+/// The key's gradient is the first of a walk's tiles, and the value's the last.
 struct Sums {
   std::optional<Sum> key;
   std::optional<Sum> value;
-  Scalar partCount; ///< 1 or `parts`.
+  SmallVector<int, 2> widths;
+  Scalar shares;                   ///< The workgroups for each block.
+  std::optional<QueryParts> parts; ///< Unless the sums are unordered.
 };
 
-class KeyGroup {
+/// The rows of one workgroup.
+class OwnKeys {
 public:
-  KeyGroup(Backward& backward, const Schedule& schedule, const RowBlock& block, Scalar keyHead,
-           const Sums& sums)
-      : backward(backward), scores(backward.scores), emit(scores.plan.emit), schedule(schedule), block(block),
-        keyHead(keyHead), sums(sums), tiles(emit, schedule.rows, !scores.mask.origins.exist()),
-        rows(tiles.rowNumbers(block.first)),
-        key(llvm::map_to_vector(scores.keyChunks, std::bind_front(&KeyGroup::load, this))),
-        value(load(scores.value)) {}
+  OwnKeys(Backward& backward, const Schedule& schedule, const KeyBlocks& blocks, Scalar item,
+          const Sums& sums)
+      : backward(backward), scores(backward.scores), emit(scores.plan.emit), item(item),
+        block(blocks.at(item / scores.keyHeads.i32() % blocks.count().i32())),
+        keyHead(item % scores.keyHeads.i32()), sums(sums),
+        tiles(emit, schedule.rows, !scores.mask.origins.exist()) {}
 
-  /// `sharers` sequences, from the block's own on, read these keys.
-  void build(const KeyBlocks& blocks, Scalar sharers, Scalar part) {
-    if (!sums.key)
-      return buildSlice(blocks, sharers, part);
-    backward.forEachSlice({}, [&](Scalar first, ValueRange) {
-      firstColumn = first;
-      buildSlice(blocks, sharers, part);
-      return Values();
+  /// Runs `body` if the block has keys.
+  void forEachSlice(function_ref<void()> prepare, function_ref<void(const QueryParts::Place&)> body) {
+    emit.when(block.first < block.sequence.length, [&] {
+      if (prepare)
+        prepare();
+      if (!sums.key)
+        return body({tiles, item, emit.i32(0)});
+      backward.forEachSlice({}, [&](Scalar first, ValueRange) {
+        firstColumn = first;
+        body({tiles, item, first / backward.sliceWidth()});
+        return Values();
+      });
     });
   }
 
-private:
-  void buildSlice(const KeyBlocks& blocks, Scalar sharers, Scalar part) {
-    // The key's gradient is the first of the carried tiles, and the value's the last.
-    Values inits;
-    if (sums.key)
-      inits.push_back(tiles.zeros(backward.sliceWidth()));
-    if (sums.value)
-      inits.push_back(tiles.zeros(scores.valueSize));
-    const Scalar group = scores.group.i32();
-    const Scalar share = choose(eq(sums.partCount, 1), ~0, emit.i64(everyFourthTile) << part);
-    const Values totals = emit.loop(0, sharers, 1, inits, [&](Scalar sharer, ValueRange carried) {
-      const OwnRows own = blocks.rowsOf(block, block.sequence.batch + sharer, keyHead * group);
-      return backward.walk(tiles, {schedule, own, group, share}, carried,
-                           std::bind_front(&KeyGroup::step, this));
-    });
-    if (sums.key)
-      store(totals.front(), scores.scale.value(), {sliceOf(sums.key->whole), sums.key->inParts});
-    if (sums.value)
-      store(totals.back(),
-            scores.weighting.scaled(emit.f32(1), {block.sequence, block.sequence, keyHead * group}),
+  void store(size_t sum, Value total) {
+    if (sums.key && sum == 0)
+      store(total, scores.scale.value(), {sliceOf(sums.key->whole), sums.key->atomic});
+    else
+      store(total,
+            scores.weighting.scaled(emit.f32(1),
+                                    {block.sequence, block.sequence, keyHead * scores.group.i32()}),
             *sums.value);
   }
 
+protected:
   View sliceOf(const View& view) const { return view.columns(firstColumn, backward.sliceWidth()); }
-
-  ScorePlace placeOf(Scalar row, Scalar column) const {
-    return {corner.queries, corner.keys, corner.head, column, row, corner.columns};
-  }
 
   RowPlace rowIn(const View& view, Scalar row) const {
     return {view.addressOf(Sequences::indicesOf(block.sequence, keyHead, block.first + row)),
             block.first + row < block.sequence.length};
   }
 
-  Value load(const View& view) {
-    return tiles.load(view.element, paddedColumns(view), view.shape.back(),
-                      [&](Scalar row) { return rowIn(view, row); });
-  }
+  Backward& backward;
+  Scores& scores;
+  Emitter& emit;
+  Scalar item;
+  RowBlock block;
+  Scalar keyHead;
+  const Sums& sums;
+  Tiles tiles;
+  Scalar firstColumn; ///< Of the slice of the key's gradient.
 
+private:
   void store(Value total, Scalar factor, const Sum& sum) {
     const View& view = sum.whole;
     const Value scaled =
         tiles.map(total, [&](ArrayRef<Scalar> x) { return Softmax::scaleResult(x[0], factor); });
-    emit.when(eq(sums.partCount, 1), [&] {
+    emit.when(sum.atomic ? eq(sums.shares, 1) : emit.boolean(true), [&] {
       tiles.store(scaled, view.element, view.shape.back(), [&](Scalar row) { return rowIn(view, row); });
     });
-    if (sum.inParts)
-      emit.when(sums.partCount > 1, [&] { addPart(scaled, *sum.inParts, view.shape.back().i32()); });
+    if (sum.atomic)
+      emit.when(sums.shares > 1, [&] { add(scaled, *sum.atomic, view.shape.back().i32()); });
   }
 
-  void addPart(Value part, const ScatteredSum& sum, Scalar columns) {
-    const Value numbers = tiles.columnNumbers(tile::typeOf(part).getColumns(), emit.i32(0));
+  void add(Value share, const ScatteredSum& sum, Scalar columns) {
+    const Value numbers = tiles.columnNumbers(tile::typeOf(share).getColumns(), emit.i32(0));
     const Scalar batch = scores.keys.isPacked() ? emit.i32(0) : block.sequence.batch;
-    tiles.forEach({part, rows, numbers}, [&](ArrayRef<Scalar> x) {
+    tiles.forEach({share, tiles.rowNumbers(block.first), numbers}, [&](ArrayRef<Scalar> x) {
       sum.add(0, {batch, keyHead, block.sequence.begin + x[1], x[2]}, x[0],
               x[1] < block.sequence.length && x[2] < columns);
     });
+  }
+};
+
+class KeyGroup : OwnKeys {
+public:
+  KeyGroup(Backward& backward, const Schedule& schedule, const KeyBlocks& blocks, Scalar item,
+           const Sums& sums)
+      : OwnKeys(backward, schedule, blocks, item, sums), schedule(schedule), blocks(blocks) {}
+
+  /// `sharers` sequences, from the block's own on, read these keys.
+  void build(Scalar sharers, Scalar share) {
+    auto loadOperands = [&] {
+      rows = tiles.rowNumbers(block.first);
+      key = llvm::map_to_vector(scores.keyChunks, std::bind_front(&KeyGroup::load, this));
+      value = load(scores.value);
+    };
+    forEachSlice(loadOperands, [&](const QueryParts::Place& place) { buildSlice(place, sharers, share); });
+  }
+
+private:
+  void buildSlice(const QueryParts::Place& place, Scalar sharers, Scalar share) {
+    const Scalar group = scores.group.i32();
+    auto forSharers = [&](ValueRange inits, function_ref<void(Backward::Walk&)> adjust) {
+      return emit.loop(0, sharers, 1, inits, [&](Scalar sharer, ValueRange carried) {
+        const OwnRows own = blocks.rowsOf(block, block.sequence.batch + sharer, keyHead * group);
+        Backward::Walk walk{schedule, own, group, ~0};
+        adjust(walk);
+        return backward.walk(tiles, walk, carried, std::bind_front(&KeyGroup::step, this));
+      });
+    };
+    const Values zeros = llvm::map_to_vector(sums.widths, [&](int width) { return tiles.zeros(width); });
+    if (!sums.parts) {
+      const Values totals = forSharers(zeros, [&](Backward::Walk& walk) {
+        walk.share = choose(eq(sums.shares, 1), ~0, emit.i64(everyFourthTile) << share);
+      });
+      for (auto [sum, total] : llvm::enumerate(totals))
+        store(sum, total);
+      return;
+    }
+    const auto headsIn = std::bind_front(&QueryParts::membersOf, &*sums.parts, share);
+    const auto aroundSweep = std::bind_front(&QueryParts::visit, &*sums.parts, place);
+    const Values carried = forSharers(sums.parts->start(zeros), [&](Backward::Walk& walk) {
+      walk.headsIn = headsIn;
+      walk.aroundSweep = aroundSweep;
+    });
+    sums.parts->finish(place, share, carried, [&](size_t sum, Value total) { store(sum, total); });
+  }
+
+  ScorePlace placeOf(Scalar row, Scalar column) const {
+    return {corner.queries, corner.keys, corner.head, column, row, corner.columns};
+  }
+
+  Value load(const View& view) {
+    return tiles.load(view.element, paddedColumns(view), view.shape.back(),
+                      [&](Scalar row) { return rowIn(view, row); });
   }
 
   /// With tensor maps this kernel measures 3% slower.
@@ -184,20 +237,12 @@ private:
     return next;
   }
 
-  Backward& backward;
-  Scores& scores;
-  Emitter& emit;
   Schedule schedule;
-  RowBlock block;
-  Scalar keyHead;
-  const Sums& sums;
-  Tiles tiles;
+  const KeyBlocks& blocks;
   Value rows;
   Values key;
   Value value;
-
   ScorePlace corner;
-  Scalar firstColumn; ///< Of the slice of the key's gradient.
 };
 
 } // namespace
@@ -211,38 +256,48 @@ void Backward::walkByKeys(bool withKey, bool withValue) {
   const Scalar sharers = choose(eq(owners.count(), 1), scores.queries.count(), 1);
   const KeyBlocks keyBlocks(scores, schedule, owners);
   const Scalar blocks = keyBlocks.count() * scores.keyHeads;
-  const bool maySplit = !scores.isWide() &&
-                        op.getOrder(op.findSum(withKey ? attn::KeySum : attn::ValueSum).getResultNumber()) ==
-                            attn::Order::Unordered;
+  const bool isUnordered =
+      !scores.isWide() &&
+      op.getOrder(op.findSum(withKey ? attn::KeySum : attn::ValueSum).getResultNumber()) ==
+          attn::Order::Unordered;
 
-  Sums sums{.partCount = maySplit ? choose(blocks <= fewWorkgroups, emit.i64(parts), 1) : one};
+  Sums sums{.shares = choose(blocks <= fewWorkgroups, emit.i64(atomicShares), 1)};
   SmallVector<AlignedRows, 2> results;
-  auto define = [&](int number) {
+  auto define = [&](int number, int width) {
     Sum sum{scores.keys.byHead(results.emplace_back(plan, plan.define(op.findSum(number)), -1).view)};
-    if (maySplit) {
+    if (isUnordered) {
       View split = sum.whole;
-      split.shape.front() = choose(sums.partCount > 1, scores.keys.isPacked() ? one : split.shape.front(), 0);
-      sum.inParts.emplace(plan, split, attn::Order::Unordered);
+      split.shape.front() = choose(sums.shares > 1, scores.keys.isPacked() ? one : split.shape.front(), 0);
+      sum.atomic.emplace(plan, split, attn::Order::Unordered);
     }
+    sums.widths.push_back(width);
     return sum;
   };
   if (withKey)
-    sums.key = define(attn::KeySum);
+    sums.key = define(attn::KeySum, sliceWidth());
   if (withValue)
-    sums.value = define(attn::ValueSum);
+    sums.value = define(attn::ValueSum, scores.valueSize);
+  if (!isUnordered) {
+    sums.parts.emplace(scores, schedule.rows, sums.widths, blocks,
+                       withKey ? llvm::divideCeil(scores.headSize, sliceWidth()) : 1,
+                       scores.mask.origins.varyByRow() ? emit.boolean(false) : eq(sharers, 1));
+    sums.shares = sums.parts->shares();
+  }
 
-  plan.forWork(withKey ? "key_gradient" : "value_gradient", blocks * sums.partCount, schedule,
-               [&](Scalar item) {
-                 const Scalar number = item / sums.partCount.i32();
-                 const RowBlock block = keyBlocks.at(number / scores.keyHeads.i32());
-                 emit.when(block.first < block.sequence.length, [&] {
-                   KeyGroup(*this, schedule, block, number % scores.keyHeads.i32(), sums)
-                       .build(keyBlocks, sharers.i32(), item % sums.partCount.i32());
-                 });
-               });
+  plan.forWork(withKey ? "key_gradient" : "value_gradient", blocks * sums.shares, schedule, [&](Scalar item) {
+    KeyGroup(*this, schedule, keyBlocks, item, sums)
+        .build(sharers.i32(), sums.parts ? sums.parts->shareOf(item) : item / blocks.i32());
+  });
+  if (sums.parts && sums.shares.constant() != 1)
+    plan.forWork("add_parts", choose(sums.shares > 1, blocks, 0), schedule, [&](Scalar item) {
+      OwnKeys own(*this, schedule, keyBlocks, item, sums);
+      own.forEachSlice(nullptr, [&](const QueryParts::Place& place) {
+        sums.parts->gather(place, [&](size_t sum, Value total) { own.store(sum, total); });
+      });
+    });
   for (const std::optional<Sum>& sum : {sums.key, sums.value})
-    if (sum && sum->inParts)
-      sum->inParts->finish();
+    if (sum && sum->atomic)
+      sum->atomic->finish();
   SmallVector<RowResult> rowResults;
   for (const std::optional<Sum>& sum : {sums.key, sums.value})
     if (sum)

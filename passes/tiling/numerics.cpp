@@ -22,6 +22,7 @@ Numerics Numerics::of(const Target& target, Type element, int headSize, int valu
   return {.keyTile = keyTile,
           .keySegment = segmentOf(keyTile),
           .querySegment = segmentOf(std::max(keyTile / 2, 32)),
+          .sweepsInPart = 8,
           .headroom = element.isBF16() ? 24.0 : 6.0,
           .largestOffset = element.isF32() ? 16.0 : 4096.0};
 }

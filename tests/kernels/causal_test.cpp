@@ -127,6 +127,18 @@ TEST_P(Causal, DecodesATokenOver20000KeysToTheBitsOfPrefill) {
   }
 }
 
+TEST_P(Causal, FewKeysShareOutTheirQueriesForTheSameBits) {
+  const TensorMap inputs = causalInputs(460, 17, 1, 2, 3);
+  Work many;
+  Work few;
+  EXPECT_TRUE(sameBits(sliced(runCounted(causalGraph(), inputs, withGradients, many), 0, 7, 2),
+                       runCounted(causalGraph(), sliced(inputs, 0, 7, 2), withGradients, few)));
+  EXPECT_FALSE(many.contains("add_parts"));
+  EXPECT_EQ(few["key_gradient"].workgroups, 2U * 3);
+  // A part may begin within one segment of queries, and end within the next.
+  EXPECT_TRUE(runsLikeEager(causalGraph(), causalInputs(1, 5, 1, 2100, 70), withGradients));
+}
+
 TEST_P(Causal, DecodesToTheSameBitsInAnyBatchAndOnAnyChip) {
   const TensorMap inputs = causalInputs(3, 4, 1, 1, 4200);
   const TensorMap last = sliced(run(causalGraph(), inputs, withGradients), 0, 2, 1);
