@@ -113,7 +113,10 @@ public:
       parameters[index] = "SB_TENSOR_MAP " + name;
       name.insert(0, "(u64)&");
     }
-    line("\nSB_{}KERNEL({}) void {}({}) {{", kernel.getPaired() ? "PAIRED_" : "",
+    line("\nSB_{}KERNEL({}) void {}({}) {{",
+         kernel.getClustered() ? "CLUSTERED_"
+         : kernel.getPaired()  ? "PAIRED_"
+                               : "",
          kernel.getWaves() * target.waveSize, kernel.getSymName().str(), fmt::join(parameters, ", "));
     if (kernel.getSharedBytes() > 0)
       line("  SB_SHARED({});", kernel.getSharedBytes());

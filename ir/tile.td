@@ -172,10 +172,11 @@ def Tile_KernelOp : Tile_Op<"kernel", [IsolatedFromAbove, NoTerminator, SingleBl
   let summary = "What one workgroup does";
   let description = [{
     A `paired` kernel leaves registers for a second workgroup on its compute unit. `tensor_maps` lists the
-    arguments that are such.
+    arguments that are such. Workgroups 2n and 2n + 1 of a `clustered` kernel reach each other's shared memory.
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, I32Attr:$waves, DefaultValuedAttr<I32Attr, "0">:$shared_bytes,
-                       UnitAttr:$paired, DefaultValuedAttr<DenseI32ArrayAttr, "{}">:$tensor_maps);
+                       UnitAttr:$paired, DefaultValuedAttr<DenseI32ArrayAttr, "{}">:$tensor_maps,
+                       UnitAttr:$clustered);
   let regions = (region SizedRegion<1>:$code);
   let assemblyFormat = "$sym_name `waves` $waves attr-dict-with-keyword $code";
 }
@@ -285,9 +286,12 @@ class Tile_WindowOp<string mnemonic, Type result> : Tile_Op<mnemonic, [MemoryEff
     A negative row means that the map does not hold it. Rows past a box are left as they were.
 
     `stored` is the fp8 type that memory holds, if the tile has a wider one.
+
+    With `multicast`, items of work 2n and 2n + 1 stage the same tiles in the same order. Each then fetches half
+    of a mapped tile's rows, which is one box, for both.
   }];
   let arguments = (ins I64:$base, I32:$pitch, I32:$rows, I32:$columns, Variadic<I64>:$mapped,
-                       OptionalAttr<TypeAttr>:$stored);
+                       OptionalAttr<TypeAttr>:$stored, UnitAttr:$multicast);
   let results = (outs result:$tile);
   let regions = (region MaxSizedRegion<1>:$locate);
   let assemblyFormat = [{

@@ -134,6 +134,14 @@ def Wave_AwaitCopiesOp : Wave_Op<"await_copies", "Waits for this thread's copies
 def Wave_AwaitEarlierCopiesOp
     : Wave_Op<"await_earlier_copies", "Waits for those that it had started when it last came here", [], (ins)>;
 
+//===--- Clusters of two workgroups ---===//
+
+def Wave_ClusterBarrierOp : Wave_Op<"cluster_barrier", "Waits for both workgroups", [], (ins)>;
+def Wave_SignalInOp : Wave_Op<"signal_in", "Arrives at a signal of workgroup 0 or 1, if `guard`", [],
+                              (ins I32:$offset, I32:$workgroup, I1:$guard)>;
+def Wave_MulticastBoxOp : Wave_Op<"multicast_box", "As `copy_box`, to the same place and signal in both workgroups",
+                                  [], (ins I32:$offset, I64:$map, I32:$column, I32:$row, I32:$signal)>;
+
 //===--- Groups of waves ---===//
 
 def Wave_TakeTurnOp : Wave_Op<"take_turn", "Waits until the other group has given `group` its turn", [],

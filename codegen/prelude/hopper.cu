@@ -88,6 +88,17 @@ SB_DEVICE void sb_copy_box(u32 offset, u64 map, u32 column, u32 row, u32 signal)
                    SB_SHARED_BASE + offset), "l"(map), "r"(column), "r"(row), "r"(SB_SHARED_BASE + signal) : "memory");
 }
 
+#define SB_CLUSTERED_KERNEL(threads) SB_KERNEL(threads) __cluster_dims__(2, 1, 1)
+SB_DEVICE void sb_cluster_barrier() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
+SB_DEVICE void sb_signal_in(u32 offset, u32 workgroup, bool guard) {
+  asm volatile("{ .reg .pred p; .reg .b32 a; setp.ne.u32 p, %2, 0; mapa.shared::cluster.u32 a, %0, %1;"
+               "@p mbarrier.arrive.shared::cluster.b64 _, [a]; }" ::"r"(SB_SHARED_BASE + offset), "r"(workgroup), "r"((u32)guard) : "memory");
+}
+SB_DEVICE void sb_multicast_box(u32 offset, u64 map, u32 column, u32 row, u32 signal) {
+  asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(
+                   SB_SHARED_BASE + offset), "l"(map), "r"(column), "r"(row), "r"(SB_SHARED_BASE + signal), "h"((u16)3) : "memory");
+}
+
 // Barrier 0 is the whole workgroup's.
 SB_DEVICE void sb_take_turn(u32 group) { asm volatile("bar.sync %0, 256;" ::"r"(group + 1) : "memory"); }
 SB_DEVICE void sb_give_turn(u32 group) { asm volatile("bar.arrive %0, 256;" ::"r"(group + 1) : "memory"); }

@@ -79,6 +79,12 @@ private:
   }
 
   void release(const SignalledRing& ring, Scalar use, Scalar guard) {
+    if (ring.isMulticast()) {
+      const Scalar lane = emit.emit<wave::ThreadOp>() % waveSize;
+      wave::SignalInOp::create(emit, ring.drained(use).value(), (lane & 1).value(),
+                               (guard && lane < 2).value());
+      return;
+    }
     if (!ring.isReadByLanes())
       guard = guard && eq(emit.emit<wave::ThreadOp>() % waveSize, 0);
     wave::SignalOp::create(emit, ring.drained(use).value(), guard.value());

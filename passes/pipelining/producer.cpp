@@ -81,11 +81,18 @@ private:
     const int panelColumns = panelWidth / tile::bytesOf(stage.getType().getElementType());
     const int panels = ring.bytes / panelBytes;
     const Scalar signal = ring.filled(use);
-    wave::ExpectBytesOp::create(emit, signal.value(), (mapped[1].i32() * (panels * panelWidth)).value());
-    for (int panel = 0; panel < panels; ++panel)
-      wave::CopyBoxOp::create(emit, (ring.offsetFor(use) + panel * panelBytes).value(), mapped[0].value(),
-                              (mapped[2].i32() + panel * panelColumns).value(), mapped[3].i32().value(),
-                              signal.value());
+    const Scalar boxRows = mapped[1].i32();
+    const int boxes = ring.isMulticast() ? 2 : 1;
+    wave::ExpectBytesOp::create(emit, signal.value(), (boxRows * (boxes * panels * panelWidth)).value());
+    const Scalar skipped = emit.emit<wave::WorkgroupOp>() % boxes * boxRows;
+    for (int panel = 0; panel < panels; ++panel) {
+      const Values operands{ring.offsetFor(use) + skipped * panelWidth + panel * panelBytes, mapped[0],
+                            mapped[2].i32() + panel * panelColumns, mapped[3].i32() + skipped, signal};
+      if (ring.isMulticast())
+        wave::MulticastBoxOp::create(emit, mlir::TypeRange(), operands);
+      else
+        wave::CopyBoxOp::create(emit, mlir::TypeRange(), operands);
+    }
   }
 
   void copySweep(const Uses& before) override {

@@ -6,6 +6,8 @@ namespace samebits::passes {
 
 static constexpr int signalBytes = 8;
 static constexpr int deepestRing = 4;
+/// A step with no vector work is short, so more must be in flight.
+static constexpr int deepestProductRing = 8;
 /// A consumer holds the last step's buffers until it has started on the next.
 static constexpr int shallowestRing = 2;
 
@@ -24,7 +26,8 @@ Rings::Rings(const Target& target, const Step& step) {
     streamed.push_back({ring});
   // With a second buffer for what is resident, the producer can start on the next item during this one.
   for (int residentDepth = reloads() ? 2 : 1; residentDepth > 0; --residentDepth)
-    for (int depth = getenv("SB_R") ? atoi(getenv("SB_R")) : deepestRing; depth >= shallowestRing; --depth)
+    for (int depth = step.leading.empty() ? deepestProductRing : deepestRing; depth >= shallowestRing;
+         --depth)
       if (layOut(residentDepth, depth); bytes <= target.sharedBytes)
         return;
 }

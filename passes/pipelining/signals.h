@@ -13,6 +13,8 @@ struct SignalledRing : Ring {
   /// Whether the copy engine may fill it. Then each wave of the producer arrives once, and otherwise each
   /// lane.
   bool isMapped() const { return !tile::StageOp(stage).getMapped().empty(); }
+  /// Then the consumers of both workgroups must have read a buffer before either fills it.
+  bool isMulticast() const { return tile::StageOp(stage).getMulticast(); }
   Scalar filled(Scalar use) const;
   Scalar drained(Scalar use) const;
   Scalar parity(Scalar use) const { return use / depth & 1; }

@@ -19,6 +19,7 @@ public:
     const Rings rings(target, step);
     if (rings.bytes > target.sharedBytes)
       return step.refuse(rings.bytes, target);
+    kernel.setClustered(llvm::any_of(rings.streamed, std::mem_fn(&SignalledRing::isMulticast)));
     Region code(kernel);
     code.takeBody(kernel.getCode());
     emit.fill(kernel.getCode(), code.getArgumentTypes(), [&](Block&) { buildRoles(code.front(), rings); });
@@ -44,11 +45,20 @@ private:
           wave::InitSignalOp::create(emit, ring.filled(emit.i32(use)).value(),
                                      target.wavesPerProduct * (ring.isMapped() ? 1 : target.waveSize));
           wave::InitSignalOp::create(emit, ring.drained(emit.i32(use)).value(),
-                                     consumers * (ring.isReadByLanes() ? target.waveSize : 1));
+                                     consumers * (ring.isMulticast()     ? 2
+                                                  : ring.isReadByLanes() ? target.waveSize
+                                                                         : 1));
         }
       wave::ShowCopiesOp::create(emit); // The copy engine, too, must see the signals.
     });
     wave::BarrierOp::create(emit);
+    meetCluster();
+  }
+
+  /// A workgroup's signals must exist for as long as the other one may arrive at them.
+  void meetCluster() {
+    if (kernel.getClustered())
+      wave::ClusterBarrierOp::create(emit);
   }
 
   /// What each consumer can leave to the producer, which spills with its least share.
@@ -75,6 +85,7 @@ private:
       if (isPair)
         wave::ShedRegistersOp::create(emit, target.groups.producerRegisters + 2 * spare);
       buildProducer(emit, code, kernel, sweep, rings, target);
+      meetCluster();
       scf::YieldOp::create(emit);
     });
     emit.fill(roles.getElseRegion(), {}, [&](Block&) {
@@ -82,6 +93,7 @@ private:
         wave::ClaimRegistersOp::create(emit, target.groups.consumerRegisters - spare);
       buildConsumers(emit, code, kernel, step, rings, isPair && sweep.getStaggered() ? group : Scalar(),
                      target.waveSize);
+      meetCluster();
       scf::YieldOp::create(emit);
     });
   }

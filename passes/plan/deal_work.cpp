@@ -57,11 +57,14 @@ private:
 
 void deal(tile::ForWorkOp work, const Target& target) {
   Emitter emit(work);
-  const Scalar items = emit.wrap(work.getItems());
+  // Two items that share their tiles go to the two workgroups of a cluster, and are dealt as one.
+  int cluster = 1;
+  work.walk([&](tile::StageOp stage) { cluster = stage.getMulticast() ? 2 : cluster; });
+  const Scalar items = emit.wrap(work.getItems()) / cluster;
   std::optional<Rounds> rounds;
   if (work.getMayPersist() && target.copiesAsynchronously)
-    rounds.emplace(items, target.computeUnits);
-  const Scalar workgroups = rounds ? choose(items > 0, rounds->workgroups(), 0) : items;
+    rounds.emplace(items, target.computeUnits / cluster);
+  const Scalar workgroups = (rounds ? choose(items > 0, rounds->workgroups(), 0) : items) * cluster;
   auto dispatch = tile::DispatchOp::create(emit, work.getLabel(), workgroups.value(), work.getWaves(),
                                            work.getBackward(), work.getPaired());
   auto takeItem = [&](Scalar item) {
@@ -71,7 +74,8 @@ void deal(tile::ForWorkOp work, const Target& target) {
   emit.fill(dispatch.getCode(), {}, [&](Block&) {
     const Scalar workgroup = emit.emit<wave::WorkgroupOp>();
     if (rounds)
-      rounds->forEachItem(workgroup, takeItem);
+      rounds->forEachItem(workgroup / cluster,
+                          [&](Scalar item) { takeItem(item * cluster + workgroup % cluster); });
     else
       takeItem(workgroup);
   });

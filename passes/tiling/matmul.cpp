@@ -5,8 +5,8 @@
 #include "passes/tiling/aligned_rows.h"
 #include "passes/tiling/epilogue.h"
 #include "passes/tiling/nodes.h"
+#include "passes/tiling/product_schedule.h"
 #include "passes/tiling/row_groups.h"
-#include "passes/tiling/schedule.h"
 #include "passes/tiling/tensor_map.h"
 
 namespace samebits::passes {
@@ -70,39 +70,47 @@ private:
     });
   }
 
-  /// Takes the first schedule that has enough blocks, or else the last.
   void launch(ArrayRef<ProductSchedule> schedules) {
     // Where groups share out the depth, each has a matrix of the result.
     const RowGroups rowsOfOut =
         op.getLhsByRows() ? RowGroups(plan, out.shape[0], groups.count(), Value()) : groups;
-    Scalar isOpen = emit.boolean(true);
-    for (const ProductSchedule& each : schedules) {
-      schedule = each;
-      const Scalar down = rowsOfOut.blockCount(schedule.rows);
-      const Scalar across = ceilDiv(out.shape[1], schedule.width);
-      const Scalar suits = &each == &schedules.back()
-                               ? emit.boolean(true)
-                               : schedule.suits(down * across, rowsOfOut.averageLength(),
-                                                op.getParts() > 1 ? partLength : Scalar());
-      const Scalar shares = schedule.splitsDepth ? ceilDiv(depth, partLength) : emit.i64(1);
-      const Scalar isChosen = isOpen && suits;
-      if (schedule.splitsDepth)
-        partSums = plan.allocateIf(isChosen, emit.getF32Type(), {shares, out.shape[0], out.shape[1]});
-      plan.forWork("matmul", choose(isChosen, down * across * shares, 0), schedule, [&](Scalar item) {
-        groups.checkOffset(item);
-        const Scalar number = item / shares.i32();
-        const Scalar band = number / (across.i32() * bandHeight);
-        const Scalar inBand = number - band * across.i32() * bandHeight;
-        const Scalar height = minOf(down.i32() - band * bandHeight, bandHeight);
-        own = rowsOfOut.block(band * bandHeight + inBand % height, schedule.rows);
-        firstColumn = inBand / height * schedule.width;
-        emit.when(rowsOfOut.isRagged() ? own.first >= 0 && own.first < own.end : emit.boolean(true),
-                  [&] { buildKernel(item % shares.i32()); });
-      });
-      if (schedule.splitsDepth)
-        addParts(isChosen);
-      isOpen = isOpen && !suits;
+    // With fewer rows than groups, the rest are empty.
+    const ProductSize size{
+        rowsOfOut.averageLength(), minOf(groups.count(), out.shape[0]), out.shape[1], depth, partLength,
+        lhs.elementBytes()};
+    Scalar cheapest = emit.i64(0);
+    Scalar least = emit.i64(INT64_MAX);
+    for (auto [index, each] : llvm::enumerate(schedules)) {
+      const Scalar cost = each.costOf(plan.target, size);
+      cheapest = choose(cost < least, emit.i64(static_cast<int64_t>(index)), cheapest);
+      least = minOf(cost, least);
     }
+    for (auto [index, each] : llvm::enumerate(schedules)) {
+      schedule = each;
+      if (const Scalar isChosen = eq(cheapest, index); isChosen.constant() != 0)
+        launch(rowsOfOut, isChosen);
+    }
+  }
+
+  void launch(const RowGroups& rowsOfOut, Scalar needed) {
+    const Scalar down = roundUp(rowsOfOut.blockCount(schedule.rows), schedule.multicasts ? 2 : 1);
+    const Scalar across = ceilDiv(out.shape[1], schedule.width);
+    const Scalar shares = schedule.splitsDepth ? ceilDiv(depth, partLength) : emit.i64(1);
+    if (schedule.splitsDepth)
+      partSums = plan.allocateIf(needed, emit.getF32Type(), {shares, out.shape[0], out.shape[1]});
+    plan.forWork("matmul", choose(needed, down * across * shares, 0), schedule, [&](Scalar item) {
+      groups.checkOffset(item);
+      const Scalar number = item / shares.i32();
+      const Scalar band = number / (across.i32() * bandHeight);
+      const Scalar inBand = number - band * across.i32() * bandHeight;
+      const Scalar height = minOf(down.i32() - band * bandHeight, bandHeight);
+      own = rowsOfOut.block(band * bandHeight + inBand % height, schedule.rows);
+      firstColumn = inBand / height * schedule.width;
+      emit.when(rowsOfOut.isRagged() ? own.first >= 0 && own.first < own.end : emit.boolean(true),
+                [&] { buildKernel(item % shares.i32()); });
+    });
+    if (schedule.splitsDepth)
+      addParts(needed);
   }
 
   RowPlace rowIn(const View& view, Scalar row, Scalar column) const {
@@ -126,11 +134,13 @@ private:
     const ArrayRef<Scalar> extents = ArrayRef(view.shape).take_back(2);
     const Scalar depths = minOf((byRows ? end : roundUp(end, perVector())) - first, schedule.tile);
     const Scalar others = minOf(extents[byRows].i32() - other, count);
+    const bool isMulticast = schedule.multicasts && &view == &rhs;
     const int rows = byRows ? schedule.tile : count;
     return tiles.stage(view.element, rows, byRows ? count : schedule.tile,
                        {view.addressOf(corner), (view.strides[view.rank() - 2] * view.elementBytes()).i32(),
                         byRows ? depths : others, byRows ? others : depths,
-                        mapTile(plan, view, corner, rows, fitsMap(first, end))});
+                        mapTile(plan, view, corner, isMulticast ? rows / 2 : rows, fitsMap(first, end)),
+                        Type(), isMulticast});
   }
 
   Value step(Tiles& tiles, Scalar first, Scalar end, Value sum) {

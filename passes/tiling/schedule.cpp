@@ -91,64 +91,6 @@ Schedule plainSchedule(const Target& target) {
   return scheduleOf(target, std::max(2 * target.wavesPerProduct, 4), 32, 32 * 32);
 }
 
-Scalar ProductSchedule::suits(Scalar blocks, Scalar resultRows, Scalar partLength) const {
-  const Scalar fits = blocks >= leastBlocks && resultRows >= leastRows && resultRows <= mostRows;
-  // A step that straddles two parts could not be fetched whole.
-  return partLength.isSet() && tile > attn::partStep ? fits && eq(partLength % tile, 0) : fits;
-}
-
-SmallVector<ProductSchedule> productSchedules(const Target& target, attn::MatmulOp op, bool hasEpilogue) {
-  const Type element = op.getLhs().getType().getElementType();
-  const bool rhsByRows = op.getRhsByRows();
-  const bool hasParts = op.getParts() > 1;
-  const int depth = 128 / tile::bytesOf(element);
-  auto blocksOf = [&](int waves, int width, int tile, int leastBlocks) {
-    ProductSchedule schedule{scheduleOf(target, waves, tile, 32 * tile), width, leastBlocks};
-    schedule.mayPersist = !element.isF32();
-    schedule.leastRows = schedule.rows / 2 + 1;
-    return schedule;
-  };
-  if (const char* x = getenv("SB_P")) {
-    int w = 0, n = 0, t = 0, s = 0, p = 0;
-    sscanf(x, "%d,%d,%d,%d,%d", &w, &n, &t, &s, &p);
-    auto one = blocksOf(w, n, t, 0);
-    one.splitsDepth = s;
-    one.mayPersist = p;
-    return {one};
-  }
-  const int64_t columns = op.getType().getDims().back();
-  const auto width = static_cast<int>(
-      attn::isLiteral(columns) ? llvm::PowerOf2Ceil(std::clamp<int64_t>(columns, columnStep, 256)) : 256);
-  const ProductSchedule square = blocksOf(plainSchedule(target).waves, std::min(width, 128), depth,
-                                          target.computeUnits * (rhsByRows ? 1 : 2) / 3);
-  ProductSchedule split = square;
-  split.splitsDepth = hasParts && !op.getGrouped();
-  if (!target.multipliesAsynchronously || element.isF32()) {
-    if (!split.splitsDepth)
-      return {square};
-    SmallVector<ProductSchedule> both{square, split};
-    both.front().leastBlocks = target.computeUnits / 2;
-    both.front().leastRows = 0;
-    return both;
-  }
-  SmallVector<ProductSchedule> schedules;
-  // An epilogue needs the registers for its operands, and parts need them for a second sum.
-  if (width == 256 && !hasEpilogue)
-    schedules.push_back(blocksOf(square.waves, hasParts ? 192 : width, depth, target.computeUnits * 2 / 3));
-  schedules.push_back(square);
-  if (width > 64 && !rhsByRows)
-    schedules.push_back(blocksOf(square.waves, 64, 2 * depth, target.computeUnits / 3));
-  // Few rows make it a read of the weight, which needs every compute unit and long steps.
-  schedules.push_back(
-      blocksOf(target.wavesPerProduct, rhsByRows ? std::min(width, 64) : columnStep, 4 * depth, 0));
-  schedules.back().leastRows = 0;
-  if (hasParts) {
-    schedules.push_back(blocksOf(target.wavesPerProduct, std::min(width, 128), depth, 0));
-    schedules.back().splitsDepth = split.splitsDepth;
-  }
-  return schedules;
-}
-
 bool fitsKeyAndValueGradients(const Scores& scores) {
   const Target& target = scores.plan.target;
   if (scores.isWide())

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "ir/attn.h"
-#include "ir/emitter.h"
+#include "ir/mlir.h"
 #include "target/target.h"
 
 // The sizes of workgroups and tiles that tuning may choose. What the bits follow, they take from Numerics.
@@ -26,20 +25,6 @@ struct Schedule {
   int ownRows() const { return splitsKeys ? rows / waves : rows; }
 };
 
-/// For a matrix product. `tile` is the depth of a step.
-struct ProductSchedule : Schedule {
-  int width = 0;       ///< Of a block of the result.
-  int leastBlocks = 0; ///< With fewer, smaller ones are faster.
-  int leastRows = 0;
-  int mostRows = INT32_MAX;
-  bool splitsDepth = false; ///< A workgroup takes one part of the depth.
-
-  /// For a result of so many blocks, whose matrices have so many rows. `partLength` is unset for one part.
-  Scalar suits(Scalar blocks, Scalar resultRows, Scalar partLength) const;
-};
-
-/// In the order in which to try them.
-SmallVector<ProductSchedule> productSchedules(const Target& target, attn::MatmulOp op, bool hasEpilogue);
 Schedule prefillSchedule(const Scores& scores);
 Schedule decodeSchedule(const Scores& scores);
 Schedule queryGradientSchedule(const Scores& scores);

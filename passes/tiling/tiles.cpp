@@ -103,9 +103,10 @@ void Tiles::store(Value tile, Type element, Scalar validColumns, Locate locate) 
 
 Value Tiles::stage(Type element, int tileRows, int tileColumns, const Window& window, Locate locate) {
   const auto type = tile::SharedType::get(emit.getContext(), tileRows, tileColumns, element, {});
-  auto op = tile::StageOp::create(emit, type, window.base.value(), window.pitch.value(), window.rows.value(),
-                                  window.columns.value(), valuesOf(window.mapped),
-                                  window.stored ? mlir::TypeAttr::get(window.stored) : nullptr);
+  auto op =
+      tile::StageOp::create(emit, type, window.base.value(), window.pitch.value(), window.rows.value(),
+                            window.columns.value(), valuesOf(window.mapped),
+                            window.stored ? mlir::TypeAttr::get(window.stored) : nullptr, window.isMulticast);
   if (locate)
     fillLocate(op.getLocate(), locate);
   return op;

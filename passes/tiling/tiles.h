@@ -27,6 +27,7 @@ struct Window {
   Scalar columns;
   MappedTile mapped;
   Type stored; ///< If set, the fp8 type that memory holds.
+  bool isMulticast = false;
 };
 
 /// The columns of a tile come in multiples of this.

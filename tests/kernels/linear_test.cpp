@@ -20,6 +20,11 @@ const Graph& namedLinear() {
   return graph;
 }
 
+const Graph& batchedLinear() {
+  static const Graph graph = graphOf("x bf16 G,M,K; w bf16 G,N,K", linear, R"("y")");
+  return graph;
+}
+
 TensorMap linearInputs(int64_t batch, int64_t rows, int64_t columns, int64_t depth) {
   return inputsFor(namedLinear(), {{"B", batch}, {"M", rows}, {"N", columns}, {"K", depth}});
 }
@@ -59,13 +64,13 @@ TEST_P(Linears, ABiasGradientOfManyRowsKeepsItsDigitsWhenFast) {
 }
 
 TEST_P(Linears, GiveTheSameBitsWhenEachPartHasAWorkgroup) {
-  const TensorMap inputs = linearInputs(1, 2, 128 * 160, 200);
-  TensorMap few = sliced({{"w", inputs.at("w")}, {"c", inputs.at("c")}}, 0, 0, 50);
-  few.emplace("x", inputs.at("x"));
+  TensorMap inputs = inputsFor(batchedLinear(), {{"G", 1}, {"M", 130}, {"N", 50}, {"K", 2120}});
   Work whole;
   Work split;
-  EXPECT_TRUE(sameBits(sliced(runCounted(namedLinear(), inputs, forwardOnly, whole), 2, 0, 50),
-                       runCounted(namedLinear(), few, forwardOnly, split)));
+  const TensorMap expected = runCounted(batchedLinear(), inputs, forwardOnly, whole);
+  inputs.at("w") = copyOf({inputs.at("w").data(), DType::BF16, {50, 2120}, {2120, 1}});
+  inputs.emplace("c", tensorOf(DType::F32, {50}, std::vector<double>(50)));
+  EXPECT_TRUE(sameBits(expected, runCounted(namedLinear(), inputs, forwardOnly, split)));
   EXPECT_FALSE(whole.contains("add_parts"));
   EXPECT_TRUE(split.contains("add_parts"));
 }
@@ -99,7 +104,7 @@ TEST_P(Linears, AreTheOrderedSumOfTheirParts) {
 }
 
 TEST_P(Linears, TakeABatchOfMatrices) {
-  const Graph graph = graphOf("x bf16 G,M,K; w bf16 G,N,K", linear, R"("y")");
+  const Graph& graph = batchedLinear();
   for (const SizeValues& sizes : {SizeValues{{"G", 3}, {"M", 131}, {"N", 37}, {"K", 75}},
                                   SizeValues{{"G", 0}, {"M", 2}, {"N", 8}, {"K", 8}},
                                   SizeValues{{"G", 2}, {"M", 0}, {"N", 8}, {"K", 8}}})
