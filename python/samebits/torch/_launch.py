@@ -78,17 +78,13 @@ def synchronize() -> None:
         program.wait(torch.cuda.current_stream(gpu).cuda_stream)
 
 
-def cpu_backend(options: str) -> str:
-    return _options.parse(options).backend or os.environ.get("SAMEBITS_BACKEND") or "eager"
-
-
 def _program(job: Job, training: bool, first: Tensor) -> _Program:
-    graph, (_, target, fast, seed, units, _) = job.signature.text, _options.parse(job.options)
+    graph, (backend, target, fast, seed, units, _) = job.signature.text, _options.parse(job.options)
     if first.is_cuda:
         return _compile(graph, training, fast, first.get_device(), "gpu", "", 0, 0)
     if not first.is_cpu:
         raise ValueError(f"samebits runs on AMD and NVIDIA GPUs and on the CPU, not on {first.device}")
-    backend = cpu_backend(job.options)
+    backend = backend or os.environ.get("SAMEBITS_BACKEND") or "eager"
     target = target or os.environ.get("SAMEBITS_TARGET", "")
     if backend == "gpu":
         raise ValueError("the backend is gpu, and the tensors are on the CPU")

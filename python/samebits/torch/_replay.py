@@ -27,8 +27,13 @@ def replayed(function: Callable[..., Sequence[Any]], owner: object, *arguments: 
     try:
         if is_watched():
             return _while_watched(function, owner, arguments)
-        results = _replays.run(owner, arguments, torch.is_grad_enabled())
-        return _record(function, owner, arguments) if results is None else results
+        if _launch.log.launches is not None:
+            # The call around this one is being recorded, and must see the launch.
+            return function(owner, *arguments)
+        results = _replays.replay(owner, arguments, torch.is_grad_enabled())
+        if results is None:
+            return _record(function, owner, arguments)
+        return results or function(owner, *arguments)
     except ValueError as error:
         # The place is in a text that the caller never wrote.
         if place := re.match(r"graph:\d+:\d+: ", str(error)):
@@ -48,27 +53,29 @@ def _while_watched(function: Callable[..., Any], owner: object, arguments: tuple
 
 def _record(function: Callable[..., Sequence[Any]], owner: object, arguments: tuple[Any, ...]) -> Any:
     launches: list[_launch.Launched] = []
-    outer, _launch.log.launches = _launch.log.launches, launches
+    _launch.log.launches = launches
     # After a graph break, Inductor might compute in the launch's output.
     dynamo = _set_dynamo(None)
     try:
         results = function(owner, *arguments)
     finally:
         _set_dynamo(dynamo)
-        _launch.log.launches = outer
-    if outer is not None:
-        outer += launches
-    if len(launches) != 1:
+        _launch.log.launches = None
+    if len(launches) != 1 or not _are_outputs(results, launches[0][2]):
+        _replays.refuse(owner, arguments, torch.is_grad_enabled())
         return results
     call, first, outputs = launches[0]
-    if 0 < len(results) <= len(outputs) and all(map(_is_all_of, results, outputs)):
-        allocators = [_allocator(each, first) for each in (*results, *outputs[len(results) :])]
-        if scratch := call.workspace_bytes + call.saved_bytes:
-            count = scratch + 2 * _native.scratch_alignment
-            allocators.append(methodcaller("new_empty", -(-count // first.element_size())))
-        stream = functools.partial(_launch.current_stream, first.device.index)
-        _replays.record(owner, arguments, torch.is_grad_enabled(), call, allocators, stream)
+    allocators = [_allocator(each, first) for each in (*results, *outputs[len(results) :])]
+    if scratch := call.workspace_bytes + call.saved_bytes:
+        count = scratch + 2 * _native.scratch_alignment
+        allocators.append(methodcaller("new_empty", -(-count // first.element_size())))
+    stream = functools.partial(_launch.current_stream, first.device.index)
+    _replays.record(owner, arguments, torch.is_grad_enabled(), call, allocators, stream)
     return results
+
+
+def _are_outputs(results: Sequence[Any], outputs: list[Tensor]) -> bool:
+    return 0 < len(results) <= len(outputs) and all(map(_is_all_of, results, outputs))
 
 
 def _is_all_of(result: Any, output: Tensor) -> bool:

@@ -2,6 +2,7 @@
 
 import functools
 import json
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor
 from samebits.torch import _autograd, _ops
 from samebits.torch._graph import DTYPE_NAMES, signature_of
 from samebits.torch._launch import Job
+from samebits.torch._replay import replayed
 
 FLOATS = torch.bfloat16, torch.float16, torch.float32
 Node = dict[str, Any]
@@ -50,9 +52,14 @@ graph_text._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 def launch(form: str, options: str, result: torch.dtype, tensors: list[Tensor], *floats: float) -> Any:
     """The outputs of a `template`, whose maps give the type `result`."""
-    text = graph_text(form, result, *[each.dtype for each in tensors])
     if torch.compiler.is_dynamo_compiling():
+        text = graph_text(form, result, *[each.dtype for each in tensors])
         return _ops.forward(text, options, False, tensors, [], list(floats))
+    return replayed(_run, form, options, result, tensors, floats)
+
+
+def _run(form: str, options: str, result: torch.dtype, tensors: list[Tensor], floats: Sequence[float]) -> Any:
+    text = graph_text(form, result, *[each.dtype for each in tensors])
     return _autograd.run(Job(signature_of(text), options, (), floats), tensors)
 
 
