@@ -52,7 +52,7 @@ def _queued_seconds(calls: Sequence[Callable[[], object]]) -> float:
         for call in calls:
             call()
         end.record()
-        was_ahead = not start.query()
+        was_ahead = not start.query()  # type: ignore[no-untyped-call]
         torch.cuda.synchronize()
         if was_ahead:
             return float(start.elapsed_time(end)) / 1e3 / len(calls)

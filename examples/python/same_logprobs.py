@@ -43,9 +43,9 @@ def largest_difference(model: Any, ids: torch.Tensor, real: torch.Tensor, count:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--tokens", type=int, default=4)
-    arguments = parser.parse_args()
     device = "cuda" if torch.cuda.is_available() else "cpu"
+    parser.add_argument("--tokens", type=int, default=128 if device == "cuda" else 4)
+    arguments = parser.parse_args()
     tokenizer = AutoTokenizer.from_pretrained(arguments.model, padding_side="left")
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     batch = tokenizer(PROMPTS, padding=True, return_tensors="pt").to(device)

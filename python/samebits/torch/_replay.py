@@ -41,7 +41,9 @@ def replayed(function: Callable[..., Sequence[Any]], owner: object, *arguments: 
         raise
 
 
-def _while_watched(function: Callable[..., Any], owner: object, arguments: tuple[Any, ...]) -> Any:
+def _while_watched(
+    function: Callable[..., Sequence[Any]], owner: object, arguments: tuple[Any, ...]
+) -> Sequence[Any]:
     if torch.compiler.is_dynamo_compiling() or not _mode_stack.is_default_device_alone():
         return function(owner, *arguments)
     mode = torch._C._pop_torch_function_stack()
@@ -51,7 +53,9 @@ def _while_watched(function: Callable[..., Any], owner: object, arguments: tuple
         torch._C._push_on_torch_function_stack(mode)
 
 
-def _record(function: Callable[..., Sequence[Any]], owner: object, arguments: tuple[Any, ...]) -> Any:
+def _record(
+    function: Callable[..., Sequence[Any]], owner: object, arguments: tuple[Any, ...]
+) -> Sequence[Any]:
     launches: list[_launch.Launched] = []
     _launch.log.launches = launches
     # After a graph break, Inductor might compute in the launch's output.

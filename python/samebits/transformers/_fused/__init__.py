@@ -62,7 +62,7 @@ def _terms(function: Any, is_norm: bool) -> str | None:
         return None
     texts: dict[fx.Node, str] = {}
     for node in graph.nodes:
-        arguments = fx.node.map_arg((node.args, node.kwargs), texts.__getitem__)  # type: ignore[arg-type]
+        arguments = fx.node.map_arg((node.args, node.kwargs), texts.__getitem__)
         texts[node] = f"{node.target}{arguments}".replace("\\", "").replace('"', "'")
     return texts[node]
 
@@ -83,6 +83,6 @@ def fuse_family(names: dict[str, Any]) -> None:
     if isinstance(rotate, torch.nn.Module):
         # A hub's kernel replaces this layer's `forward`, and must then serve the sampler too.
         if "forward" not in vars(rotate) and _computes(rotate.forward, rope.formula):
-            rotate.forward = _fused_rope(rotate.forward)  # type: ignore[method-assign]
+            rotate.forward = _fused_rope(rotate.forward)
     elif _computes(rotate, rope.formula):
         names["apply_rotary_pos_emb"] = _fused_rope(rotate)
