@@ -73,7 +73,6 @@ NB_MODULE(_native, module) { // NOLINT(performance-unnecessary-value-param): nan
       .def("launch", &Call::launch);
   nb::class_<Replays>(module, "Replays")
       .def(nb::init<nb::tuple, nb::object, nb::object>())
-      .def("run", &Replays::run)
       .def("replay", &Replays::replay)
       .def("refuse", &Replays::refuse)
       .def("record", &Replays::record)

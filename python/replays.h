@@ -252,17 +252,6 @@ public:
   Replays(nb::tuple tensorTypes, nb::object dtypeType, nb::object toCapsule)
       : framework{std::move(tensorTypes), std::move(dtypeType), std::move(toCapsule)} {}
 
-  /// The launch's outputs, or None if no such call has been recorded.
-  nb::object run(nb::handle owner, const nb::tuple& arguments, bool gradEnabled) const {
-    const Description given(framework, owner, arguments, gradEnabled);
-    const auto found = given.isComplete ? byKey.find(given.key) : byKey.end();
-    if (found == byKey.end() || !found->second)
-      return nb::none();
-    // Another thread may clear the table meanwhile.
-    const std::shared_ptr<Replay> replay = found->second;
-    return replay->run(framework, given);
-  }
-
   /// The launch's outputs; None for a new call; or False for one that cannot be replayed.
   nb::object replay(nb::handle owner, const nb::tuple& arguments, bool gradEnabled) const {
     const Description given(framework, owner, arguments, gradEnabled);

@@ -22,6 +22,11 @@ def map_node(out: str, axes: str, expr: str) -> Node:
     return {"op": "map", "out": out, "shape": list(axes), "expr": expr}
 
 
+def row_node(out: str, expr: str) -> Node:
+    """An f32 for each row, computed once. It shares the kernel of a reduce that it reads."""
+    return map_node(out, "M", expr) | {"dtype": "f32"}
+
+
 def reduce_node(out: str, axes: str, over: str | int, expr: str, kind: str = "sum") -> Node:
     return {"op": "reduce", "kind": kind, "out": out, "shape": list(axes), "over": over, "expr": expr}
 

@@ -1,5 +1,6 @@
 """The `linear` node on matrices and on groups of them, with its derivative."""
 
+import math
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from samebits.torch._enabled import sums
 from samebits.torch._enabled.launch import graph_text, is_recorded, launch, template
 from samebits.torch._graph import signature_of
 from samebits.torch._mode_stack import lifted
+from samebits.torch._replay import replayed
 
 _NODE = {"op": "linear", "input": "input", "weight": "weight", "out": "out"}
 _PLAIN = template("input:MK weight:NK", "out", _NODE)
@@ -24,10 +26,25 @@ def _unbiased(x: Tensor, weight: Tensor, ends: Tensor | None) -> tuple[str, list
     return _PLAIN if x.dim() == 2 else _BATCHED, [x, weight]
 
 
-def _forward(x: Tensor, weight: Tensor, bias: Tensor | None, ends: Tensor | None, options: str) -> Tensor:
-    form, tensors = _unbiased(x, weight, ends) if bias is None else (_BIASED, [x, weight, bias])
-    out: Tensor = launch(form, options, x.dtype, tensors)[0]
-    return out
+def _rows(x: Tensor, weight: Tensor) -> Tensor:
+    """One graph serves every rank of input."""
+    return x.reshape(math.prod(x.shape[:-1]), x.shape[-1]) if weight.dim() == 2 and x.dim() != 2 else x
+
+
+def _product(
+    _: object, x: Tensor, weight: Tensor, bias: Tensor | None, ends: Tensor | None, options: str
+) -> Any:
+    rows = _rows(x, weight)
+    form, tensors = _unbiased(rows, weight, ends) if bias is None else (_BIASED, [rows, weight, bias])
+    out = launch(form, options, x.dtype, tensors)[0]
+    # A Function's result that is a view could not be changed in place.
+    return [out if rows is x else torch.ops.aten._unsafe_view(out, [*x.shape[:-1], weight.shape[0]])]
+
+
+def _forward(*arguments: Any) -> Any:
+    if torch.compiler.is_dynamo_compiling():
+        return _product(None, *arguments)[0]
+    return replayed(_product, _product, *arguments)[0]
 
 
 def _backward_text(text: str, *wanted: int) -> str:
@@ -76,16 +93,18 @@ class _Linear(torch.autograd.Function):
     @lifted
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         x, weight, ends = ctx.saved_tensors
-        results: list[Tensor | None] = [None] * 5
+        rows, gradient = _rows(x, weight), _rows(gradient, weight)
+        results: list[Any] = [None] * 5
         wanted = [i for i in (0, 1) if ctx.needs_input_grad[i]]
         if torch.is_grad_enabled():
             for i in wanted:
-                results[i] = _differentiable_gradient(x, weight, ends, gradient, i, ctx.options)
+                results[i] = _differentiable_gradient(rows, weight, ends, gradient, i, ctx.options)
         elif wanted:
-            for i, each in zip(
-                wanted, _gradients(x, weight, gradient, wanted, ctx.options, ends), strict=True
-            ):
+            computed = _gradients(rows, weight, gradient, wanted, ctx.options, ends)
+            for i, each in zip(wanted, computed, strict=True):
                 results[i] = each
+        if results[0] is not None and rows is not x:
+            results[0] = results[0].view(x.shape)
         if ctx.needs_input_grad[2]:
             results[2] = sums.add_columns(sums.PLAIN_COLUMNS, ctx.options, [gradient]).to(gradient.dtype)
         return tuple(results)
@@ -94,7 +113,7 @@ class _Linear(torch.autograd.Function):
 def linear_rows(
     x: Tensor, weight: Tensor, bias: Tensor | None, options: str, ends: Tensor | None = None
 ) -> Tensor:
-    """Of one type: [M, K] by [N, K] with a bias [N], or [G, M, K] or rows cut at `ends` by [G, N, K]."""
+    """Of one type: [..., K] by [N, K] with a bias [N]; [G, M, K], or rows cut at `ends`, by [G, N, K]."""
     run: Any = _Linear.apply if is_recorded(x, weight, bias) else _forward
     out: Tensor = run(x, weight, bias, ends, options)
     return out

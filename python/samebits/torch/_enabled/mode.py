@@ -15,6 +15,7 @@ from torch._higher_order_ops.wrap import tag_activation_checkpoint
 from torch.compiler import is_dynamo_compiling
 
 from samebits.torch import _options
+from samebits.torch._autograd import PLAIN_TYPES
 from samebits.torch._enabled import norms, products, softmax, sums
 from samebits.torch._enabled.launch import FLOATS
 from samebits.torch._mode_stack import OurMode
@@ -157,9 +158,12 @@ _report_if_opaque._dynamo_marked_constant = True  # type: ignore[attr-defined]
 _report._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
+def _is_dense(tensor: Tensor) -> bool:
+    return tensor.layout == torch.strided and not tensor.is_nested and (tensor.is_cuda or tensor.is_cpu)
+
+
 def _is_plain(tensor: Tensor) -> bool:
-    dense = tensor.layout == torch.strided and not tensor.is_nested
-    return dense and (tensor.is_cuda or tensor.is_cpu) and not hasattr(type(tensor), "__tensor_flatten__")
+    return _is_dense(tensor) and not hasattr(type(tensor), "__tensor_flatten__")
 
 
 def _run(name: str, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -204,7 +208,18 @@ def _run(name: str, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> A
 
 def _run_covered(func: Any, args: Sequence[Any], kwargs: dict[str, Any] | None, setting: Any) -> list[Any]:
     """`setting` is the thread's state, which a replay must share."""
-    return [_run(_NAMES[func], func, args, kwargs or {})]
+    name = _NAMES[func]
+    # A trainer's calls are not replayed whole, so the commonest form is spared `_run`'s questions.
+    is_simple = not kwargs and len(args) <= _POSITIONS[name] and _are_plain_floats(args)
+    result = _COVERED[name](*args) if is_simple else None
+    return [_run(name, func, args, kwargs or {}) if result is None else result]
+
+
+def _are_plain_floats(args: Sequence[Any]) -> bool:
+    for each in args:
+        if each is not None and not (type(each) in PLAIN_TYPES and each.dtype in FLOATS and _is_dense(each)):
+            return False
+    return bool(args)
 
 
 def _autocast() -> list[torch.dtype | None]:

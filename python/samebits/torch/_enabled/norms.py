@@ -20,13 +20,14 @@ from samebits.torch._enabled.launch import (
     map_node,
     reduce_node,
     result_type,
+    row_node,
     template,
 )
 from samebits.torch._mode_stack import lifted
 
 
 def _centred(centres: bool, row: str = "i0") -> str:
-    return f"(x[{row}, i1] - total[{row}] / N)" if centres else f"x[{row}, i1]"
+    return f"(x[{row}, i1] - mean[{row}])" if centres else f"x[{row}, i1]"
 
 
 def _normed(centres: bool, row: str = "i0") -> str:
@@ -35,16 +36,16 @@ def _normed(centres: bool, row: str = "i0") -> str:
 
 def _statistics(centres: bool) -> str:
     """What forward keeps of each row, as inputs."""
-    return "total:M " * centres + "scale:M"
+    return "mean:M " * centres + "scale:M"
 
 
 def _forward_template(centres: bool, weighs: bool, shifts: bool) -> str:
     return template(
         "x:MN" + " weight:N" * weighs + " bias:N" * shifts + " eps",
         "y " + _statistics(centres).replace(":M", ""),
-        *[reduce_node("total", "M", "N", "x[i0, i1]")] * centres,
+        *[reduce_node("total", "M", "N", "x[i0, i1]"), row_node("mean", "total[i0] / N")] * centres,
         reduce_node("squares", "M", "N", f"{_centred(centres)} * {_centred(centres)}"),
-        map_node("scale", "M", "rsqrt(squares[i0] / N + eps)") | {"dtype": "f32"},
+        row_node("scale", "rsqrt(squares[i0] / N + eps)"),
         map_node("y", "MN", _normed(centres) + " * weight[i1]" * weighs + " + bias[i1]" * shifts),
     )
 
@@ -55,9 +56,10 @@ def _backward_template(centres: bool, weighs: bool) -> str:
     return template(
         f"g:MN x:MN {_statistics(centres)}" + " weight:N" * weighs,
         "out",
-        *[reduce_node("level", "M", "N", given)] * centres,
-        reduce_node("along", "M", "N", f"{given} * {_normed(centres)}"),
-        map_node("out", "MN", f"scale[i0] * ({given} - ({removed}) / N)"),
+        *[reduce_node("total", "M", "N", given), row_node("level", "total[i0] / N")] * centres,
+        reduce_node("products", "M", "N", f"{given} * {_normed(centres)}"),
+        row_node("along", "products[i0] / N"),
+        map_node("out", "MN", f"scale[i0] * ({given} - ({removed}))"),
     )
 
 

@@ -15,21 +15,17 @@ from samebits.torch._enabled.linear import linear_rows, sums_by_group
 
 
 def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    if input.dim() == 2:
-        return linear_rows(input, weight, bias, _options.for_call())
-    *rows, inner = input.shape
-    flat = input.reshape(math.prod(rows), inner)
-    return linear_rows(flat, weight, bias, _options.for_call()).view(*rows, weight.shape[0])
+    return linear_rows(input, weight, bias, _options.for_call())
 
 
 def _operands(*tensors: Tensor) -> tuple[Tensor, ...] | None:
     """After autocast, if they are of one type that the kernels have."""
-    device = "cuda" if tensors[0].is_cuda else "cpu"
-    if any([each.dtype not in FLOATS for each in tensors]):
+    device, dtypes = "cuda" if tensors[0].is_cuda else "cpu", [each.dtype for each in tensors]
+    if not torch.is_autocast_enabled(device):
+        return tensors if dtypes[0] in FLOATS and dtypes == dtypes[:1] * len(dtypes) else None
+    if any([each not in FLOATS for each in dtypes]):
         return None
-    if torch.is_autocast_enabled(device):
-        return tuple([each.to(torch.get_autocast_dtype(device)) for each in tensors])
-    return tensors if all([each.dtype == tensors[0].dtype for each in tensors]) else None
+    return tuple([each.to(torch.get_autocast_dtype(device)) for each in tensors])
 
 
 def matmul(input: Tensor, other: Tensor) -> Tensor | None:
@@ -53,9 +49,10 @@ def matmul(input: Tensor, other: Tensor) -> Tensor | None:
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor | None:
     operands = _operands(input, weight) if bias is None else _operands(input, weight, bias)
-    if operands is None or not input.dim() or weight.dim() > 2 or input.shape[-1:] != weight.shape[-1:]:
+    shape = weight.shape
+    if operands is None or not input.dim() or not 0 < len(shape) <= 2 or input.shape[-1] != shape[-1]:
         return None
-    if weight.dim() == 2 and (bias is None or bias.shape == weight.shape[:1]):
+    if len(shape) == 2 and (bias is None or bias.shape == shape[:1]):
         return _linear(*operands)
     out = matmul(input, weight.t())
     return out if out is None or bias is None else out + operands[2]

@@ -19,6 +19,7 @@ from samebits.torch._enabled.launch import (
     map_node,
     reduce_node,
     result_type,
+    row_node,
     template,
 )
 from samebits.torch._mode_stack import lifted
@@ -27,11 +28,14 @@ _TOP = reduce_node("top", "M", "N", "x[i0, i1]", "max")
 _TOTAL = reduce_node("total", "M", "N", "exp(x[i0, i1] - top[i0])")
 _LSE = "top[i0] if abs(top[i0]) == inf else top[i0] + log(total[i0])"
 _FORWARD = {
-    name: template("x:MN", "y", _TOP, _TOTAL, last)
+    name: template("x:MN", "y", _TOP, _TOTAL, *last)
     for name, last in {
-        "softmax": map_node("y", "MN", "exp(x[i0, i1] - top[i0]) / total[i0]"),
-        "log_softmax": map_node("y", "MN", "x[i0, i1] - top[i0] - log(total[i0])"),
-        "logsumexp": map_node("y", "M", _LSE),
+        "softmax": [map_node("y", "MN", "exp(x[i0, i1] - top[i0]) / total[i0]")],
+        "log_softmax": [
+            row_node("offset", "log(total[i0])"),
+            map_node("y", "MN", "x[i0, i1] - top[i0] - offset[i0]"),
+        ],
+        "logsumexp": [map_node("y", "M", _LSE)],
     }.items()
 }
 _BACKWARD = {

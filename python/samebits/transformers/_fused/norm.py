@@ -8,20 +8,16 @@ import torch
 from torch import Tensor
 
 from samebits.torch._autograd import is_watched
-from samebits.torch._enabled.launch import is_recorded, launch, map_node, reduce_node, template
+from samebits.torch._enabled.launch import is_recorded, launch, map_node, reduce_node, row_node, template
 from samebits.torch._enabled.sums import PART
 from samebits.torch._mode_stack import lifted
 from samebits.transformers._fused.operands import ROUNDINGS, suit_kernels
 
 _SQUARES = reduce_node("squares", "M", "N", "x[i0, i1] * x[i0, i1]")
 # The eager backend's rsqrt rounds only once.
-_SCALE = "(1 / sqrt(squares[i0] / N + eps))"
+_SCALE = row_node("scale", "1 / sqrt(squares[i0] / N + eps)")
 _UNWEIGHTED = template(
-    "x:MN eps",
-    "y squares",
-    _SQUARES,
-    map_node("scale", "M", _SCALE) | {"dtype": "f32"},
-    map_node("y", "MN", "x[i0, i1] * scale[i0]"),
+    "x:MN eps", "y squares scale", _SQUARES, _SCALE, map_node("y", "MN", "x[i0, i1] * scale[i0]")
 )
 
 
@@ -33,8 +29,8 @@ def formula(layer: Any, x: Tensor) -> Any:
 
 @functools.cache
 def _whole(rounded: str) -> str:
-    y = map_node("y", "MN", f"weight[i1] * {rounded}(x[i0, i1] * {_SCALE})")
-    return template("x:MN weight:N eps", "y", _SQUARES, y)
+    y = map_node("y", "MN", f"weight[i1] * {rounded}(x[i0, i1] * scale[i0])")
+    return template("x:MN weight:N eps", "y", _SQUARES, _SCALE, y)
 
 
 @functools.cache
@@ -46,11 +42,10 @@ def _backward(on_gpu: bool) -> str:
         else "-0.5 * along[i0] * (scale[i0] * scale[i0] * scale[i0]) / N"
     )
     return template(
-        "g:MN x:MN squares:M eps",
+        "g:MN x:MN squares:M scale:M eps",
         "out",
         reduce_node("along", "M", "N", "g[i0, i1] * x[i0, i1]"),
-        map_node("scale", "M", _SCALE) | {"dtype": "f32"},
-        map_node("share", "M", share) | {"dtype": "f32"},
+        row_node("share", share),
         map_node("out", "MN", "g[i0, i1] * scale[i0] + share[i0] * (2 * x[i0, i1])"),
     )
 
@@ -58,23 +53,20 @@ def _backward(on_gpu: bool) -> str:
 class _Unweighted(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, eps: float, options: str) -> Any:
-        y, squares = launch(_UNWEIGHTED, options, x.dtype, [x], eps)
-        ctx.save_for_backward(x, squares)
+        y, *statistics = launch(_UNWEIGHTED, options, x.dtype, [x], eps)
+        ctx.save_for_backward(x, *statistics)
         ctx.eps, ctx.options = eps, options
         return y
 
     @staticmethod
     @lifted
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        x, squares = ctx.saved_tensors
+        x, *statistics = ctx.saved_tensors
         if torch.is_grad_enabled():
             # A second derivative must see how they depend on x.
-            squares = launch(_UNWEIGHTED, ctx.options, x.dtype, [x], ctx.eps)[1]
-        return (
-            launch(_backward(x.is_cuda), ctx.options, x.dtype, [gradient, x, squares], ctx.eps)[0],
-            None,
-            None,
-        )
+            statistics = launch(_UNWEIGHTED, ctx.options, x.dtype, [x], ctx.eps)[1:]
+        tensors = [gradient, x, *statistics]
+        return launch(_backward(x.is_cuda), ctx.options, x.dtype, tensors, ctx.eps)[0], None, None
 
 
 def run(_: object, options: str, x: Tensor, weight: Tensor, eps: Any) -> Sequence[Tensor]:
