@@ -21,7 +21,8 @@ if(SKBUILD)
   install(TARGETS ${modules} DESTINATION .)
 else()
   # Links make build/python a folder that the package can be imported from.
-  file(GLOB parts CONFIGURE_DEPENDS samebits/*.py samebits/flash_attn samebits/torch samebits/transformers)
+  file(GLOB parts CONFIGURE_DEPENDS samebits/*.py samebits/flash_attn samebits/torch samebits/transformers
+       samebits/vllm)
   file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/samebits)
   foreach(part IN LISTS parts ITEMS ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
     cmake_path(GET part FILENAME name)

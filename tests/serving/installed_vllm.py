@@ -1,0 +1,233 @@
+"""vLLM itself, with samebits found through its entry point. `scripts/test vllm` runs this."""
+
+import logging
+
+import pytest
+import tokenizers
+import torch
+import transformers
+from vllm import LLM, SamplingParams
+from vllm.config import AttentionConfig, CacheConfig, VllmConfig, set_current_vllm_config
+from vllm.distributed import cleanup_dist_env_and_memory
+from vllm.forward_context import set_forward_context
+from vllm.model_executor.layers.attention import Attention, EncoderOnlyAttention
+from vllm.platforms.interface import DeviceCapability
+from vllm.plugins import load_general_plugins
+from vllm.utils.torch_utils import set_default_torch_dtype
+from vllm.v1.attention.backend import CommonAttentionMetadata
+from vllm.v1.attention.selector import get_attn_backend
+
+import samebits.transformers  # noqa: F401
+from samebits.torch import enabled, options
+from tests.python.devices import assert_same_bits
+from tests.python.test_vllm_attention import FORMS, HEADS, KV_HEADS, SCALE, SIZE, Step
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+@pytest.fixture
+def config():
+    load_general_plugins()
+    config = VllmConfig(attention_config=AttentionConfig(backend="SAMEBITS"))
+    with set_current_vllm_config(config), set_default_torch_dtype(torch.bfloat16):
+        yield config
+
+
+def run_layer(config, layer, step, causal=True, cached=False):
+    """One forward pass of vLLM's layer, as its model runner would make it."""
+    *rows, slots = step.rows(cached)
+    common = CommonAttentionMetadata(
+        query_start_loc=step.starts * (not cached),
+        query_start_loc_cpu=step.starts.cpu(),
+        seq_lens=step.lengths,
+        num_reqs=len(step.requests),
+        num_actual_tokens=len(slots),
+        max_query_len=max(new for _, new in step.requests),
+        max_seq_len=max(map(sum, step.requests)),
+        block_table_tensor=step.table,
+        slot_mapping=slots,
+        causal=step.lengths.new_tensor(causal) if isinstance(causal, list) else causal,
+    )
+    metadata = layer.attn_backend.get_builder_cls()(None, ["layer"], config, DEVICE).build(0, common)
+    with set_forward_context({"layer": metadata}, config, slot_mapping={"layer": slots}):
+        return layer(*(each.flatten(1) for each in rows)).view(-1, HEADS, SIZE)
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_a_layer_has_the_bits_of_each_sequence_alone(name, config):
+    step, form = Step(DEVICE), FORMS[name]
+    layer = Attention(
+        HEADS,
+        SIZE,
+        SCALE,
+        KV_HEADS,
+        alibi_slopes=step.by_head.tolist() if "slopes" in form else None,
+        use_alibi_sqrt=form.get("slopes_take_root"),
+        cache_config=CacheConfig(cache_dtype="fp8" if "fp8" in form else "auto"),
+        logits_soft_cap=form.get("softcap"),
+        per_layer_sliding_window=form.get("window"),
+        prefix="layer",
+        sinks=step.by_head if "sinks" in form else None,
+    ).to(DEVICE)
+    layer.kv_cache = step.cache(form.get("fp8"))
+    run_layer(config, layer, step, cached=True)
+    assert_same_bits(run_layer(config, layer, step, form.get("causal", True)), step.alone(**form))
+
+
+@pytest.mark.parametrize("cache, fp8", [("fp8", torch.float8_e4m3fn), ("fp8_e5m2", torch.float8_e5m2)])
+def test_an_fp8_cache_follows_the_layers_scales(cache, fp8, config):
+    step, cache = Step(DEVICE), CacheConfig(cache_dtype=cache)
+    layer = Attention(HEADS, SIZE, SCALE, KV_HEADS, cache_config=cache, prefix="layer").to(DEVICE)
+    # Powers of two move no bit but the exponent's, once values near zero are gone.
+    for sequence in step.sequences:
+        sequence.add_(sequence.sign() / 4)
+    layer._k_scale, layer._v_scale = step.by_head.new_tensor([0.5, 4.0]), step.by_head.new_tensor(0.25)
+    layer.kv_cache = step.cache(fp8)
+    run_layer(config, layer, step, cached=True)
+    assert_same_bits(run_layer(config, layer, step), step.alone(fp8=fp8))
+
+
+def test_an_encoder_layer(config):
+    step = Step(DEVICE, [(0, 40), (0, 1), (0, 9)])
+    layer = EncoderOnlyAttention(HEADS, SIZE, SCALE, num_kv_heads=KV_HEADS, prefix="layer")
+    assert_same_bits(run_layer(config, layer, step), step.alone(causal=False))
+
+
+@pytest.mark.parametrize(
+    "reason, asked",
+    [
+        ("MLA", {"use_mla": True}),
+        ("multimodal", {"use_mm_prefix": True}),
+        ("kv_cache_dtype", {"kv_cache_dtype": "int8_per_token_head"}),
+        ("a model of that type", {"kv_cache_dtype": "float16"}),
+        ("multiple of 16", {"kv_cache_dtype": "fp8", "head_size": 72}),
+        ("head_size", {"head_size": 640}),
+    ],
+)
+def test_what_the_backend_lacks_is_refused_by_name(reason, asked, config):
+    with pytest.raises(ValueError, match=reason):
+        get_attn_backend(**{"head_size": 64, "dtype": torch.bfloat16, "kv_cache_dtype": "auto"} | asked)
+
+
+def test_other_gpus_and_unknown_arguments_are_refused(config):
+    assert not config.attention_config.backend.get_class().supports_compute_capability(DeviceCapability(8, 0))
+    with pytest.raises(NotImplementedError, match="dual_chunk_attention_config"):
+        Attention(HEADS, SIZE, SCALE, dual_chunk_attention_config={})
+
+
+TINY = {
+    "vocab_size": 128,
+    "hidden_size": 64,
+    "intermediate_size": 512,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 8,
+    "num_key_value_heads": 2,
+    "head_dim": 64,
+    "max_position_embeddings": 128,
+    "initializer_range": 0.1,
+}
+WHOLE_MODEL = {
+    "worker_cls": "samebits.vllm.Worker" if DEVICE == "cuda" else "tests.serving.cpu_worker.Worker"
+}
+
+
+@pytest.fixture
+def serve(tmp_path):
+    """Saves a tiny model, and gives an engine for it and the model as a trainer would load it."""
+
+    def start(family, sizes=TINY, auto=transformers.AutoModelForCausalLM, **settings):
+        torch.manual_seed(0)
+        model = auto.from_config(transformers.AutoConfig.for_model(family, **sizes))
+        for weight in model.parameters():
+            weight.data += 0.1 * torch.randn_like(weight) * (weight.dim() == 1)
+        model.bfloat16().save_pretrained(tmp_path)
+        words = tokenizers.Tokenizer(tokenizers.models.WordLevel({f"w{i}": i for i in range(128)}, "w0"))
+        transformers.PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(tmp_path)
+        usual = {"compilation_config": {"mode": 0}, "max_num_batched_tokens": 32, "max_model_len": 128}
+        engine = LLM(
+            str(tmp_path),
+            kv_cache_memory_bytes=1 << 20,
+            gpu_memory_utilization=0.1,
+            block_size=16,
+            max_num_seqs=4,
+            kernel_config={"enable_jit_warmup": False},
+            **usual | settings,
+        )
+        engines.append(engine)
+        trainer = auto.from_pretrained(tmp_path, dtype=torch.bfloat16, attn_implementation="samebits")
+        return engine, trainer.to(DEVICE)
+
+    engines = []
+    yield start
+    for engine in engines:
+        engine.llm_engine.engine_core.shutdown()
+    cleanup_dist_env_and_memory()
+
+
+def largest_difference(engine, trainer):
+    """Between sampled and trained logprobs, in chunked and mixed batches, and then from a cached prefix."""
+    draw = torch.Generator().manual_seed(0)
+    prompts = [torch.randint(128, (length,), generator=draw).tolist() for length in (50, 3, 20)]
+    settings = {"max_tokens": 4, "logprobs": 0, "seed": 0, "ignore_eos": True, "detokenize": False}
+    results = engine.generate(prompts, SamplingParams(prompt_logprobs=0, **settings), use_tqdm=False)
+    results += engine.generate(prompts[:1], SamplingParams(**settings), use_tqdm=False)
+    assert results[-1].num_cached_tokens == 48
+    differences = []
+    for result in results:
+        tokens = [*result.prompt_token_ids, *result.outputs[0].token_ids]
+        found = [*(result.prompt_logprobs or [])[1:], *result.outputs[0].logprobs]
+        with enabled():
+            trained = trainer(torch.tensor([tokens], device=DEVICE)).logits[0, :-1].float().log_softmax(-1)
+        pairs = zip(found, trained[-len(found) :], tokens[-len(found) :], strict=True)
+        differences += [abs(sampled[token].logprob - row[token].item()) for sampled, row, token in pairs]
+    return torch.tensor(differences).max()
+
+
+@pytest.mark.parametrize(
+    "family, sizes",
+    [("llama", {}), ("qwen3", {}), ("mistral", {"sliding_window": 24})],
+    ids=lambda x: x or "",
+)
+def test_sampled_logprobs_are_the_trainers(family, sizes, serve, caplog):
+    with caplog.at_level(logging.WARNING, "samebits"):
+        assert largest_difference(*serve(family, TINY | sizes, **WHOLE_MODEL)) == 0
+    assert not [each.message for each in caplog.records if each.name == "samebits"]
+
+
+def test_in_the_emulator(serve):
+    with options(backend="emulator"):
+        assert largest_difference(*serve("qwen3", TINY | {"num_hidden_layers": 1}, **WHOLE_MODEL)) == 0
+
+
+@pytest.mark.skipif(torch.cuda.device_count() == 1, reason="each rank needs a GPU")
+def test_two_tensor_parallel_ranks_give_one_devices_logprobs(serve):
+    assert largest_difference(*serve("qwen3", tensor_parallel_size=2, **WHOLE_MODEL)) == 0
+
+
+def test_attention_alone_is_right_and_leaves_a_difference(serve):
+    """Compiled, as vLLM is by default."""
+    compiled = {"mode": 3, "backend": "eager", "custom_ops": ["none"]}
+    served = serve("qwen3", attention_backend="SAMEBITS", compilation_config=compiled)
+    assert 0 < largest_difference(*served) < 0.1
+
+
+def test_an_embedding_does_not_depend_on_its_batch(serve):
+    sizes = {name: TINY[name] for name in TINY if name not in ("head_dim", "num_key_value_heads")}
+    engine, model = serve("bert", sizes, transformers.AutoModel, max_num_batched_tokens=128, **WHOLE_MODEL)
+    prompts = [list(range(5, 45)), [7, 8, 9]]
+    together = [each.outputs.embedding for each in engine.embed(prompts, use_tqdm=False)]
+    assert together == [engine.embed([each], use_tqdm=False)[0].outputs.embedding for each in prompts]
+    first = model(torch.tensor(prompts[:1], device=DEVICE)).last_hidden_state[0, 0].float().cpu()
+    torch.testing.assert_close(torch.tensor(together[0]), first / first.norm(), rtol=0, atol=0.01)
+
+
+@pytest.mark.parametrize(
+    "reason, settings",
+    [
+        ("-cc.mode=none", {"compilation_config": {"mode": 3}}),
+        ("not CPU_ATTN", {"attention_backend": "CPU_ATTN"}),
+    ],
+)
+def test_the_worker_refuses_what_would_change_bits(reason, settings, serve):
+    with pytest.raises(ValueError, match=reason):
+        serve("qwen3", **WHOLE_MODEL, **settings)
