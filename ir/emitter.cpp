@@ -198,6 +198,15 @@ Values Emitter::when(Scalar condition, ValueRange otherwise, function_ref<Values
   return branch.getResults();
 }
 
+Values Emitter::either(Scalar condition, function_ref<Values()> then, function_ref<Values()> otherwise) {
+  if (const std::optional<int64_t> known = condition.constant())
+    return *known ? then() : otherwise();
+  auto arm = [&](function_ref<Values()> body) {
+    return [this, body](mlir::OpBuilder&, mlir::Location) { scf::YieldOp::create(*this, body()); };
+  };
+  return scf::IfOp::create(*this, condition.value(), arm(then), arm(otherwise)).getResults();
+}
+
 Values Emitter::loop(Operand begin, Scalar end, Operand step, ValueRange inits,
                      function_ref<Values(Scalar, ValueRange)> body) {
   const Value first = constant(end.type(), begin);

@@ -115,6 +115,7 @@ public:
   void when(Scalar condition, function_ref<void()> body);
   /// What `body` returns if `condition`, else `otherwise`.
   Values when(Scalar condition, ValueRange otherwise, function_ref<Values()> body);
+  Values either(Scalar condition, function_ref<Values()> then, function_ref<Values()> otherwise);
   /// Carries values through `for (i = begin; i < end; i += step)`.
   Values loop(Operand begin, Scalar end, Operand step, ValueRange inits,
               function_ref<Values(Scalar, ValueRange)> body);

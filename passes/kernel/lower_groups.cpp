@@ -99,22 +99,36 @@ void WaveLowering::lower(tile::WidenOp op) {
   }
 }
 
-LaneTile WaveLowering::withLongRuns(LaneTile tile) {
-  if (tile.perRegister() != 2 || columnRunOf(tile.type) != 2)
-    return tile;
+static bool hasShortRuns(tile::RegistersType type) {
+  return LaneTile{type}.perRegister() == 2 && columnRunOf(type) == 2;
+}
+
+static tile::RegistersType withLayout(tile::RegistersType type, const RegisterLayout& layout) {
+  return tile::RegistersType::get(type.getContext(), type.getRows(), type.getColumns(), type.getElementType(),
+                                  layout.toAttribute(type.getContext()));
+}
+
+/// The same elements in each lane, in another order.
+static LaneTile reordered(const LaneTile& tile, tile::RegistersType type) {
+  LaneTile result{type};
+  for (const auto [index, position] : llvm::enumerate(elementsOf(type)))
+    if (index % 2 == 0 && !tile.registers.empty())
+      result.registers.push_back(tile.at(position));
+  return result;
+}
+
+/// Each round exchanges the meaning of one bit of the lane's number with one of the register's, so doing it
+/// twice undoes it. A tile without registers only gets its new type.
+LaneTile WaveLowering::exchanged(LaneTile tile) {
   RegisterLayout layout = RegisterLayout::of(tile.type);
-  auto relaid = [&] {
-    return tile::RegistersType::get(emit.getContext(), tile.type.getRows(), tile.type.getColumns(),
-                                    tile.type.getElementType(), layout.toAttribute(emit.getContext()));
-  };
-  // Each round exchanges the meaning of one bit of the lane's number with one of the register's.
+  const size_t firstBit =
+      llvm::find(target.elementBases, Position{0, 2 * target.lanesPerRow}) - target.elementBases.begin();
   for (int lanes = 1; lanes < target.lanesPerRow; lanes *= 2) {
-    Position& laneBase = layout.threads[llvm::Log2_32(lanes)];
-    const int bit = tile.indexOf({0, laneBase.column * target.lanesPerRow}) / 2;
-    const Scalar isUpper = ne(thread() & lanes, 0);
+    const size_t bit = (lanes << firstBit) / 2;
     for (size_t index = 0; index < tile.registers.size(); ++index) {
       if (index & bit)
         continue;
+      const Scalar isUpper = ne(thread() & lanes, 0);
       Scalar& low = tile.registers[index];
       Scalar& high = tile.registers[index | bit];
       const Scalar sent = choose(isUpper, low, high).bitcast(emit.getF32Type());
@@ -122,19 +136,26 @@ LaneTile WaveLowering::withLongRuns(LaneTile tile) {
       low = choose(isUpper, received, low);
       high = choose(isUpper, high, received);
     }
-    std::swap(laneBase, layout.elements[llvm::Log2_32(2 * bit)]);
+    std::swap(layout.threads[llvm::Log2_32(lanes)], layout.elements[llvm::Log2_64(2 * bit)]);
   }
+  tile.type = withLayout(tile.type, layout);
+  return tile;
+}
 
-  tile.type = relaid();
+LaneTile WaveLowering::withLongRuns(LaneTile tile) {
+  if (!hasShortRuns(tile.type))
+    return tile;
+  tile = exchanged(tile);
+  RegisterLayout layout = RegisterLayout::of(tile.type);
   llvm::sort(layout.elements, [](Position a, Position b) {
     auto rank = [](Position base) { return base.row != 0 ? tile::vectorBytes : base.column; };
     return rank(a) < rank(b);
   });
-  LaneTile result{relaid()};
-  for (const auto [index, position] : llvm::enumerate(elementsOf(result.type)))
-    if (index % 2 == 0)
-      result.registers.push_back(tile.at(position));
-  return result;
+  return reordered(tile, withLayout(tile.type, layout));
+}
+
+LaneTile WaveLowering::fromLongRuns(const LaneTile& tile, tile::RegistersType type) {
+  return hasShortRuns(type) ? exchanged(reordered(tile, exchanged({type}).type)) : tile;
 }
 
 void WaveLowering::lower(tile::SettleOp op) {

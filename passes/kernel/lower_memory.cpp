@@ -122,7 +122,7 @@ LaneTile WaveLowering::relaid(const LaneTile& tile, tile::RegistersType type) {
 }
 
 void WaveLowering::lower(tile::LoadOp op) {
-  LaneTile tile{op.getByLines() ? inLines(op.getType()) : op.getType()};
+  LaneTile tile{op.getByLines() ? inLines(op.getType()) : withLongRuns({op.getType()}).type};
   const RowPieces pieces(tile.type, thread());
   const Scalar zeros = pack(Scalars(pieces.words(), emit.i32(0)));
   tile.registers.resize(elementsOf(tile.type).size() / tile.perRegister());
@@ -139,7 +139,7 @@ void WaveLowering::lower(tile::LoadOp op) {
     for (auto [piece, words] : llvm::zip_equal(row, loaded))
       tile.put(piece.elements[0], emit.wrap(words));
   }
-  lowered[op] = (op.getByLines() ? relaid(tile, op.getType()) : tile).registers;
+  lowered[op] = (op.getByLines() ? relaid(tile, op.getType()) : fromLongRuns(tile, op.getType())).registers;
 }
 
 void WaveLowering::lower(tile::StoreOp op) {

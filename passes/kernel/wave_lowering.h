@@ -86,6 +86,8 @@ private:
   void lowerInFragments(tile::MatmulOp op);
   /// If a lane holds single words of a row, trades them with its neighbours for whole vectors.
   LaneTile withLongRuns(LaneTile tile);
+  LaneTile fromLongRuns(const LaneTile& tile, tile::RegistersType type);
+  LaneTile exchanged(LaneTile tile);
 
   Scalar scalarOf(Value value) const { return lowered.at(value).front(); }
   LaneTile tileOf(Value value) const { return {tile::typeOf(value), lowered.at(value)}; }

@@ -8,9 +8,13 @@ Value Ring::bufferFor(Scalar use) const {
 
 Step::Step(tile::SweepOp sweep) : sweep(sweep) {
   Block& body = *sweep.getBody();
+  auto leads = [&](Operation& product) {
+    return trailing.empty() && (product.getOperand(0).getParentBlock() != &body ||
+                                product.getOperand(2).getDefiningOp<tile::SplatOp>());
+  };
   for (Operation& op : body)
     if (isa<tile::MatmulOp, tile::IssueOp>(op))
-      (trailing.empty() && op.getOperand(0).getParentBlock() != &body ? leading : trailing).push_back(&op);
+      (leads(op) ? leading : trailing).push_back(&op);
   llvm::append_range(shares, body.getOps<tile::ShareOp>());
   sweep->getParentOfType<tile::KernelOp>().walk([&](tile::StageOp stage) {
     Ring ring{.stage = stage};

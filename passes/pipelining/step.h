@@ -4,9 +4,9 @@
 #include "ir/tile.h"
 #include "target/target.h"
 
-// What pipelining knows of a sweep, on any target. A step is the leading products, whose operand stays for
-// the whole sweep; vector work; and the trailing products, which take what that made. Attention's forward
-// step is
+// What pipelining knows of a sweep, on any target. A step is the leading products, which start from zero
+// or have an operand that stays for the whole sweep; vector work; and the trailing products, which take what
+// that made. Attention's forward step is
 //
 //   S = Q K^T (leads)    P = softmax(S)    O += P V (trails)
 //

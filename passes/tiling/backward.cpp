@@ -3,6 +3,7 @@
 #include "ir/wave.h"
 #include "passes/tiling/aligned_rows.h"
 #include "passes/tiling/nodes.h"
+#include "passes/tiling/table_tiles.h"
 
 namespace samebits::passes {
 
@@ -35,15 +36,25 @@ Value Backward::cut(Tiles& tiles, const Step& step, PlaceOf placeOf, Value tile,
   })[0];
 }
 
+Value Backward::mapLogits(Tiles& tiles, const Step& step, PlaceOf placeOf, ValueRange more,
+                          function_ref<Scalar(Scalar, ArrayRef<Scalar>)> body) {
+  const Visit& visit = step.visit;
+  const TableTiles tables(scores, step.queries ? visit.columns : 0);
+  Values inputs = step.queries ? tables.fetch(tiles, *step.queries, visit.first()) : Values();
+  inputs.insert(inputs.begin(),
+                {step.products, step.rows, tiles.columnNumbers(visit.columns, visit.first())});
+  llvm::append_range(inputs, more);
+  return tiles.map(inputs, [&](ArrayRef<Scalar> x) {
+    return body(scores.modified(x[0], placeOf(x[1], x[2]), tables.loads(), x.drop_front(3)),
+                x.take_back(more.size()));
+  });
+}
+
 /// Shifts are nearly always zero. Left to a branch, they take no registers outside it.
 Value Backward::weightsWithRareShifts(Tiles& tiles, const Step& step, PlaceOf placeOf) {
-  const Visit& visit = step.visit;
-  const Scalar first = visit.first();
-  auto columns = [&] { return tiles.columnNumbers(visit.columns, first); };
   const Value shifts = step.terms[attn::ShiftTerm];
   const Scalar isShifted = tiles.any(tiles.map(shifts, [](ArrayRef<Scalar> x) { return ne(x[0], 0); }));
-  Values logits{tiles.map({step.products, step.rows, columns()},
-                          [&](ArrayRef<Scalar> x) { return scores.modified(x[0], placeOf(x[1], x[2])); })};
+  Values logits{mapLogits(tiles, step, placeOf, {}, [](Scalar logit, ArrayRef<Scalar>) { return logit; })};
   logits = plan.emit.when(isShifted, logits, [&] {
     return Values{tiles.map({logits[0], shifts}, [](ArrayRef<Scalar> x) { return x[0] - x[1]; })};
   });
@@ -57,13 +68,9 @@ Value Backward::weights(Tiles& tiles, const Step& step, PlaceOf placeOf) {
   // any tile whose exponentials must be placed between its matrix instructions.
   if (plan.target.multipliesAsynchronously && visit.columns > columnStep)
     return weightsWithRareShifts(tiles, step, placeOf);
-  const Scalar first = visit.first();
-  auto columns = [&] { return tiles.columnNumbers(visit.columns, first); };
-  const Values inputs{step.products, step.rows, columns(), step.terms[attn::ShiftTerm],
-                      step.terms[attn::LogarithmTerm]};
-  const Value unmasked = tiles.map(inputs, [&](ArrayRef<Scalar> x) {
-    return scores.softmax.weight(scores.modified(x[0], placeOf(x[1], x[2])) - x[3], x[4]);
-  });
+  const Value unmasked =
+      mapLogits(tiles, step, placeOf, {step.terms[attn::ShiftTerm], step.terms[attn::LogarithmTerm]},
+                [&](Scalar logit, ArrayRef<Scalar> x) { return scores.softmax.weight(logit - x[0], x[1]); });
   return cut(tiles, step, placeOf, unmasked, 0);
 }
 
@@ -134,6 +141,16 @@ Values Backward::walk(Tiles& tiles, const Walk& walk, ValueRange inits,
       });
 }
 
+Values Backward::termsOf(Tiles& tiles, const QueryBlock& own, Value rows) const {
+  return tiles.mapToMany(rows, [&](ArrayRef<Scalar> x) {
+    return llvm::map_to_vector(llvm::seq(*terms.shape.back().constant()), [&](int64_t term) {
+      Scalars indices = own.indicesOf(x[0]);
+      indices.push_back(plan.emit.i32(term));
+      return terms.read(indices, own.exists(x[0]));
+    });
+  });
+}
+
 /// A wide head leaves little room in registers and shared memory, so each slice scores the tiles again.
 int Backward::sliceWidth() const {
   return scores.isWide() ? attn::widestSum / 2 : scores.headSize;
@@ -148,7 +165,15 @@ Values Backward::forEachSlice(ValueRange inits, function_ref<Values(Scalar, Valu
 void tileNode(PlanBuilder& plan, attn::AttentionGradOp op) {
   Backward backward(plan, op);
   auto has = [&](int sum) { return static_cast<bool>(op.findSum(sum)); };
-  const bool hasCaptured = llvm::any_of(op.getSums(), [](int sum) { return sum >= attn::FirstCaptured; });
+  bool hasCaptured = false;
+  for (const int sum : op.getSums()) {
+    if (sum < attn::FirstCaptured)
+      continue;
+    if (const std::optional<TableForm> form = backward.tableFormOf(sum))
+      backward.walkByTable(sum, *form);
+    else
+      hasCaptured = true;
+  }
   if (has(attn::QuerySum) && hasCaptured && backward.scores.isWide()) {
     backward.walkByQueries(true, false);
     backward.walkByQueries(false, true);

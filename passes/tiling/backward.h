@@ -1,6 +1,7 @@
 #pragma once
 
-#include "passes/tiling/tile_iterator.h"
+#include "passes/tiling/query_block.h"
+#include "passes/tiling/table_form.h"
 
 namespace samebits::passes {
 
@@ -31,7 +32,8 @@ public:
     const Visit& visit;
     Value rows;
     Value products;
-    Values terms; ///< Indexed by attn::RowTerm.
+    Values terms;                        ///< Indexed by attn::RowTerm.
+    const QueryBlock* queries = nullptr; ///< If they are the rows, tables may come in tiles.
   };
 
   struct Walk {
@@ -65,6 +67,12 @@ public:
     return ArrayRef(terms).drop_front(attn::RowTermCount);
   }
 
+  /// The records of a block's `rows`, as a tile of one column for each term.
+  Values termsOf(Tiles& tiles, const QueryBlock& own, Value rows) const;
+
+  /// If a captured tensor's gradient has a walk of its own.
+  std::optional<TableForm> tableFormOf(int sum);
+  void walkByTable(int sum, const TableForm& form);
   void walkByQueries(bool withQuery, bool withCaptured);
   void walkByKeys(bool withKey, bool withValue);
 
@@ -77,6 +85,9 @@ public:
 private:
   /// `tile`, with `fill` wherever a position is masked, does not exist, or takes no part.
   Value cut(Tiles& tiles, const Step& step, PlaceOf placeOf, Value tile, double fill);
+  /// Runs `body` on each modified score, and the elements of `more`.
+  Value mapLogits(Tiles& tiles, const Step& step, PlaceOf placeOf, ValueRange more,
+                  function_ref<Scalar(Scalar, ArrayRef<Scalar>)> body);
   Value weightsWithRareShifts(Tiles& tiles, const Step& step, PlaceOf placeOf);
 };
 

@@ -24,15 +24,8 @@ public:
   QueryGroup(Backward& backward, const Schedule& schedule, const QueryBlock& own, const Sums& sums)
       : backward(backward), scores(backward.scores), emit(scores.plan.emit), schedule(schedule), own(own),
         sums(sums), tiles(emit, schedule.rows, !scores.mask.origins.exist()), rows(own.numbers(tiles)),
-        query(own.load(tiles, scores.queryChunks)), outGradient(own.load(tiles, backward.outGradient)) {
-    terms = tiles.mapToMany(rows, [&](ArrayRef<Scalar> x) {
-      return llvm::map_to_vector(llvm::seq(*backward.terms.shape.back().constant()), [&](int64_t term) {
-        Scalars indices = own.indicesOf(x[0]);
-        indices.push_back(emit.i32(term));
-        return backward.terms.read(indices, own.exists(x[0]));
-      });
-    });
-  }
+        query(own.load(tiles, scores.queryChunks)), outGradient(own.load(tiles, backward.outGradient)),
+        terms(backward.termsOf(tiles, own, rows)) {}
 
   /// Returns whether the wave's sums came out non-finite.
   Scalar build(const SecondPass& secondPass) {
@@ -111,7 +104,7 @@ private:
       products = tiles.map({products, tiles.columnNumbers(schedule.tile, emit.i32(0))},
                            [&](ArrayRef<Scalar> x) { return choose(apart.has(x[1]), NAN, x[0]); });
     const Value weights =
-        backward.weights(tiles, {visit, rows, products, terms},
+        backward.weights(tiles, {visit, rows, products, terms, sums.isSecondPass ? nullptr : &own},
                          [&](Scalar row, Scalar column) { return own.placeOf(row, column); });
     weightGradients = scores.weighting.backpropagate(tiles, weightGradients, own.corner,
                                                      tiles.columnNumbers(schedule.tile, first),
@@ -185,7 +178,7 @@ void Backward::walkByQueries(bool withQuery, bool withCaptured) {
   }
   int passes = 1;
   for (auto [sum, result] : llvm::zip_equal(op.getSums(), op->getResults())) {
-    if (sum < attn::FirstCaptured || !withCaptured)
+    if (sum < attn::FirstCaptured || !withCaptured || tableFormOf(sum))
       continue;
     const attn::Order order = op.getOrder(result.getResultNumber());
     if (op.scatters(sum)) {

@@ -1,5 +1,7 @@
 #include "passes/tiling/forward_group.h"
 
+#include "passes/tiling/table_tiles.h"
+
 namespace samebits::passes {
 
 using tile::Reduction;
@@ -144,9 +146,12 @@ Value ForwardGroup::valueRow(Scalar position) {
 Value ForwardGroup::logitsOf(Value products, Scalar first, const TileClasses& classes, Scalar bit) {
   const int width = tile::typeOf(products).getColumns();
   const Sequence& keys = own.corner.keys;
-  const Value modified =
-      tiles.map({products, rows, tiles.columnNumbers(width, first)},
-                [&](ArrayRef<Scalar> x) { return scores.modified(x[0], own.placeOf(x[1], x[2])); });
+  const TableTiles tables(scores, isSecondPass ? 0 : width);
+  Values inputs = tables.fetch(tiles, own, first);
+  inputs.insert(inputs.begin(), {products, rows, tiles.columnNumbers(width, first)});
+  const Value modified = tiles.map(inputs, [&](ArrayRef<Scalar> x) {
+    return scores.modified(x[0], own.placeOf(x[1], x[2]), tables.loads(), x.drop_front(3));
+  });
   auto keepOnly = [&](Value tile, function_ref<Scalar(const ScorePlace&)> keeps) {
     return tiles.map({tile, rows, tiles.columnNumbers(width, first)}, [&](ArrayRef<Scalar> x) {
       return choose(keeps(own.placeOf(x[1], x[2])), x[0], -INFINITY);

@@ -83,6 +83,14 @@ Schedule keyGradientSchedule(const Scores& scores) {
   return scheduleOf(target, waves, hasRoom ? 64 : backwardTile(scores), scores.numerics.querySegment);
 }
 
+Schedule tableGradientSchedule(const Scores& scores) {
+  const int waves = isAsynchronous(scores) && stagedBytes(scores) <= 512 ? 8 : 4;
+  Schedule schedule = scheduleOf(scores.plan.target, waves, backwardTile(scores), 32 * backwardTile(scores));
+  schedule.staggered = false;
+  schedule.mayPersist = isAsynchronous(scores);
+  return schedule;
+}
+
 Schedule secondPassSchedule(const Target& target, Schedule usual) {
   return scheduleOf(target, 4, usual.tile, usual.sweepLength());
 }
@@ -103,6 +111,10 @@ bool fitsKeyAndValueGradients(const Scores& scores) {
   if (stagesTwice && 2 * backwardTile(scores) * stagedBytes(scores) >= target.sharedBytes)
     return false;
   return keyGradientRegisters(scores) <= (target.hasAccumulatorRegisters ? 2 : 1) * residentBudget;
+}
+
+bool fitsTableGradient(const Scores& scores) {
+  return !scores.isWide() && stagedBytes(scores) <= 1024;
 }
 
 bool fitsRowTerms(const Scores& scores) {

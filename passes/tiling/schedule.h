@@ -29,6 +29,7 @@ Schedule prefillSchedule(const Scores& scores);
 Schedule decodeSchedule(const Scores& scores);
 Schedule queryGradientSchedule(const Scores& scores);
 Schedule keyGradientSchedule(const Scores& scores);
+Schedule tableGradientSchedule(const Scores& scores);
 /// For work that is seldom done: the same tiles, in the smallest workgroup.
 Schedule secondPassSchedule(const Target& target, Schedule usual);
 /// For kernels without a sweep over scores.
@@ -36,6 +37,9 @@ Schedule plainSchedule(const Target& target);
 
 /// Whether one kernel has the registers and the shared memory for the gradients of both key and value.
 bool fitsKeyAndValueGradients(const Scores& scores);
+
+/// Whether a step can bring a block of queries as well as a tile of keys.
+bool fitsTableGradient(const Scores& scores);
 
 /// Whether shared memory has room for the row terms beside the tiles of query and output gradient.
 bool fitsRowTerms(const Scores& scores);

@@ -51,9 +51,14 @@ Scalar Scores::spread() const {
   return hasTables || mask.variesByHead() ? plan.emit.i64(1) : maxOf(group, 1);
 }
 
-Scalar Scores::modified(Scalar product, const ScorePlace& place) const {
+Scalar Scores::modified(Scalar product, const ScorePlace& place, ArrayRef<attn::LoadOp> loads,
+                        ArrayRef<Scalar> loaded) const {
   const Scalar score = scalesEarly ? product * scale.value() : product;
-  return scoreMod.empty() ? score : evaluateAt(score, scoreMod, place).front();
+  auto known = [&](Operation* op, ValueRange) -> std::optional<Values> {
+    const auto* load = llvm::find(loads, op);
+    return load == loads.end() ? std::nullopt : std::optional(Values{loaded[load - loads.begin()]});
+  };
+  return scoreMod.empty() ? score : evaluateAt(score, scoreMod, place, known).front();
 }
 
 Scalars Scores::evaluateAt(Scalar score, Region& region, const ScorePlace& place,

@@ -35,13 +35,16 @@ public:
   SmallVector<View, 2> queryChunks;
   SmallVector<View, 2> keyChunks;
 
+  Region& scoreMod;
+
   bool isWide() const { return headSize > attn::widestSum; }
 
   /// The heads that share a block of queries in prefill: the group, unless that would cost more than it
   /// saves.
   Scalar spread() const;
-  /// A score, in the softmax's unit.
-  Scalar modified(Scalar product, const ScorePlace& place) const;
+  /// A score, in the softmax's unit. `loaded` is what those `loads` of the mod give.
+  Scalar modified(Scalar product, const ScorePlace& place, ArrayRef<attn::LoadOp> loads = {},
+                  ArrayRef<Scalar> loaded = {}) const;
   /// Evaluates a region that takes the variables of a score_mod. `other` replaces further ops.
   Scalars evaluateAt(Scalar score, Region& region, const ScorePlace& place,
                      RegionCopy::Substitute other = nullptr) const;
@@ -49,8 +52,6 @@ public:
 private:
   Scores(PlanBuilder& plan, const ShapingOperands& operands, Value value, Value mask, Value weighting,
          Region& scoreMod, const Scale& scale);
-
-  Region& scoreMod;
 };
 
 } // namespace samebits::passes

@@ -114,7 +114,7 @@ Value TileIterator::applyMask(const TileClasses& classes, Scalar bit, Scalar fir
 }
 
 Scalar TileIterator::takesPart(const Segment& segment, const ScorePlace& place) const {
-  if (!scores.mask.origins.varyByRow())
+  if (!scores.mask.origins.varyByRow() || !segment.corner.sequenceOf(place.columns).origin.isSet())
     return emit.boolean(true);
   const Side side = otherThan(place.columns);
   return eq(originAt(minOf(place.positionOf(side), place.sequenceOf(side).length - 1)),

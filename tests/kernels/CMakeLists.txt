@@ -5,7 +5,8 @@ add_dependencies(samebits_kernel_harness samebits-worker)
 # Compiling kernels takes most of the time, so tests that share programs share an executable.
 samebits_test(kernels_causal SOURCES addressing_test.cpp causal_test.cpp non_finite_test.cpp planted_test.cpp
               LIBRARIES samebits_kernel_harness)
-samebits_test(kernels_variants SOURCES masks_test.cpp variants_test.cpp LIBRARIES samebits_kernel_harness)
+samebits_test(kernels_variants SOURCES masks_test.cpp tables_test.cpp variants_test.cpp
+              LIBRARIES samebits_kernel_harness)
 samebits_test(kernels_sequences SOURCES origins_test.cpp reported_test.cpp work_test.cpp
               LIBRARIES samebits_kernel_harness)
 samebits_test(kernels_graphs SOURCES expression_test.cpp fusion_test.cpp graph_test.cpp linear_test.cpp
