@@ -111,6 +111,16 @@ def test_a_checkpoint_recomputes_under_another_mode(fused):
     assert fused and all(fused)
 
 
+def test_a_norm_that_asks_its_layer_more_is_left():
+    class OptionRMSNorm:
+        def forward(self, x):
+            return x if hasattr(self, "bypass") else _fused.norm.formula(self, x)
+
+    before = OptionRMSNorm.forward
+    _fused.fuse_family({"OptionRMSNorm": OptionRMSNorm})
+    assert OptionRMSNorm.forward is before
+
+
 @pytest.mark.parametrize(
     "family, norm, rope",
     [

@@ -119,6 +119,13 @@ def test_what_a_mod_captures_is_read_anew(device, launches):
     assert_same_bits(got, [afresh(attend, *each) for each in cases])
 
 
+def test_an_alias_of_another_type_does_not_set_the_results(launches):
+    q, k, v = noise("cpu", *[(1, 1, 5, 8)] * 3)
+    halves = q.detach().view(torch.bfloat16).flatten()
+    first, second = (flex_attention(q, k, v, lambda s, b, h, i, j: s + halves[2 * j + 1]) for _ in range(2))
+    assert_same_bits(first, second)
+
+
 def test_threads_share_a_recording(launches):
     weight, *inputs = noise("cpu", *[(8, 8)] * 5)
     want, got = [F.linear(x, weight) for x in inputs], [[] for _ in inputs]

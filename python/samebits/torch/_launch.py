@@ -24,8 +24,8 @@ _log = logging.getLogger("samebits")
 _program_on: dict[int, _native.Program] = {}
 
 
-# A forward launch, its first tensor and its outputs.
-Launched = tuple[_native.Call, Tensor, list[Tensor]]
+# A forward launch and its outputs.
+Launched = tuple[_native.Call, list[Tensor]]
 
 
 class _Log(threading.local):
@@ -133,7 +133,7 @@ def forward(job: Job, training: bool, tensors: Sequence[Tensor]) -> list[Tensor]
     saved = _aligned_bytes(call.saved_bytes, device) if training or call.saved_bytes else None
     _launch(call, saved, device)
     if log.launches is not None and not training and not _options.parse(job.options).save_to:
-        log.launches.append((call, tensors[0], outputs))
+        log.launches.append((call, outputs))
     return [*outputs, saved] if training and saved is not None else outputs
 
 

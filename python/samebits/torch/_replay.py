@@ -65,15 +65,15 @@ def _record(
     finally:
         _set_dynamo(dynamo)
         _launch.log.launches = None
-    if len(launches) != 1 or not _are_outputs(results, launches[0][2]):
+    if len(launches) != 1 or not _are_outputs(results, launches[0][1]):
         _replays.refuse(owner, arguments, torch.is_grad_enabled())
         return results
-    call, first, outputs = launches[0]
-    allocators = [_allocator(each, first) for each in (*results, *outputs[len(results) :])]
+    call, outputs = launches[0]
+    allocators = [_allocator(each) for each in (*results, *outputs[len(results) :])]
     if scratch := call.workspace_bytes + call.saved_bytes:
         count = scratch + 2 * _native.scratch_alignment
-        allocators.append(methodcaller("new_empty", -(-count // first.element_size())))
-    stream = functools.partial(_launch.current_stream, first.device.index)
+        allocators.append(methodcaller("new_empty", count, dtype=torch.uint8))
+    stream = functools.partial(_launch.current_stream, outputs[0].device.index)
     _replays.record(owner, arguments, torch.is_grad_enabled(), call, allocators, stream)
     return results
 
@@ -91,9 +91,8 @@ def _is_all_of(result: Any, output: Tensor) -> bool:
     )
 
 
-def _allocator(like: Tensor, first: Tensor) -> Callable[[Tensor], Tensor]:
-    """The forms that PyTorch parses fastest."""
-    named = {} if like.dtype == first.dtype else {"dtype": like.dtype}
+def _allocator(like: Tensor) -> Callable[[Tensor], Tensor]:
+    """The forms that PyTorch parses fastest. The tensor that it takes only says where."""
     if like.is_contiguous() and like.dim():
-        return methodcaller("new_empty", *like.shape, **named)
-    return methodcaller("new_empty_strided", like.shape, like.stride(), **named)
+        return methodcaller("new_empty", *like.shape, dtype=like.dtype)
+    return methodcaller("new_empty_strided", like.shape, like.stride(), dtype=like.dtype)

@@ -6,8 +6,7 @@ The kernels round wherever the separate operators do, so no bit depends on which
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from types import SimpleNamespace
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor, fx
@@ -48,15 +47,22 @@ def _fused_rope(original: Any) -> Any:
     return apply_rotary_pos_emb
 
 
+class _Layer:
+    def __init__(self, weight: fx.Proxy, variance_epsilon: fx.Proxy) -> None:
+        self.weight, self.variance_epsilon = weight, variance_epsilon
+
+    def __getattr__(self, name: str) -> NoReturn:
+        """Not an AttributeError, which `hasattr` would take for an answer."""
+        raise LookupError(name)
+
+
 def _terms(function: Any, is_norm: bool) -> str | None:
     """What a function computes from symbols, written out. None if it branches on them, or needs more."""
     graph = fx.Graph()
     tracer = fx.proxy.GraphAppendingTracer(graph)
     a, b, c, d = (fx.Proxy(graph.placeholder(name), tracer) for name in "abcd")
     try:
-        result = (
-            function(SimpleNamespace(weight=a, variance_epsilon=b), c) if is_norm else function(a, b, c, d)
-        )
+        result = function(_Layer(a, b), c) if is_norm else function(a, b, c, d)
         graph.output(tracer.create_arg(result))
     except Exception:
         return None
@@ -70,7 +76,8 @@ def _terms(function: Any, is_norm: bool) -> str | None:
 def _computes(function: Any, formula: Any) -> bool:
     is_norm = formula is norm.formula
     is_new = not inspect.isfunction(function) or function.__code__.co_filename != __file__
-    return is_new and _terms(function, is_norm) == _terms(formula, is_norm)
+    terms = _terms(function, is_norm) if is_new else None
+    return terms is not None and terms == _terms(formula, is_norm)
 
 
 def fuse_family(names: dict[str, Any]) -> None:
