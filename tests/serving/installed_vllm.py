@@ -1,6 +1,7 @@
 """vLLM itself, with samebits found through its entry point. `scripts/test vllm` runs this."""
 
 import logging
+from unittest import mock
 
 import pytest
 import tokenizers
@@ -10,7 +11,7 @@ from vllm import LLM, SamplingParams
 from vllm.config import AttentionConfig, CacheConfig, VllmConfig, set_current_vllm_config
 from vllm.distributed import cleanup_dist_env_and_memory
 from vllm.forward_context import set_forward_context
-from vllm.model_executor.layers.attention import Attention, EncoderOnlyAttention
+from vllm.model_executor.layers.attention import Attention, CrossAttention, EncoderOnlyAttention
 from vllm.platforms.interface import DeviceCapability
 from vllm.plugins import load_general_plugins
 from vllm.utils.torch_utils import set_default_torch_dtype
@@ -19,7 +20,7 @@ from vllm.v1.attention.selector import get_attn_backend
 
 import samebits.transformers  # noqa: F401
 from samebits.torch import enabled, options
-from tests.python.devices import assert_same_bits
+from tests.python.devices import assert_same_bits, needs_gpu
 from tests.python.test_vllm_attention import FORMS, HEADS, KV_HEADS, SCALE, SIZE, Step
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -87,6 +88,27 @@ def test_an_fp8_cache_follows_the_layers_scales(cache, fp8, config):
     assert_same_bits(run_layer(config, layer, step), step.alone(fp8=fp8))
 
 
+def test_cross_attention_stores_the_encoders_keys_once(config):
+    step = Step(DEVICE, [(0, 40), (0, 9)])
+    layer = CrossAttention(HEADS, SIZE, SCALE, num_kv_heads=KV_HEADS, prefix="layer")
+    layer.kv_cache, (query, key, value, slots) = step.cache(), step.rows(cached=False)
+    config.cache_config.block_size = 16
+    spec = layer.get_kv_cache_config(config).spec
+    builder = layer.attn_backend.get_builder_cls()(spec, ["layer"], config, DEVICE)
+    # One token of each decoder, at two steps.
+    starts, chosen = torch.arange(3, dtype=torch.int32), [7, 42]
+    for length, encoded in (1, (key, value)), (2, (None, None)):
+        lengths = torch.full((2,), length, dtype=torch.int32)
+        common = CommonAttentionMetadata(
+            starts.to(DEVICE), starts, lengths.to(DEVICE), 2, 2, 1, length, step.table, slots[:0]
+        )
+        common.encoder_seq_lens, common.encoder_seq_lens_cpu = step.lengths, step.lengths.cpu().numpy()
+        common.seq_lens_cpu_upper_bound = lengths
+        with set_forward_context({"layer": builder.build(0, common)}, config, slot_mapping={}):
+            out = layer(query[chosen], *encoded).view(-1, HEADS, SIZE)
+        assert_same_bits(out, step.alone(causal=False)[chosen])
+
+
 def test_an_encoder_layer(config):
     step = Step(DEVICE, [(0, 40), (0, 1), (0, 9)])
     layer = EncoderOnlyAttention(HEADS, SIZE, SCALE, num_kv_heads=KV_HEADS, prefix="layer")
@@ -144,9 +166,9 @@ def serve(tmp_path):
         words = tokenizers.Tokenizer(tokenizers.models.WordLevel({f"w{i}": i for i in range(128)}, "w0"))
         transformers.PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(tmp_path)
         usual = {"compilation_config": {"mode": 0}, "max_num_batched_tokens": 32, "max_model_len": 128}
+        usual["kv_cache_memory_bytes"] = 1 << 20
         engine = LLM(
             str(tmp_path),
-            kv_cache_memory_bytes=1 << 20,
             gpu_memory_utilization=0.1,
             block_size=16,
             max_num_seqs=4,
@@ -194,6 +216,18 @@ def test_sampled_logprobs_are_the_trainers(family, sizes, serve, caplog):
     assert not [each.message for each in caplog.records if each.name == "samebits"]
 
 
+@needs_gpu
+@pytest.mark.parametrize("graphs, cache_bytes", [("FULL", 1 << 20), ("FULL_DECODE_ONLY", None)])
+def test_under_cuda_graphs(graphs, cache_bytes, serve):
+    config = {"mode": 0, "cudagraph_mode": graphs, "cudagraph_capture_sizes": [2, 4, 32]}
+    served = serve("qwen3", compilation_config=config, kv_cache_memory_bytes=cache_bytes, **WHOLE_MODEL)
+    graph = torch.cuda.CUDAGraph
+    with mock.patch.object(graph, "replay", autospec=True, side_effect=graph.replay) as replay:
+        assert largest_difference(*served) == 0
+    assert replay.call_count >= 6
+
+
+@pytest.mark.skipif(DEVICE == "cuda", reason="the engine's tensors are on the GPU")
 def test_in_the_emulator(serve):
     with options(backend="emulator"):
         assert largest_difference(*serve("qwen3", TINY | {"num_hidden_layers": 1}, **WHOLE_MODEL)) == 0
