@@ -175,7 +175,8 @@ SB_DEVICE u32 sb_ctlz(u32 x) { return __clz(x); }
 SB_DEVICE u32 sb_cttz(u32 x) { return __clz(__brev(x)); }
 SB_DEVICE u32 sb_ctpop(u32 x) { return __popc(x); }
 
-// Each f32 is the sum of two tf32, which leaves out 2^-22 of it. The matrix unit truncates its sums, so
+// Each f32 is the sum of two tf32, which leaves out 2^-22 of it. The product of the low parts, under 2^-20 of
+// the whole and mostly 2^-23, is left out too. The matrix unit truncates its sums, so
 // they start from zero, and only a rounded addition touches the accumulator. The low part of an infinity is
 // NaN, which the maximum removes: the high parts alone then give the right infinity, or NaN.
 // As separate statements, a few hundred of these take NVRTC minutes.
@@ -187,7 +188,7 @@ SB_DEVICE Vector<f32, 4> mma_16x8x8_f32(Vector<f32, 4> a, Vector<f32, 2> b, Vect
   asm("{ .reg .b32 h<6>, l<6>, d<4>, t;"
       SB_SPLIT(0, "%4") SB_SPLIT(1, "%5") SB_SPLIT(2, "%6") SB_SPLIT(3, "%7") SB_SPLIT(4, "%8") SB_SPLIT(5, "%9")
       "mov.b32 d0, 0; mov.b32 d1, 0; mov.b32 d2, 0; mov.b32 d3, 0;"
-      SB_MMA_TF32(l, l) SB_MMA_TF32(l, h) SB_MMA_TF32(h, l)
+      SB_MMA_TF32(l, h) SB_MMA_TF32(h, l)
       "mov.b32 t, 0xff7fffff; max.f32 d0, d0, t; max.f32 d1, d1, t; max.f32 d2, d2, t; max.f32 d3, d3, t;"
       SB_MMA_TF32(h, h)
       "add.rn.f32 %0, %0, d0; add.rn.f32 %1, %1, d1; add.rn.f32 %2, %2, d2; add.rn.f32 %3, %3, d3; }"

@@ -20,7 +20,8 @@
 
 SB_DEVICE u32 sb_in_sixteens(u32 bytes) { return bytes >> 4; }
 template <int PanelBytes> SB_DEVICE u32 sb_describe(u32 offset) {
-  return sb_in_sixteens(SB_SHARED_BASE + offset) + (sb_in_sixteens(PanelBytes) << 16);
+  // In a cluster, the high bits of an address name the workgroup.
+  return sb_in_sixteens((SB_SHARED_BASE & 0x3ffff) + offset) + (sb_in_sixteens(PanelBytes) << 16);
 }
 // The high word says: eight rows take 1024 bytes, and are swizzled over 128.
 SB_DEVICE u64 sb_descriptor(u32 description) { return 0x40000040ull << 32 | description; }

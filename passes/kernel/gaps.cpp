@@ -106,7 +106,7 @@ Gaps::Gaps(scf::ForOp original) {
       // product.
       const bool isOperand = feedsProduct(&op);
       phase.addLoad(&op, gap - earlyBy.lookup_or(&op, isOperand ? loadDistance : 2 * loadDistance));
-    } else if (isa<wave::SharedStoreOp, wave::WindowLoadOp, wave::LoadOp>(op)) {
+    } else if (isa<wave::SharedStoreOp, wave::WindowLoadOp, wave::LoadOp>(op) && !feedsProduct(&op)) {
       phase.addRefill(&op, gap);
     } else if (isa<wave::BarrierOp>(op)) {
       gapOf[&op] = lastFixed = std::max({gap - barrierLead, lastFixed, phase.deal(gap, gapOf)});

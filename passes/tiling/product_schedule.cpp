@@ -6,7 +6,9 @@
 namespace samebits::passes {
 
 /// What a compute unit could fetch in the time of one more launch.
-static constexpr int launchBytes = 150'000;
+static constexpr int launchBytes = 60'000;
+/// What an element of a part's sum costs to store and to add, as bytes fetched.
+static constexpr int partSumBytes = 72;
 /// With all of them fetching, a byte from memory takes as long as so many from the cache.
 static constexpr int memoryCost = 3;
 
@@ -15,12 +17,14 @@ Scalar ProductSchedule::costOf(const Target& target, const ProductSize& size) co
   const Scalar down = roundUp(ceilDiv(size.rows, rows), multicasts ? 2 : 1) * size.groups;
   const Scalar items = down * ceilDiv(size.columns, width) * (splitsDepth ? parts : parts.emitter().i64(1));
   const Scalar rowBytes = (splitsDepth ? size.partLength : size.depth) * size.elementBytes;
-  const Scalar own = ceilDiv(items, target.computeUnits) * (minOf(size.rows, rows) + width) * rowBytes;
+  // As measured on an H100 and an H200, where wide blocks gain less than their bytes suggest.
+  const Scalar fetched =
+      multicasts ? parts.emitter().i64(rows / 2 + width * 11 / 8) : minOf(size.rows, rows) + width;
+  const Scalar own = ceilDiv(items, target.computeUnits) * fetched * rowBytes;
   const Scalar weights = size.groups * size.columns * size.depth * size.elementBytes / target.computeUnits;
   Scalar cost = maxOf(own, weights * memoryCost) + own / 8;
   if (splitsDepth)
-    cost = cost + launchBytes +
-           size.rows * size.columns * parts * (2 * sizeof(float) * memoryCost) / target.computeUnits;
+    cost = cost + launchBytes + size.rows * size.columns * parts * partSumBytes / target.computeUnits;
   // A step that straddles two parts could not be fetched whole.
   return tile > attn::partStep ? choose(parts <= 1 || eq(size.partLength % tile, 0), cost, INT64_MAX) : cost;
 }
@@ -44,20 +48,10 @@ SmallVector<ProductSchedule> productSchedules(const Target& target, attn::Matmul
   };
   const int large = plainSchedule(target).waves;
   const int small = target.wavesPerProduct;
-  if (const char* x = getenv("SB_P")) {
-    int w = 0, n = 0, t = 0, s = 0, p = 0;
-    sscanf(x, "%d,%d,%d,%d,%d", &w, &n, &t, &s, &p);
-    auto& one = add(w, n, t / 64);
-    one.splitsDepth = s;
-    one.multicasts = p;
-    one.mayPersist = !s;
-    return schedules;
-  }
-
   // An epilogue needs the registers for its operands, and parts need them for a second sum.
   if (isAsynchronous && widest == 256 && !hasEpilogue)
-    add(large, hasParts ? 192 : 256, 1).multicasts = !op.getGrouped() && !getenv("SB_N");
-  add(large, 128, 1);
+    add(large, hasParts ? 192 : 256, 1).multicasts = !op.getGrouped();
+  add(large, 128, 1).multicasts = isAsynchronous && !op.getGrouped();
   if (isAsynchronous) {
     if (widest > 64 && !op.getRhsByRows())
       add(large, 64, 2);
