@@ -7,6 +7,7 @@
 #include "passes/tiling/backward.h"
 #include "passes/tiling/query_block.h"
 #include "passes/tiling/scattered_sum.h"
+#include "passes/tiling/tensor_map.h"
 
 namespace samebits::passes {
 namespace {
@@ -137,7 +138,16 @@ private:
     auto times = [&](const View& ofQueries, const View& ofKeys) {
       const Value staged = scores.keys.stage(tiles, scores.element, ofKeys, own.corner.keys, own.keyHead,
                                              at.key, schedule.tile, paddedColumns(ofKeys), nullptr, &plan);
-      return tiles.dotRows(own.load(tiles, ofQueries), staged);
+      // Whatever stands in for a missing query has no weight.
+      const Value loaded = tiles.load(
+          scores.element, paddedColumns(ofQueries), ofQueries.shape.back(),
+          [&](Scalar row) {
+            return RowPlace{ofQueries.addressOf(own.indicesOf(minOf(at.query + row, own.end() - 1))),
+                            emit.boolean(true)};
+          },
+          mapTile(plan, ofQueries, {at.batch, at.head, at.query, emit.i32(0)}, schedule.rows,
+                  emit.boolean(true), /*needsZeroRows=*/false));
+      return tiles.dotRows(loaded, staged);
     };
     const Value rows = own.numbers(tiles);
     const Values terms = backward.termsOf(tiles, own, rows);

@@ -1,6 +1,6 @@
 // Reductions. The order of the tree is part of the numerics: terms are dealt in runs of 8 to 256 parts in
 // turn, each part takes its own in index order, and the parts meet in a balanced tree, neighbours first. A
-// thread holds a part. An empty part changes no bit, so a short row takes fewer threads.
+// thread holds a part, or two. An empty part changes no bit, so a short row takes fewer threads.
 //
 // The nodes that follow a reduction and stay within its rows, as those of a norm or a softmax do, share its
 // kernel. They then find the row in a cache.
@@ -13,7 +13,8 @@ namespace samebits::passes {
 namespace {
 
 constexpr int partCount = 256;
-constexpr int roundLength = partCount * Runs::length;
+constexpr int termsInTurn = 8;
+constexpr int roundLength = partCount * termsInTurn;
 /// A term of more ops is not repeated for each place in a run.
 constexpr size_t mostUnrolledOps = 128;
 /// Bounds the arguments of a kernel.
@@ -56,9 +57,7 @@ public:
   RowKernel(PlanBuilder& plan, attn::ReduceOp first)
       : plan(plan), emit(plan.emit), nodes(nodesOfRows(first)),
         shape(plan.shapeOf(first.getType().getDims())), length(plan.extentOf(first.getDomain().back())),
-        waves(partCount / plan.target.waveSize), threads(emit.i64(1)) {
-    for (int fewer = 1; fewer < partCount; fewer *= 2)
-      threads = choose(length > fewer * Runs::length, 2 * fewer, threads);
+        waves(partCount / plan.target.waveSize) {
     for (Operation* node : nodes)
       plan.define(node->getResult(0));
     const Scalar isAligned = canUseVectors();
@@ -89,6 +88,10 @@ private:
   void launch(Scalar needed) {
     if (needed.constant() == 0)
       return;
+    const int termsInThread = usesVectors ? Runs::length : termsInTurn;
+    threads = emit.i64(1);
+    for (int fewer = 1; fewer * termsInThread < roundLength; fewer *= 2)
+      threads = choose(length > fewer * termsInThread, 2 * fewer, threads);
     const Scalar rows = productOf(emit, shape);
     const Scalar together = partCount / threads;
     auto kernel = [&](Scalar workgroup) {
@@ -162,20 +165,23 @@ private:
   Scalar combine(Scalar a, Scalar b) const { return isMaximum ? maxOf(a, b) : a + b; }
 
   Scalar reducePart(Operation* node) {
-    if (usesVectors)
-      return emit.wrap(
-          forEachRun(node, neutral().value(), [&](Scalar, ArrayRef<Scalar> terms, ValueRange soFar) {
-            Scalar total = emit.wrap(soFar[0]);
-            for (const Scalar term : terms)
-              total = combine(total, term);
-            return Values{total};
-          })[0]);
-    const int unrolled = isShort(node) ? Runs::length : 1;
+    if (usesVectors) {
+      static_assert(Runs::length == 2 * termsInTurn);
+      const Scalars parts = emit.wrap(
+          forEachRun(node, Values(2, neutral()), [&](Scalar, ArrayRef<Scalar> terms, ValueRange soFar) {
+            Scalars totals = emit.wrap(soFar);
+            for (auto [index, term] : llvm::enumerate(terms))
+              totals[index / termsInTurn] = combine(totals[index / termsInTurn], term);
+            return valuesOf(totals);
+          }));
+      return combine(parts[0], parts[1]);
+    }
+    const int unrolled = isShort(node) ? termsInTurn : 1;
     auto takeRun = [&](Scalar start, ValueRange before) {
-      return emit.loop(0, emit.i32(Runs::length), unrolled, before, [&](Scalar first, ValueRange soFar) {
+      return emit.loop(0, emit.i32(termsInTurn), unrolled, before, [&](Scalar first, ValueRange soFar) {
         Scalar total = emit.wrap(soFar[0]);
         for (int offset = 0; offset < unrolled; ++offset) {
-          const Scalar index = start + (part * Runs::length + first + offset).unsignedI64();
+          const Scalar index = start + (part * termsInTurn + first + offset).unsignedI64();
           total = combine(total, choose(index < length, evaluate(node, minOf(index, length - 1)), neutral()));
         }
         return Values{total};
@@ -215,8 +221,8 @@ private:
   Scalars shape; ///< Of the rows.
   Scalar length;
   int waves;
-  Scalar threads; ///< Of one row.
   // Of the kernel that is being built.
+  Scalar threads; ///< Of one row.
   bool usesVectors = false;
   Scalars row;
   Scalar part;

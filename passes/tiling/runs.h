@@ -8,7 +8,7 @@ namespace samebits::passes {
 /// for the tensors that it reads along that axis.
 class Runs {
 public:
-  static constexpr int length = 8;
+  static constexpr int length = 16;
 
   Runs(PlanBuilder& plan, Region& region);
 

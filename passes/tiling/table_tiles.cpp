@@ -47,7 +47,9 @@ Values TableTiles::fetch(Tiles& tiles, const QueryBlock& own, Scalar first) cons
     const Scalar isAligned = [&] {
       const Emitter::InsertionGuard guard(emit);
       scores.plan.leaveKernel();
-      return (Runs::isAligned(view, view.rank() - 1) && eq(view.shape.back() % Runs::length, 0)).i64();
+      return (Runs::isAligned(view, view.rank() - 1) &&
+              eq(view.shape.back() * view.elementBytes() % tile::vectorBytes, 0))
+          .i64();
     }();
     const Value fetched = emit.either(
         ne(isAligned, 0), [&] { return Values{tiles.load(view.element, width, columns, locate)}; },
