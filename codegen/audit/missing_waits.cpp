@@ -58,7 +58,7 @@ public:
     if (crossedBarrier && !(issued.loadsToLds() && isEverPublished))
       found.push_back(
           {*crossedBarrier,
-           fmt::format("missing wait: it does not wait for `{}` at {:#x} to write LDS, which is read next",
+           fmt::format("missing wait: it does not wait for `{}` at {:#x} to write LDS, which is used next",
                        issued.text, issued.address),
            issued.loadsToLds() ? loadToLdsSource : waitSource});
   }
@@ -88,7 +88,7 @@ private:
     }
     if (isBarrier(in) && issued.writesLds())
       path.barrier = path.index;
-    if (path.barrier && in.is("ds_read"))
+    if (path.barrier && (in.is("ds_read") || (in.is("ds_write") && !issued.loadsToLds())))
       crossedBarrier = path.barrier;
     path.behind += queueOf(in) == queue && queue != Queue::Scalar;
     extend(path);
