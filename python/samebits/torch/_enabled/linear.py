@@ -73,11 +73,10 @@ def _differentiable_gradient(
 ) -> Tensor:
     if place == 0:
         return linear_rows(gradient, weight.mT, None, options, ends)
-    return (
-        linear_rows(gradient.mT, x.mT, None, options)
-        if ends is None
-        else sums_by_group(gradient, x, ends, options)
-    )
+    if ends is None:
+        return linear_rows(gradient.mT, x.mT, None, options)
+    of_weight: Tensor = sums_by_group(gradient, x, ends, options)
+    return of_weight
 
 
 class _Linear(torch.autograd.Function):
