@@ -2,7 +2,6 @@
 
 import copy
 import json
-import os
 
 import pytest
 import torch
@@ -23,25 +22,7 @@ from samebits.torch.parallel import (
     row_parallel_linear,
 )
 from tests.python.devices import assert_close, assert_same_bits, with_gradients
-
-
-def run_rank(rank, ranks, folder, checks):
-    torch.set_num_threads(1)
-    torch.manual_seed(0)
-    dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=ranks)
-    for check in checks:
-        check()
-    dist.barrier()
-    dist.destroy_process_group()
-
-
-@pytest.fixture
-def on_ranks(tmp_path, monkeypatch):
-    monkeypatch.setitem(os.environ, "GLOO_SOCKET_IFNAME", "lo")
-    # Forked, so that each rank need not import everything again.
-    return lambda ranks, *checks: torch.multiprocessing.start_processes(
-        run_rank, (ranks, tmp_path, checks), ranks, start_method="fork"
-    )
+from tests.python.ranks import on_ranks
 
 
 def mine(tensor, dim):
@@ -142,7 +123,7 @@ def sequences():
 
 
 @pytest.mark.parametrize("ranks", [2, 4, 8])
-def test_the_bits_are_one_devices(on_ranks, ranks):
+def test_the_bits_are_one_devices(ranks):
     on_ranks(ranks, functions, an_all_reduce_differs, llama, sequences)
 
 
@@ -151,7 +132,7 @@ def emulated():
         compare(row_parallel_linear, (70,), 1024, 400, torch.bfloat16, (None, -1, 1, None))
 
 
-def test_in_the_emulator(on_ranks):
+def test_in_the_emulator():
     on_ranks(2, emulated)
 
 
@@ -167,7 +148,7 @@ def compiled_and_autocast():
         assert row_parallel_linear(torch.ones(1, 256), torch.ones(2, 256)).dtype == torch.bfloat16
 
 
-def test_under_compile_and_autocast(on_ranks):
+def test_under_compile_and_autocast():
     on_ranks(2, compiled_and_autocast)
 
 
@@ -197,5 +178,5 @@ def refusals():
             call()
 
 
-def test_what_does_not_divide_is_refused(on_ranks):
+def test_what_does_not_divide_is_refused():
     on_ranks(3, refusals)

@@ -3,11 +3,13 @@
     PYTHONPATH=build/python python -m tests.python.outside.torchtitan_ranks
 
 Needs torchtitan 0.4.0, with PyTorch 2.16 and tokenizers below 1.
-Exits with 1 unless FSDP and HSDP give the same first loss.
+The layouts, the seed and the deterministic mode are those of torchtitan's own comparison of FSDP with HSDP.
+Exits with 1 unless they give the same first loss, as that asks, and with ordered sums every loss and norm.
 """
 
 import json
 import logging
+import math
 import os
 import random
 import sys
@@ -23,7 +25,7 @@ from torch.distributed.fsdp import FSDPModule
 from torch.distributed.tensor import distribute_tensor
 from torchtitan.tools import utils
 
-RANKS, STEPS, WORDS = 4, 3, 200
+RANKS, STEPS, WORDS = 8, 4, 200
 
 
 def pretend_cpu_is_a_device():
@@ -54,12 +56,12 @@ def recipe():
     from torchtitan.config.parallelism import ParallelismConfig
     from torchtitan_recipes.tests.models.llama3 import llama3_debugmodel
 
-    attention, replicas = json.loads(os.environ["LAYOUT"])
+    attention, replicas, _ = json.loads(os.environ["LAYOUT"])
     parallelism = ParallelismConfig(data_parallel_replicate_degree=replicas)
     config = llama3_debugmodel(32, parallelism=parallelism, attn_backend=attention)
     config.training.steps, config.training.num_tokens_per_microbatch_per_dp_rank = STEPS, 32
     config.model.local_compile_regions = []
-    config.debug.seed, config.debug.deterministic = 0, True
+    config.debug.seed, config.debug.deterministic = 42, True
     config.debug.enable_structured_logging = False
     return config
 
@@ -106,7 +108,9 @@ def run_rank(rank, layout, folder):
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(RANKS), LAYOUT=json.dumps(layout))
     torch.set_num_threads(1)
     torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=RANKS)
-    sys.argv[1:] = ["--module", __name__, "--config", "recipe", "--override", "samebits.torchtitan.attention"]
+    sys.argv[1:] = ["--module", __name__, "--config", "recipe"]
+    for name in layout[2]:
+        sys.argv += ["--override", f"samebits.torchtitan.{name}"]
     logging.disable(logging.WARNING)
     with (
         mock.patch.object(
@@ -118,15 +122,16 @@ def run_rank(rank, layout, folder):
         train.main()
     assert backward.call_count >= STEPS, "samebits did not run"
     if rank == 0:
-        Path(folder, "losses").write_text(json.dumps([call.args[1] for call in log.call_args_list]))
+        Path(folder, "losses").write_text(json.dumps([call.args[1:4:2] for call in log.call_args_list]))
 
 
-def losses(attention, replicas):
+def losses(attention, replicas, *overrides):
+    """Each step's loss and gradient norm."""
     with tempfile.TemporaryDirectory() as folder:
-        arguments = (attention, replicas), folder
+        arguments = (attention, replicas, overrides), folder
         torch.multiprocessing.start_processes(run_rank, arguments, RANKS, start_method="fork")
         found = json.loads(Path(folder, "losses").read_text())
-    print(f"{attention}, {replicas} replicas of {RANKS // replicas} shards: {found}", flush=True)
+    print(f"{attention}, {replicas} replicas of {RANKS // replicas} shards, {overrides}: {found}", flush=True)
     return found
 
 
@@ -144,11 +149,14 @@ def main():
         os.chdir(folder)
         os.environ["HF_HOME"], os.environ["HF_DATASETS_CACHE"] = folder, folder
         write_assets()
-        agreed = []
+        # The collectives add in an order of their own, which shows from the first update on.
+        fsdp, hsdp = (losses("varlen", replicas, "attention") for replicas in (1, 4))
+        agreed = [fsdp[0][0] == hsdp[0][0] and fsdp != hsdp]
         for attention in "varlen", "flex":
-            fsdp, hsdp = losses(attention, 1), losses(attention, 2)
-            # Later steps follow gradients that gloo has added over the ranks, in an order of its own.
-            agreed.append(fsdp[0] == hsdp[0] and fsdp[-1] < fsdp[0])
+            ours, other = (losses(attention, replicas, "attention", "gradients") for replicas in (1, 4))
+            agreed.append(ours == other and ours[-1][0] < ours[0][0])
+            if attention == "varlen":
+                agreed.append(math.isclose(ours[0][1], fsdp[0][1], rel_tol=1e-5))
     return not all(agreed)
 
 
