@@ -109,6 +109,10 @@ TensorMap AttentionProbe::gather(const TensorMap& values, const TensorMap& resul
     else if (isResult)
       tensors["grad_" + role] = filler(tensor.dtype, shapeOf(tensor, bindSizes(graph, viewsOf(values))), 1);
   }
+  if (const auto& lists = node.keyIndices)
+    tensors["key_indices"] =
+        singleKeys(values.at(graph.tensors[lists->indices].name), lists->block,
+                   tensors.at("query").shape()[1], tensors.at("key").shape()[node.pageTable ? 2 : 1]);
   // Where the batch shares key or value, its gradient is a sum over all the sequences.
   for (const std::string role : {"key", "value"})
     if (storage() == Storage::Dense && tensors.at(role).shape()[0] != countSequences(tensors))

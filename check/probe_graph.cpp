@@ -3,6 +3,7 @@
 #include "check/probe_mods.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace samebits::check {
 namespace {
@@ -97,6 +98,23 @@ Tensor listedBlocks(const Graph& graph, const Blocks& blocks, const TensorMap& v
   return listed;
 }
 
+Tensor singleKeys(const Tensor& lists, int64_t block, int64_t heads, int64_t keyHeads) {
+  std::vector<int64_t> shape = lists.shape();
+  const int64_t given = shape[1];
+  shape[1] = given == 0 || keyHeads == 0 ? 0 : std::lcm(given, keyHeads);
+  if (shape[1] != std::max(given, keyHeads))
+    shape[1] = heads;
+  shape.back() *= block;
+  Tensor keys(DType::I32, shape);
+  for (int64_t i = 0, count = keys.elementCount(); i < count; ++i) {
+    const int64_t inHead = count / shape[0] / shape[1];
+    const int64_t head = i / inHead / (shape[1] / given);
+    const auto entry = static_cast<int64_t>(lists.get((head * inHead + i % inHead) / block));
+    keys.set(i, entry < 0 ? -1 : static_cast<double>(std::min<int64_t>(entry * block + i % block, 1 << 30)));
+  }
+  return keys;
+}
+
 std::string capturedName(TensorId tensor) {
   return fmt::format("captured{}", tensor);
 }
@@ -124,6 +142,12 @@ Graph probeGraph(const Graph& graph, const AttentionNode& node, Storage storage,
       .where = node.where};
   if (node.sinks)
     probe.sinks = builder.input("sinks", graph.tensors[*node.sinks].dtype, {heads});
+  if (node.keyIndices) {
+    std::vector<Dim> lists = shape(false, node.query);
+    lists[1] = builder.size("Lists");
+    lists.back() = builder.size("Entries");
+    probe.keyIndices = {builder.input("key_indices", DType::I32, lists)};
+  }
   if (storage == Storage::Packed) {
     const Dim bounds = builder.size("Bounds");
     probe.cuSeqlensQ = builder.input("cu_seqlens_q", DType::I32, {bounds});

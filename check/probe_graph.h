@@ -28,15 +28,18 @@ enum PlaceColumn : uint8_t {
 };
 inline constexpr int openRowPeriod = 16;
 
-/// The node of `graph` by itself. Its tensors are query, key, value, sinks, out and lse, as far as the node
-/// has them; place; sizes, with the values of the graph's named sizes; `capturedName` of each tensor that
-/// the mods load, and of the scale; `listed`, if the node has blocks; and cu_seqlens_q and cu_seqlens_kv, or
-/// page_table and kv_lens. `wantsGrad` is for query, key and value.
+/// The node of `graph` by itself. Its tensors are query, key, value, sinks, key_indices, out and lse, as far
+/// as the node has them; place; sizes, with the values of the graph's named sizes; `capturedName` of each
+/// tensor that the mods load, and of the scale; `listed`, if the node has blocks; and cu_seqlens_q and
+/// cu_seqlens_kv, or page_table and kv_lens. `wantsGrad` is for query, key and value.
 Graph probeGraph(const Graph& graph, const AttentionNode& node, Storage storage,
                  const std::array<bool, 3>& wantsGrad);
 
 /// The probe's input `listed`, as [batch, head, row, column]: 1 for a partial block, and 2 for a full one.
 Tensor listedBlocks(const Graph& graph, const Blocks& blocks, const TensorMap& values, int64_t keyCapacity);
+
+/// The probe's input `key_indices`: the same lists, of single keys, and with at least one for each key head.
+Tensor singleKeys(const Tensor& lists, int64_t block, int64_t heads, int64_t keyHeads);
 
 std::vector<TensorId> capturedBy(const AttentionNode& node);
 std::string capturedName(TensorId tensor);

@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <functional>
 
 namespace samebits::check {
 namespace {
 
-constexpr std::array<std::string_view, 5> inputNames{"query", "key", "value", "grad_out", "grad_lse"};
+constexpr std::array<std::string_view, 6> inputNames{"query",       "key",      "value",
+                                                     "key_indices", "grad_out", "grad_lse"};
 constexpr std::array<std::string_view, 5> resultNames{"out", "lse", "grad_query", "grad_key", "grad_value"};
 
 int64_t entry(const TensorMap& tensors, const char* name, int64_t index) {
@@ -134,6 +136,22 @@ Sequence lengthened(const Sequence& sequence, bool keys, int64_t extra, int64_t 
   return longer;
 }
 
+/// If queries list their keys: moves those by `shift`, and has each list go on with `extra` more.
+void relist(Sequence& sequence, int64_t extra, const std::function<int64_t(int64_t)>& added, int64_t shift) {
+  const auto found = sequence.inputs.find("key_indices");
+  if (found == sequence.inputs.end())
+    return;
+  const Tensor old = found->second;
+  const int64_t width = old.shape()[2];
+  Tensor& lists = found->second = Tensor(DType::I32, {old.shape()[0], old.shape()[1], width + extra});
+  for (int64_t i = 0, count = lists.elementCount(); i < count; ++i) {
+    const int64_t entry = i % (width + extra);
+    const double key = entry < width ? old.get(i / (width + extra) * width + entry)
+                                     : static_cast<double>(added(entry - width));
+    lists.set(i, entry < width && key >= 0 ? key + static_cast<double>(shift) : key);
+  }
+}
+
 } // namespace
 
 bool followsKeys(std::string_view name) {
@@ -200,7 +218,7 @@ Sequence withKeyHead(const Sequence& sequence, int64_t keyHead) {
   Sequence shard = sequence;
   for (TensorMap* tensors : {&shard.inputs, &shard.expected}) {
     for (auto& [name, tensor] : *tensors) {
-      const int64_t heads = followsKeys(name) ? 1 : group;
+      const int64_t heads = tensor.shape()[0] / sequence.keyHeadCount();
       tensor = copyOf(narrow(tensor.view(), 0, keyHead * heads, heads));
     }
   }
@@ -223,12 +241,15 @@ Sequence withLaterQueries(const Sequence& sequence, int64_t extraQueries) {
 }
 
 Sequence withMaskedKeys(const Sequence& sequence, int64_t extraKeys, double magnitude) {
-  return lengthened(withoutKeyGradients(sequence), true, extraKeys, 0, magnitude);
+  Sequence longer = lengthened(withoutKeyGradients(sequence), true, extraKeys, 0, magnitude);
+  relist(longer, extraKeys, [&](int64_t i) { return sequence.keyCount() + i; }, 0);
+  return longer;
 }
 
 Sequence behindPadding(const Sequence& sequence, int64_t count, bool withQueries) {
   Sequence padded = lengthened(sequence, true, count, count, 8);
   padded.place[PlaceKeysInFront] = count;
+  relist(padded, count, [](int64_t i) { return i; }, count);
   if (!withQueries || sequence.queryCount() != sequence.keyCount())
     return withoutKeyGradients(padded);
   padded.place[PlaceFirstQuery] = -count;

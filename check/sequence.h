@@ -32,7 +32,7 @@ Sequence withKeyHead(const Sequence& sequence, int64_t keyHead);
 Sequence withQueries(const Sequence& sequence, int64_t first, int64_t count);
 /// The added queries have no expected results.
 Sequence withLaterQueries(const Sequence& sequence, int64_t extraQueries);
-/// The added keys and values hold `magnitude` at most, which may be NaN.
+/// The added keys and values hold `magnitude` at most, which may be NaN. Lists of keys end with them.
 Sequence withMaskedKeys(const Sequence& sequence, int64_t extraKeys, double magnitude);
 /// Behind so many masked keys. With `withQueries`, and as many queries as keys, also behind so many queries
 /// that keep none; only then does it keep the gradients of key and value.

@@ -54,9 +54,13 @@ private:
   }
   void add(const AttentionNode& node) {
     const auto& [query, key, value, out, lse, sinks, cuQ, cuKv, table, lens, scale, scaleInput, score, mask,
-                 blocks, origins, outFactor, dropout, checksBounds, where] = node;
+                 blocks, keyIndices, origins, outFactor, dropout, checksBounds, where] = node;
     addAll(query, key, value, out, lse, sinks, cuQ, cuKv, table, lens, scale, scaleInput, score, mask, blocks,
-           origins, outFactor, dropout, checksBounds);
+           keyIndices, origins, outFactor, dropout, checksBounds);
+  }
+  void add(const KeyIndices& lists) {
+    const auto& [indices, block] = lists;
+    addAll(indices, block);
   }
   void add(const Dropout& dropout) {
     const auto& [threshold, seed, position] = dropout;

@@ -93,6 +93,8 @@ std::vector<TensorId> operandsOf(const Node& node) {
     if (const auto& blocks = attention->blocks)
       for (const BlockList& each : {blocks->partial, blocks->full.value_or(blocks->partial)})
         append(list, {each.counts, each.indices});
+    if (attention->keyIndices)
+      list.push_back(attention->keyIndices->indices);
     for (const Expr* expr : expressionsOf(*attention))
       appendLoads(list, *expr);
   } else if (const auto* linear = std::get_if<LinearNode>(&node)) {

@@ -55,6 +55,14 @@ struct Blocks {
   std::optional<BlockList> full;
 };
 
+/// The keys that each query reads, in the order of their sums. `indices` is laid out as the query, with a
+/// list in place of each row and perhaps fewer heads. Entry n names the `block` keys from n * `block` on.
+/// Those that the sequence does not have are left out.
+struct KeyIndices {
+  TensorId indices = 0;
+  int64_t block = 1;
+};
+
 /// Where each query's document starts among the keys, which is where kernels count their tiles from. It is
 /// the later of `firstKey` and the first key whose id is the query's. All give Ints, and none reads the head.
 struct Origins {
@@ -89,6 +97,7 @@ struct AttentionNode {
   std::optional<Expr> scoreMod;       ///< Gives a Float.
   std::optional<Expr> maskMod;        ///< Gives a Bool.
   std::optional<Blocks> blocks;
+  std::optional<KeyIndices> keyIndices; ///< Not with blocks.
   Origins origins;
   std::optional<Expr>
       outFactor; ///< Multiplies every weight. Gives a Float, the same for all heads of a group.

@@ -15,6 +15,7 @@ inline constexpr int rank = 8;
 inline constexpr int64_t elements = int64_t{1} << 56;
 inline constexpr int headSize = 576; ///< `sb_zeros` in the CDNA prelude must be as long.
 inline constexpr int64_t blockSize = 1 << 30;
+inline constexpr int64_t keyBlock = 1 << 14;
 inline constexpr int expressionNesting = 200;
 inline constexpr int64_t rangeLength = 1 << 14;
 /// Counted with reductions unrolled.

@@ -136,6 +136,29 @@ Blocks readBlocks(const Fields& node, GraphScope& scope) {
   return blocks;
 }
 
+std::optional<KeyIndices> readKeyIndices(const AttentionNode& node, const Fields& fields, GraphScope& scope) {
+  const Json* block = fields.find("key_block");
+  if (!fields.find("key_indices")) {
+    if (block)
+      failAt(fields.at("key_block"), "'key_block' needs 'key_indices' too");
+    return std::nullopt;
+  }
+  if (node.blocks)
+    failAt(fields.at("key_indices"), "keys are listed by 'key_indices' or by 'blocks', not both");
+  const NodeOperands operands(scope, fields);
+  operands.requireType("key_indices", DType::I32);
+  operands.requireLayout("key_indices",
+                         node.cuSeqlensQ ? "[T, heads, entries] when packed" : "[B, heads, Lq, entries]");
+  operands.require({"key_indices", 0}, Kind::Equal, {"query", 0}, node.cuSeqlensQ ? "length" : "batch size");
+  operands.require({"key_indices", 1}, Kind::Divides, {"query", 1}, "number of heads");
+  if (!node.cuSeqlensQ)
+    operands.require({"key_indices", 2}, Kind::Equal, {"query", 2}, "length");
+  const KeyIndices lists{fields.tensor("key_indices"), block ? readCount(scope, *block, "'key_block'") : 1};
+  if (lists.block < 1 || lists.block > limits::keyBlock)
+    failAt(fields.at("key_block"), "'key_block' must be from 1 to {}", limits::keyBlock);
+  return lists;
+}
+
 Origins readOrigins(const AttentionNode& node, const Fields& fields, GraphScope& scope) {
   const Json* source = fields.find("origin");
   if (!source) {
@@ -164,10 +187,11 @@ bool readChecksBounds(const Fields& fields) {
 
 AttentionNode readAttention(const Json& object, GraphScope& scope) {
   const Fields fields(scope, object, "an attention node",
-                      {"op",         "query",     "key",        "value",  "out",          "lse",
-                       "scale",      "score_mod", "mask_mod",   "sinks",  "cu_seqlens_q", "cu_seqlens_kv",
-                       "page_table", "kv_lens",   "blocks",     "origin", "bounds",       "dropout",
-                       "seed",       "key_scale", "value_scale"});
+                      {"op",           "query",         "key",        "value",    "out",
+                       "lse",          "scale",         "score_mod",  "mask_mod", "sinks",
+                       "cu_seqlens_q", "cu_seqlens_kv", "page_table", "kv_lens",  "blocks",
+                       "origin",       "bounds",        "dropout",    "seed",     "key_scale",
+                       "value_scale",  "key_indices",   "key_block"});
   AttentionNode node{.query = fields.tensor("query"),
                      .key = fields.tensor("key"),
                      .value = fields.tensor("value"),
@@ -191,6 +215,9 @@ AttentionNode readAttention(const Json& object, GraphScope& scope) {
     node.blocks = readBlocks(fields, scope);
   node.origins = readOrigins(node, fields, scope);
   readWeighting(node, fields, scope);
+  node.keyIndices = readKeyIndices(node, fields, scope);
+  if (node.keyIndices && !node.dropout) // Tiles count from the start of a list.
+    node.origins = {};
   node.checksBounds = readChecksBounds(fields);
 
   std::vector<Dim> shape = operands["query"].shape;

@@ -26,6 +26,7 @@ struct Problem {
   Extent queryLength;
   Extent keyLength;
   bool sharesKeys = false;
+  bool listsKeys = false;
   std::optional<DType> fp8; ///< Of keys and values.
 };
 
@@ -63,6 +64,8 @@ public:
     for (const std::string_view table : tables)
       fields.emplace_back(table, toJsonString(table));
     fields.insert(fields.end(), more.begin(), more.end());
+    if (problem.listsKeys)
+      addKeyIndices("key_indices" + suffix, fields);
     draft.addNode("attention", fields);
     return results;
   }
@@ -71,6 +74,29 @@ private:
   Operand withWidth(const std::string& name, Shape shape, int64_t width) const {
     shape.push_back({width});
     return {name, name == "k" || name == "v" ? problem.fp8.value_or(problem.dtype) : problem.dtype, shape};
+  }
+
+  /// Lists repeat keys, name some that do not exist, and end in padding of any length.
+  void addKeyIndices(const std::string& name, Draft::Fields& fields) const {
+    Choices& choices = draft.choices;
+    const int64_t block = choices.oneOf(name + ".block", {1, 1, 1, 4, 7, 64});
+    // Each query is an item of work, so only a few can afford several segments.
+    const bool isLong = problem.queryLength.value <= 3 && choices.chance("data." + name + ".long", 0.5);
+    const int64_t entries =
+        (choices.below("data." + name + ".length", isLong ? 4500 : 100) + block - 1) / block;
+    Shape shape = rows;
+    shape[1] = choices.oneOf<Extent>(name + ".heads", {{1}, problem.keyHeads, problem.heads});
+    shape.push_back({entries, "N" + name});
+    Random random(choices.dataSeed(), name);
+    int64_t used = 0;
+    draft.addTable({name, DType::I32, shape}, [&](int64_t i) -> int64_t {
+      if (i % entries == 0)
+        used = random.below(2) ? entries : random.below(entries + 1);
+      if (i % entries >= used)
+        return random.below(8) ? -1 : random.below(2) ? INT32_MIN : INT32_MAX;
+      return random.below(problem.keyLength.value / block + 1);
+    });
+    fields.insert(fields.end(), {{"key_indices", toJsonString(name)}, {"key_block", std::to_string(block)}});
   }
 
   std::vector<int64_t> chooseLengths(const Extent& longest) const {
@@ -166,6 +192,9 @@ Problem chooseProblem(Choices& choices, bool grad) {
                        : choices.chance("data.unequal", 0.6) ? choices.choose("data.Lkv", drawLength)
                                                              : problem.queryLength.value,
                        "Lkv"};
+  problem.listsKeys = choices.chance("lists", 0.12);
+  if (problem.listsKeys) // The emulator runs a workgroup for each query.
+    problem.queryLength.value = std::min<int64_t>(problem.queryLength.value, 9);
   return problem;
 }
 

@@ -107,6 +107,38 @@ void addSplitOperand(Draft& draft, const Operand& wanted) {
   draft.addMap(wanted, fmt::format("{}[{}]", source.name, join(indices, ", ")));
 }
 
+/// Makes the query `wanted` as RoPE does, perhaps after a norm.
+void addRotated(Draft& draft, const Operand& wanted) {
+  Choices& choices = draft.choices;
+  const bool isPacked = wanted.shape.size() == 3;
+  const char* const row = isPacked ? "i0, i1" : "i0, i1, i2";
+  const char* const position = isPacked ? "i0" : "i2";
+  const char* const column = isPacked ? "i2" : "i3";
+  const int64_t width = wanted.shape.back().value;
+  Operand source{"q_source", wanted.dtype, wanted.shape};
+  draft.addInput(source);
+  if (choices.chance("q.norm", 0.4)) {
+    draft.addInput({"q_gain", DType::F32, {{width}}});
+    source.name = "q_normed";
+    draft.addMap(source, fmt::format("q_source[{0}, {1}] * q_gain[{1}] * rsqrt(sum(q_source[{0}, j] ** 2 for "
+                                     "j in range({2})) / {2} + 1)",
+                                     row, column, width));
+  }
+  const int64_t half = (width + 1) / 2;
+  const bool isInPairs = choices.chance("q.pairs", 0.4);
+  const std::string partner =
+      isInPairs ? fmt::format("{} ^ 1", column) : fmt::format("({} + {}) % {}", column, half, width);
+  const std::string pair = isInPairs ? fmt::format("{} // 2", column) : fmt::format("{} % {}", column, half);
+  std::string factors = fmt::format("a = {} * 0.5 ** ({}); c = cos(a); s = sin(a)", position, pair);
+  if (choices.chance("q.tables", 0.7)) {
+    // Some positions lie past the table.
+    draft.addInput({"q_angles", chooseFloatType(choices, "q.angles"), {{2}, {100}, {half}}});
+    factors = fmt::format("c = q_angles[0, {0}, {1}]; s = q_angles[1, {0}, {1}]", position, pair);
+  }
+  draft.addMap(wanted, fmt::format("{0}; x = {1}[{2}, {3}]; {1}[{2}, {4}] * c + (x if {4} > {3} else -x) * s",
+                                   factors, source.name, row, partner, column));
+}
+
 /// Transposes `source` and joins two of its axes, as is done with heads.
 Operand addJoined(Draft& draft, const Operand& source) {
   const Rearrangement way(draft.choices, "joined", source.shape);
@@ -255,7 +287,9 @@ Operand addLinear(Draft& draft, const Operand& input, const std::string& out, co
 void addOperand(Draft& draft, const Operand& wanted, bool mayCompute) {
   const int64_t origin = mayCompute ? draft.choices.weighted(wanted.name + ".origin", {2, 2, 1, 1}) : 0;
   const Operand source{wanted.name + "_source", wanted.dtype, wanted.shape};
-  if (origin == 0) {
+  if (mayCompute && wanted.name == "q" && draft.choices.chance("q.rotated", 0.3)) {
+    addRotated(draft, wanted);
+  } else if (origin == 0) {
     const std::array<double, 4> gains{1, 4, 0x1p-14, 0};
     draft.addInput(wanted, gains.at(draft.choices.weighted("data." + wanted.name + ".gain", {40, 6, 1, 1})));
   } else if (origin == 1) {

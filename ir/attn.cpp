@@ -144,6 +144,8 @@ mlir::OpResult AttentionGradOp::findSum(int sum) {
 }
 
 bool AttentionGradOp::scatters(int sum) {
+  if (sum == KeySum || sum == ValueSum)
+    return listsKeys(getMask());
   return llvm::any_of(getScoreGrad().getOps<AccumulateOp>(), [&](AccumulateOp term) {
     return std::cmp_equal(term.getSum(), sum) &&
            std::ssize(term.getIndices()) == typeOf(findSum(sum)).getRank();
@@ -159,9 +161,9 @@ static LogicalResult verifyYields(Region& region, StringRef name, mlir::TypeRang
 LogicalResult MaskOp::verifyRegions() {
   const Type boolean = mlir::IntegerType::get(getContext(), 1);
   const Type integer = mlir::IntegerType::get(getContext(), 64);
-  if (!llvm::is_contained({0U, 2U, 4U}, getLists().size()) ||
+  if (!llvm::is_contained({0U, 1U, 2U, 4U}, getLists().size()) ||
       getBlockSize().value_or(ArrayRef<int64_t>()).size() != (getLists().empty() ? 0 : 2))
-    return emitOpError("needs lists in pairs, and with them the two sizes of a block");
+    return emitOpError("needs one list or lists in pairs, and with them the two sizes of a block");
   for (Region* origin : {&getFirstKey(), &getQueryId(), &getKeyId()})
     if (failed(verifyYields(*origin, "an origin's region", {integer})))
       return failure();

@@ -75,6 +75,11 @@ inline TensorType typeOf(Value tensor) {
   return cast<TensorType>(tensor.getType());
 }
 
+/// Whether `mask`, which may be null, has each query list its keys.
+inline bool listsKeys(Value mask) {
+  return mask && mask.getDefiningOp<MaskOp>().getKeyIndices();
+}
+
 /// The extents that the indices of a map, a reduction or a scatter run over.
 ArrayRef<int64_t> domainOf(Operation* node);
 

@@ -142,8 +142,9 @@ def Attn_MaskOp : Attn_Op<"mask", [Pure, NoRegionArguments]> {
     If the mask joins terms that load by position with plain ones, `keep` also yields what the plain ones say,
     and `tile_test` also whether the others keep all of the box.
 
-    `lists` are the counts and indices of partial blocks and, if there are four, of full ones. The last three
-    regions and `given` and `encloses` say where documents start, as `Origins` in frontend/graph.h does.
+    `lists` are the counts and indices of partial blocks and, if there are four, of full ones. One list alone
+    holds each query's `KeyIndices`. The last three regions and `given` and `encloses` say where documents
+    start, as `Origins` does. Both are in frontend/graph.h.
   }];
   let arguments = (ins Variadic<Attn_Tensor>:$lists, OptionalAttr<DenseI64ArrayAttr>:$block_size,
                        UnitAttr:$tabulated, UnitAttr:$given, UnitAttr:$encloses);
@@ -160,6 +161,8 @@ def Attn_MaskOp : Attn_Op<"mask", [Pure, NoRegionArguments]> {
   let extraClassDeclaration = [{
     ::mlir::Region& getSummary(Side side) { return side == Side::Query ? getQuerySummary() : getKeySummary(); }
     ::mlir::Region& getId(Side side) { return side == Side::Query ? getQueryId() : getKeyId(); }
+    /// Null unless each query lists its keys.
+    ::mlir::Value getKeyIndices() { return getLists().size() == 1 ? getLists().front() : ::mlir::Value(); }
   }];
 }
 
@@ -251,7 +254,7 @@ def Attn_AttentionGradOp : Attn_Op<"attention_grad", [Pure, AttrSizedOperandSegm
     Order getOrder(unsigned result) { return static_cast<Order>(getOrders()[result]); }
     /// The result that holds `sum`, or null.
     ::mlir::OpResult findSum(int sum);
-    /// Whether the terms of `sum` go to indices that the mod computes, and not to their own row.
+    /// Whether the terms of `sum` go to indices that the mod computes or a list holds, and not to their own row.
     bool scatters(int sum);
   }];
 }

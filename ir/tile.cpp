@@ -93,6 +93,15 @@ LogicalResult MapOp::verifyRegions() {
   return success();
 }
 
+LogicalResult PickOp::verify() {
+  const RegistersType input = getInput().getType();
+  if (!input.getElementType().isF32() || !getType().getElementType().isF32() ||
+      input.getRows() != getType().getRows() || std::ssize(getColumns()) != getType().getColumns() ||
+      llvm::any_of(getColumns(), [&](int column) { return column < 0 || column >= input.getColumns(); }))
+    return emitOpError("must keep its rows of f32, and name a column of its input for each of its own");
+  return success();
+}
+
 LogicalResult ReduceOp::verify() {
   if (getInput().getType().getRows() != getType().getRows() ||
       (getStart() && getStart().getType() != getType()))

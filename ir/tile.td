@@ -228,6 +228,14 @@ def Tile_ConvertOp : Tile_Op<"convert", [Pure]> {
   let assemblyFormat = "$input attr-dict `:` functional-type(operands, results)";
 }
 
+def Tile_PickOp : Tile_Op<"pick", [Pure]> {
+  let summary = "Column n of the result is column `columns[n]` of an f32 tile";
+  let arguments = (ins Tile_Registers:$input, DenseI32ArrayAttr:$columns);
+  let results = (outs Tile_Registers:$tile);
+  let assemblyFormat = "$input $columns attr-dict `:` functional-type(operands, results)";
+  let hasVerifier = 1;
+}
+
 def Tile_ReduceOp : Tile_Op<"reduce", [Pure]> {
   let summary = "Reduces along rows, in a stated order, after `start` if there is one";
   let arguments = (ins Tile_Reduction:$kind, Tile_ReductionOrder:$order, Tile_Registers:$input,

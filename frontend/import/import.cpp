@@ -80,7 +80,7 @@ private:
 
   Value importMask(const AttentionNode& node) {
     const Origins& origins = node.origins;
-    if (!node.maskMod && !node.blocks && !origins.firstKey)
+    if (!node.maskMod && !node.blocks && !node.keyIndices && !origins.firstKey)
       return {};
     attn::MaskOp op = importKeep(node.maskMod.value_or(Expr{{{.type = ScalarType::Bool, .integer = 1}}}));
     if (node.blocks) {
@@ -88,6 +88,10 @@ private:
       for (const std::optional<BlockList>& list : {std::optional(node.blocks->partial), node.blocks->full})
         if (list)
           op.getListsMutable().append({tensors[list->counts], tensors[list->indices]});
+    }
+    if (node.keyIndices) {
+      op.setBlockSize(ArrayRef<int64_t>{1, node.keyIndices->block});
+      op.getListsMutable().append(tensors[node.keyIndices->indices]);
     }
     for (const auto& [region, expr] : {std::pair(&op.getFirstKey(), &origins.firstKey),
                                        {&op.getQueryId(), &origins.queryId},
@@ -114,11 +118,11 @@ private:
 
   void importFaults(const AttentionNode& node, const Faults& faults, Value mask) {
     const SmallVector<StringRef> messages(faults.messages.begin(), faults.messages.end());
-    auto op = attn::CheckBoundsOp::create(emit, tensors[node.query], tensors[node.key],
-                                          importKeep(faults.happens), node.blocks ? mask : Value(),
-                                          optional(node.cuSeqlensQ), optional(node.cuSeqlensKv),
-                                          optional(node.pageTable), optional(node.kvLens),
-                                          emit.getStrArrayAttr(messages), nodeNumber, faults.differByHead);
+    auto op = attn::CheckBoundsOp::create(
+        emit, tensors[node.query], tensors[node.key], importKeep(faults.happens),
+        node.blocks || node.keyIndices ? mask : Value(), optional(node.cuSeqlensQ),
+        optional(node.cuSeqlensKv), optional(node.pageTable), optional(node.kvLens),
+        emit.getStrArrayAttr(messages), nodeNumber, faults.differByHead);
     importExpr(emit, op.getCause(), faults.cause, graph.file, tensors);
   }
 

@@ -178,7 +178,8 @@ private:
 
 LogicalResult analyseMasks(ModuleOp module) {
   module.walk([](attn::MaskOp mask) {
-    if (mask.getTileTest().empty() && mask.getKeep().front().getOperations().size() <= maxAnalysedOps)
+    if (mask.getTileTest().empty() && !mask.getKeyIndices() &&
+        mask.getKeep().front().getOperations().size() <= maxAnalysedOps)
       MaskAnalysis(mask).run();
   });
   return success();

@@ -5,6 +5,7 @@
 #include "ir/module.h"
 #include "passes/graph/index_forms.h"
 #include "passes/graph/map_neighbours.h"
+#include "passes/graph/query_tables.h"
 #include "passes/passes.h"
 
 namespace samebits::passes {
@@ -145,6 +146,9 @@ LogicalResult fuseMaps(ModuleOp module) {
     for (attn::MapOp map : llvm::to_vector(graph.getOps<attn::MapOp>()))
       if (!replaceByView(map))
         markIfEpilogue(map);
+    for (const attn::MapOp map : llvm::to_vector(graph.getOps<attn::MapOp>()))
+      tabulateAcrossHeads(map);
+    eraseDeadOps(graph);
   }
   return success();
 }

@@ -57,6 +57,9 @@ private:
   Scalars widenWords(Type stored, Type element, ArrayRef<Scalar> words);
   void foldAcrossLanes(Scalars& totals, function_ref<Scalar(Scalar, Scalar)> fold);
 
+  // lower_pick.cpp
+  void lower(tile::PickOp op);
+
   // lower_column_reads.cpp
   /// The values to trade, for each run of as many columns as there are lanes.
   SmallVector<Scalars> readColumns(const ColumnReads& reads);

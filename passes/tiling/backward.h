@@ -75,6 +75,8 @@ public:
   void walkByTable(int sum, const TableForm& form);
   void walkByQueries(bool withQuery, bool withCaptured);
   void walkByKeys(bool withKey, bool withValue);
+  /// In its place, where queries list their keys.
+  void walkByLists(bool withKey, bool withValue);
 
   PlanBuilder& plan;
   attn::AttentionGradOp op;

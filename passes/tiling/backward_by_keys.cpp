@@ -248,6 +248,8 @@ private:
 } // namespace
 
 void Backward::walkByKeys(bool withKey, bool withValue) {
+  if (scores.mask.keyLists)
+    return walkByLists(withKey, withValue);
   Emitter& emit = plan.emit;
   const Schedule schedule = keyGradientSchedule(scores);
   const Scalar one = emit.i64(1);

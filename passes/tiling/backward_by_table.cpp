@@ -227,7 +227,8 @@ std::optional<TableForm> Backward::tableFormOf(int sum) {
   const mlir::OpResult gradient = op.findSum(sum);
   const Type element = attn::typeOf(gradient).getElementType();
   if (op.getOrder(gradient.getResultNumber()) != attn::Order::Exact || element.isF64() ||
-      scores.queries.isPacked() || scores.keys.isPacked() || !fitsTableGradient(scores))
+      scores.queries.isPacked() || scores.keys.isPacked() || scores.mask.keyLists ||
+      !fitsTableGradient(scores))
     return std::nullopt;
   return TableForm::of(op, sum);
 }

@@ -7,6 +7,9 @@ namespace samebits::passes {
 Epilogue::Epilogue(PlanBuilder& plan, Value result, Value lse) : plan(plan), result(result), lse(lse) {
   // Since the map was marked, equal nodes may have been merged.
   auto next = dyn_cast_if_present<attn::MapOp>(result.getDefiningOp()->getNextNode());
+  if (auto attention = result.getDefiningOp<attn::AttentionOp>();
+      attention && attn::listsKeys(attention.getMask()))
+    return;
   if (!next || !next.getEpilogue() || result.use_empty() ||
       next.getType().getDims() != attn::typeOf(result).getDims() ||
       !llvm::all_of(result.getUsers(), [&](Operation* user) { return next->isAncestor(user); }))

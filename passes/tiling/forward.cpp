@@ -76,6 +76,24 @@ private:
   View spill;
 };
 
+/// Decoding would repeat a prologue for each segment and wave, so its few queries go through memory.
+void storeDecodedQueries(Scores& scores, const Prologue& prologue, const Decoding& decoding) {
+  PlanBuilder& plan = scores.plan;
+  const Scalar longest = decoding.mostQueries();
+  if (longest.constant() == 0)
+    return;
+  const View stored = plan.allocateIf(longest > 0, scores.element, plan.viewOf(scores.operands.query).shape);
+  scores.queryChunks = {scores.queries.byHead(stored)};
+  const Scalars domain{scores.queries.count(), scores.heads, longest, stored.shape.back()};
+  plan.forEachPoint("decoded_queries", domain, [&](ArrayRef<Scalar> point) {
+    const Sequence queries = scores.queries.at(point[0].i32());
+    plan.emit.when(decoding.takes(queries) && point[2] < queries.length, [&] {
+      const Scalars row = Sequences::indicesOf(queries, point[1].i32(), point[2].i32());
+      scores.queryChunks.front().write({row[0], row[1], row[2], point[3]}, prologue.computeAt(row, point[3]));
+    });
+  });
+}
+
 } // namespace
 
 Forward::Forward(PlanBuilder& plan, attn::AttentionOp op)
@@ -133,7 +151,14 @@ void tileNode(PlanBuilder& plan, attn::AttentionOp op) {
   AlignedRows alignedOut(plan, plan.define(forward.epilogue.stored()), /*rowAxis=*/-1);
   forward.out = scores.queries.byHead(alignedOut.view);
 
+  if (scores.mask.keyLists) {
+    launchByLists(forward);
+    return alignedOut.copyOut();
+  }
   Decoding decoding(forward);
+  const Prologue prologue(plan, op.getQuery());
+  if (prologue.exists())
+    storeDecodedQueries(scores, prologue, decoding);
   Prefill prefill(forward, scores.mask.exists() ? emit.boolean(true) : !decoding.takesAll());
   const Schedule schedule = prefillSchedule(scores);
   const QueryBlocks blocks(scores, schedule.rows, scores.spread());
@@ -146,7 +171,7 @@ void tileNode(PlanBuilder& plan, attn::AttentionOp op) {
     const Scalar isOurs =
         scores.keys.isDense() ? own.hasRows() : own.hasRows() && !decoding.takes(own.corner.queries);
     const Values isNonFinite = emit.when(isOurs, emit.boolean(false).value(), [&] {
-      ForwardGroup group(scores, schedule, own);
+      ForwardGroup group(scores, schedule, own, &prologue);
       return Values{group.findsNonFinite(secondPass, prefill.build(group, own))};
     });
     secondPass.note(firstNote.i32() + item, schedule.waves, emit.wrap(isNonFinite[0]));
@@ -156,7 +181,7 @@ void tileNode(PlanBuilder& plan, attn::AttentionOp op) {
   secondPass.launch(
       "second_pass", forward.results(), careful,
       [&](const QueryBlock& own) {
-        ForwardGroup group(scores, careful, own, /*isSecondPass=*/true);
+        ForwardGroup group(scores, careful, own, &prologue, /*isSecondPass=*/true);
         prefill.build(group, own);
       },
       emit.boolean(decoding.checksPages()) && decoding.takesAll());

@@ -30,6 +30,9 @@ private:
   std::optional<View> sinks;
 };
 
+/// The whole forward pass, where queries list their keys.
+void launchByLists(Forward& forward);
+
 class Decoding {
 public:
   explicit Decoding(Forward& forward);
@@ -42,6 +45,7 @@ public:
   bool checksPages() const {
     return scores.operands.pageTable && scores.queries.isDense() && !scores.mask.exists();
   }
+  Scalar mostQueries() const { return longest; }
   Scalar items() const { return list.slotCount() * itemsPerSlot; }
   /// Its items have the first of the notes.
   void launch(const SecondPass& secondPass);

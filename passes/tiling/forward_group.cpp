@@ -23,14 +23,17 @@ enum Raised { Reference, Rescaling, Shift, Offset, Alarm };
 
 } // namespace
 
-ForwardGroup::ForwardGroup(Scores& scores, const Schedule& schedule, const QueryBlock& own, bool isSecondPass)
+ForwardGroup::ForwardGroup(Scores& scores, const Schedule& schedule, const QueryBlock& own,
+                           const Prologue* prologue, bool isSecondPass)
     : keyTiles(scores, own, schedule), scores(scores), emit(scores.plan.emit), schedule(schedule),
       softmax(scores.softmax), tiles(emit, schedule.rows, !scores.mask.origins.exist()), own(own),
       valueColumns(
           schedule.splitsKeys
               ? paddedColumns(static_cast<int>(llvm::PowerOf2Ceil(scores.valueSize)) / schedule.waves)
               : scores.valueSize),
-      wave(scores.plan.wave()), rows(own.numbers(tiles)), query(own.load(tiles, scores.queryChunks)),
+      wave(scores.plan.wave()), rows(own.numbers(tiles)),
+      query(prologue && prologue->exists() ? Values{prologue->compute(tiles, own)}
+                                           : own.load(tiles, scores.queryChunks)),
       isSecondPass(isSecondPass) {
   if (scores.weighting.drops())
     generator = tiles.mapToMany(rows, [&](ArrayRef<Scalar> x) {
@@ -127,8 +130,8 @@ Value ForwardGroup::stage(const View& view, Scalar first, function_ref<Scalar(Sc
 Value ForwardGroup::afterDropout(Value weights, Scalar first) {
   if (generator.empty())
     return weights;
-  return scores.weighting.drop(tiles, weights, tiles.columnNumbers(tile::typeOf(weights).getColumns(), first),
-                               generator);
+  return scores.weighting.drop(tiles, weights, own.corner,
+                               tiles.columnNumbers(tile::typeOf(weights).getColumns(), first), generator);
 }
 
 Value ForwardGroup::valueRow(Scalar position) {

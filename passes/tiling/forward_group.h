@@ -1,5 +1,6 @@
 #pragma once
 
+#include "passes/tiling/prologue.h"
 #include "passes/tiling/second_pass.h"
 
 namespace samebits::passes {
@@ -17,7 +18,9 @@ struct RowTiles {
 /// What one workgroup of the forward pass does to its tiles.
 class ForwardGroup {
 public:
-  ForwardGroup(Scores& scores, const Schedule& schedule, const QueryBlock& own, bool isSecondPass = false);
+  /// Without a `prologue`, it loads its queries.
+  ForwardGroup(Scores& scores, const Schedule& schedule, const QueryBlock& own,
+               const Prologue* prologue = nullptr, bool isSecondPass = false);
 
   TileIterator keyTiles;
 

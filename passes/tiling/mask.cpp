@@ -10,7 +10,7 @@ Mask::Mask(const ScoreMatrix& matrix, Value mask, Scalar needed)
   if (!op)
     return;
   isPerHead = Dependence(op.getKeep()).readsAny({Variable::Head}) ||
-              (!op.getLists().empty() && attn::typeOf(op.getLists().front()).getDims()[1] != 1);
+              (op.getLists().size() > 1 && attn::typeOf(op.getLists().front()).getDims()[1] != 1);
   const bool hasOrigins = !op.getFirstKey().empty() || !op.getKeyId().empty();
   Jobs early;
   Jobs late;
@@ -18,9 +18,13 @@ Mask::Mask(const ScoreMatrix& matrix, Value mask, Scalar needed)
     if (!op.getSummary(side).empty())
       summaries[static_cast<int>(side)] =
           Summary(matrix, side, op.getSummary(side), early, /*isExact=*/hasOrigins);
-  if (!op.getLists().empty() || (op.getTabulated() && matrix.keys.isDense()))
+  if (op.getKeyIndices())
+    keyLists.emplace(matrix, op, early);
+  else if (!op.getLists().empty() || (op.getTabulated() && matrix.keys.isDense()))
     blocks.emplace(matrix, op, early);
-  origins = Origins(matrix, op, early, late);
+  documents = Origins(matrix, op, early, late);
+  if (!keyLists)
+    origins = documents;
   matrix.plan.run("summarise", early, needed);
   matrix.plan.run("find_origins", late, needed);
 }
@@ -32,6 +36,8 @@ bool Mask::hasTables() const {
 Scalar Mask::keeps(const ScorePlace& place, Scalar first, int count) const {
   if (!op)
     return matrix.plan.emit.boolean(true);
+  if (keyLists)
+    return place.keys.list->keeps(place.key);
   const Scalar kept = matrix.evaluate(op.getKeep(), place).front();
   if (op.getLists().empty())
     return kept;
@@ -76,7 +82,21 @@ Mask::Verdict Mask::testIntervals(const ScorePlace& place, const Box& box) const
   return {verdict[0], verdict[1], verdict.size() > 2 ? verdict[2] : emit.boolean(true)};
 }
 
+Mask::Verdict Mask::testList(const KeyList& list, const Span& positions) const {
+  Emitter& emit = matrix.plan.emit;
+  Scalar any = emit.i32(0);
+  Scalar all = emit.i32(-1);
+  for (int offset = 0; offset < positions.maxCount; offset += KeyList::positionsPerWord) {
+    const Scalar word = list.wordAt(positions.first + offset);
+    any = any | word;
+    all = all & word;
+  }
+  return {ne(any, 0), eq(all, -1), emit.boolean(false)};
+}
+
 Mask::Verdict Mask::test(const ScorePlace& place, const Box& box) const {
+  if (keyLists)
+    return testList(*place.keys.list, box.keys);
   const Verdict verdict = testIntervals(place, box);
   if (!blocks)
     return verdict;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "passes/tiling/block_map.h"
+#include "passes/tiling/key_lists.h"
 #include "passes/tiling/origins.h"
 
 namespace samebits::passes {
@@ -11,7 +12,9 @@ public:
   /// `mask` may be null.
   Mask(const ScoreMatrix& matrix, Value mask, Scalar needed);
 
-  Origins origins;
+  Origins origins; ///< Of tiles. Those of a list count from its start.
+  Origins documents;
+  std::optional<KeyLists> keyLists;
 
   bool exists() const { return static_cast<bool>(op); }
   bool variesByHead() const { return isPerHead; }
@@ -36,6 +39,7 @@ public:
   Verdict test(const ScorePlace& place, const Box& box) const;
 
 private:
+  Verdict testList(const KeyList& list, const Span& positions) const;
   Verdict testIntervals(const ScorePlace& place, const Box& box) const;
 
   const ScoreMatrix& matrix;

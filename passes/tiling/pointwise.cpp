@@ -1,6 +1,7 @@
 // Maps and scatters, with a thread for each point or a few; and views, which need none.
 
 #include "passes/tiling/nodes.h"
+#include "passes/tiling/prologue.h"
 #include "passes/tiling/scattered_sum.h"
 
 namespace samebits::passes {
@@ -25,6 +26,8 @@ static int elementsPerThread(attn::MapOp op, const View& out) {
 void tileNode(PlanBuilder& plan, attn::MapOp op) {
   if (plan.isDefined(op.getOut())) // In an earlier node's kernel.
     return;
+  if (Prologue::takes(plan.target, op))
+    return plan.bind(op, Prologue::standIn(plan, op));
   const View out = plan.define(op.getOut());
   const int count = elementsPerThread(op, out);
   Scalars domain = out.shape;

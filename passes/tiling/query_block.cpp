@@ -43,12 +43,16 @@ void QueryBlock::store(Tiles& tiles, Value tile, const View& view, Operand first
 }
 
 Scalar QueryBlocks::count() const {
+  if (scores.mask.keyLists)
+    return numbering.blockCount(1, scores.plan.emit.i64(1)) * ceilDiv(spread, rows) * (scores.heads / spread);
   return numbering.blockCount(rows, spread) * (scores.heads / spread);
 }
 
 /// The key head varies fastest: workgroups are dealt to the chiplets in turn, so each cache then serves few
 /// key heads. Late blocks come first, since under a causal mask they take longest.
 QueryBlock QueryBlocks::at(Scalar number) const {
+  if (scores.mask.keyLists)
+    return withList(number);
   const Scalar keyHead = number % scores.keyHeads.i32();
   const Scalar rest = number / scores.keyHeads.i32();
   const Scalar parts = spread.constant() == 1 ? scores.group.i32() : scores.plan.emit.i32(1);
@@ -58,6 +62,18 @@ QueryBlock QueryBlocks::at(Scalar number) const {
       scores.cornerOf(block.sequence.batch, keyHead * scores.group.i32() + rest % parts);
   block.sequence = corner.queries;
   return {{corner, block, spread.i32(), rows}, keyHead};
+}
+
+QueryBlock QueryBlocks::withList(Scalar number) const {
+  const Scalar lists = (scores.heads / spread).i32();
+  const Scalar parts = ceilDiv(spread, rows).i32();
+  const Scalar head = number % lists * spread.i32();
+  RowBlock block = numbering.locate(number / lists / parts, 1, scores.plan.emit.i64(1));
+  ScorePlace corner = scores.mask.keyLists->listOf(scores.cornerOf(block.sequence.batch, head), block.first);
+  // To its rows, the sequence ends with this query.
+  corner.queries.end = block.sequence.length = minOf(block.first + 1, block.sequence.length);
+  block.first = block.first * spread.i32() + number / lists % parts * rows;
+  return {{corner, block, spread.i32(), rows}, head / scores.group.i32()};
 }
 
 } // namespace samebits::passes

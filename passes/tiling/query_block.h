@@ -24,6 +24,7 @@ struct QueryBlock : OwnRows {
 };
 
 /// All queries, cut into blocks of `rows` rows that run through `spread` heads of a group for each position.
+/// A query that lists its keys shares a block with no other.
 class QueryBlocks {
 public:
   QueryBlocks(const Scores& scores, int rows, Scalar spread)
@@ -44,6 +45,8 @@ public:
   QueryBlock at(Scalar number) const;
 
 private:
+  QueryBlock withList(Scalar number) const;
+
   const Scores& scores;
   Sequences numbering;
   int rows;

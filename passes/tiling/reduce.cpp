@@ -7,6 +7,7 @@
 
 #include "ir/halves.h"
 #include "passes/tiling/nodes.h"
+#include "passes/tiling/prologue.h"
 #include "passes/tiling/runs.h"
 
 namespace samebits::passes {
@@ -25,7 +26,7 @@ bool isShort(Operation* node) {
 }
 
 /// `first`, and the reductions and maps after it that read of each other only their own row's results.
-SmallVector<Operation*> nodesOfRows(attn::ReduceOp first) {
+SmallVector<Operation*> nodesOfRows(const Target& target, attn::ReduceOp first) {
   const ArrayRef<int64_t> domain = first.getDomain();
   SmallVector<Operation*> nodes{first};
   size_t loads = llvm::range_size(first.getTerm().getOps<attn::LoadOp>());
@@ -45,7 +46,8 @@ SmallVector<Operation*> nodesOfRows(attn::ReduceOp first) {
       gains = true;
       fits = plainAxesOf(load, domain) == llvm::to_vector(llvm::seq<unsigned>(domain.size() - 1));
     }
-    if (!fits || !gains || loads > mostSharedLoads)
+    if (!fits || !gains || loads > mostSharedLoads ||
+        (!reduction && Prologue::takes(target, cast<attn::MapOp>(node))))
       break;
     nodes.push_back(node);
   }
@@ -55,7 +57,7 @@ SmallVector<Operation*> nodesOfRows(attn::ReduceOp first) {
 class RowKernel {
 public:
   RowKernel(PlanBuilder& plan, attn::ReduceOp first)
-      : plan(plan), emit(plan.emit), nodes(nodesOfRows(first)),
+      : plan(plan), emit(plan.emit), nodes(nodesOfRows(plan.target, first)),
         shape(plan.shapeOf(first.getType().getDims())), length(plan.extentOf(first.getDomain().back())),
         waves(partCount / plan.target.waveSize) {
     for (Operation* node : nodes)

@@ -29,6 +29,8 @@ static bool isAsynchronous(const Scores& scores) {
 }
 
 static int wavesFor(const Scores& scores, int registers) {
+  if (scores.mask.keyLists) // One query has few rows.
+    return 4;
   return !scores.isWide() && (isAsynchronous(scores) || registers <= residentBudget) ? 8 : 4;
 }
 

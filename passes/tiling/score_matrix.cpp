@@ -29,8 +29,9 @@ ScoreMatrix::ScoreMatrix(PlanBuilder& plan, const ShapingOperands& operands)
 Scalars ScoreMatrix::evaluate(Region& region, const ScorePlace& place, RegionCopy::Substitute other) const {
   Emitter& emit = plan.emit;
   auto inLane = [&](Side side) {
-    return side == place.columns ? emit.emit<tile::InLaneOp>(place.positionOf(side)).unsignedI64()
-                                 : emit.i64(0);
+    return side == place.columns && !place.keys.list
+               ? emit.emit<tile::InLaneOp>(place.positionOf(side)).unsignedI64()
+               : emit.i64(0);
   };
   return plan.evaluate(region, [&](Operation* op, ValueRange x) -> std::optional<Values> {
     if (auto leaf = dyn_cast<attn::VariableOp>(op))
@@ -42,6 +43,8 @@ Scalars ScoreMatrix::evaluate(Region& region, const ScorePlace& place, RegionCop
       case Variable::QueryIndex: return Values{place.query.unsignedI64()};
       // Loads have lost their checks for an index below zero.
       case Variable::KeyIndex:
+        if (place.keys.list)
+          return Values{place.keys.list->keyAt(place.key).unsignedI64()};
         return Values{(place.keys.startsEarly ? maxOf(place.key, 0) : place.key).unsignedI64()};
       case Variable::QueryLength: return Values{place.queries.length.unsignedI64()};
       case Variable::KeyLength: return Values{place.keys.length.unsignedI64()};

@@ -34,8 +34,8 @@ Scores::Scores(PlanBuilder& plan, const ShapingOperands& operands, Value value, 
       group(heads / maxOf(keyHeads, 1)), scale(scale), scalesEarly(mustScaleEarly(scoreMod, scale)),
       numerics(Numerics::of(plan.target, element, headSize, valueSize)),
       softmax(scalesEarly ? Scale(plan, 1) : scale, numerics), mask(*this, mask, plan.emit.boolean(true)),
-      weighting(*this, this->mask.origins, weighting), queryChunks(chunksOf(query)), keyChunks(chunksOf(key)),
-      scoreMod(scoreMod) {
+      weighting(*this, this->mask.documents, weighting), queryChunks(chunksOf(query)),
+      keyChunks(chunksOf(key)), scoreMod(scoreMod) {
   plan.require(maxOf(maxOf(queries.capacity() * group, keys.capacity()), maxOf(queries.count(), heads)) <=
                    attn::maxSequenceLength,
                "attention takes at most 2^29 keys, sequences, heads, and queries of one KV head");
@@ -44,6 +44,8 @@ Scores::Scores(PlanBuilder& plan, const ShapingOperands& operands, Value value, 
 /// Fewer positions to a block leave fewer tiles to visit, and fewer of them partial. But heads with masks of
 /// their own would visit each other's tiles, and with tables of their own would scatter each load.
 Scalar Scores::spread() const {
+  if (mask.keyLists)
+    return mask.variesByHead() ? plan.emit.i64(1) : mask.keyLists->sharers(group);
   const Dependence dependence(scoreMod);
   const bool hasTables = llvm::any_of(scoreMod.getOps<attn::LoadOp>(), [&](attn::LoadOp load) {
     return dependence.onAny(load, {Variable::Head}) && dependence.onAny(load, {Variable::KeyIndex});

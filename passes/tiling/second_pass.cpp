@@ -34,7 +34,7 @@ Scalar holdsNonFinite(Scalar address, Scalar exists, const View& view) {
 } // namespace
 
 SecondPass::SecondPass(Scores& scores, Scalar items) : scores(scores), emit(scores.plan.emit) {
-  if (scores.mask.exists() && items.constant() != 0)
+  if (scores.mask.exists() && !scores.mask.keyLists && items.constant() != 0)
     notes = scores.plan.allocate(emit.getI64Type(), items);
 }
 

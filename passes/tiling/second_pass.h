@@ -30,7 +30,7 @@ private:
 
   Scores& scores;
   Emitter& emit;
-  std::optional<View> notes; ///< 64 bits for each item. Without a mask there are none.
+  std::optional<View> notes; ///< 64 bits for each item. Without a mask, or with lists, none.
 };
 
 /// The keys of one segment whose rows in `view` are not all finite.

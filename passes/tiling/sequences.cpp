@@ -63,7 +63,10 @@ Scalars Sequences::indicesOf(const Sequence& sequence, Scalar head, Scalar posit
 }
 
 RowPlace Sequences::rowOf(const View& view, const Sequence& sequence, Scalar head, Scalar position) const {
-  const Scalar isUsed = sequence.holds(position);
+  // A masked key of a list is read as zeros, so whatever it holds reaches no product.
+  const Scalar isUsed = sequence.list ? sequence.list->keeps(position) : sequence.holds(position);
+  if (sequence.list)
+    position = sequence.list->keyAt(position);
   if (!table)
     return {view.addressOf(indicesOf(sequence, head, position)), isUsed};
   const Scalar pageSize = view.shape[2].i32();
@@ -80,13 +83,14 @@ Value Sequences::stage(Tiles& tiles, Type element, const View& view, const Seque
   const Scalar start = table ? view.address : view.addressOf({sequence.batch, head, sequence.begin});
   Window window{start + first.unsignedI64() * pitch.unsignedI64(), pitch,
                 minOf(sequence.end - first, tileRows), view.shape.back().i32()};
+  const bool isWindow = !table && !omits && !sequence.list;
   if (view.element != element)
     window.stored = view.element;
-  if (mapper && !table && !omits)
+  if (mapper && isWindow)
     window.mapped =
         mapTile(*mapper, view, {sequence.batch, head, sequence.begin + first, mapper->emit.i32(0)}, tileRows,
                 sequence.holds(first) && first + tileRows <= sequence.end);
-  if (!table && !omits && !sequence.startsEarly)
+  if (isWindow && !sequence.startsEarly)
     return tiles.stage(element, tileRows, tileColumns, window);
   return tiles.stage(element, tileRows, tileColumns, window, [&](Scalar row) {
     RowPlace place = rowOf(view, sequence, head, first + row);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "passes/tiling/key_list.h"
 #include "passes/tiling/plan_builder.h"
 #include "passes/tiling/tiles.h"
 
@@ -13,6 +14,8 @@ struct Sequence {
   Scalar end;               ///< Where the tiles that are being visited stop: at the length, or at the origin.
   Scalar origin;            ///< The position that tiles count from, if that may not be 0.
   bool startsEarly = false; ///< The origin may be negative, and so may a tile's first positions.
+  /// If set, positions count along it up to `end`, and only `length` is the sequence's own.
+  std::optional<KeyList> list;
 
   Scalar holds(Scalar position) const {
     return startsEarly ? position >= 0 && position < end : position < end;

@@ -9,8 +9,8 @@ namespace samebits::passes {
 using attn::Variable;
 
 TableTiles::TableTiles(const Scores& scores, int width) : scores(scores), width(width) {
-  // From an origin, tiles start at any column.
-  if (width == 0 || scores.mask.origins.exist() || scores.isWide())
+  // From an origin, tiles start at any column, and along a list their keys lie anywhere.
+  if (width == 0 || scores.mask.origins.exist() || scores.mask.keyLists || scores.isWide())
     return;
   int registers = scores.valueSize <= 64 ? 64 : 32;
   for (attn::LoadOp load : scores.scoreMod.getOps<attn::LoadOp>()) {

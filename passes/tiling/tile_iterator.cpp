@@ -21,7 +21,7 @@ public:
   Pass(const TileIterator& tiles, Scalar origin, Scalar isMixed)
       : corner(tiles.own.corner), isMixed(isMixed) {
     Sequence& columns = corner.sequenceOf(corner.columns);
-    extent = columns.length;
+    extent = columns.end;
     if (!origin.isSet())
       return;
     const Origins& origins = tiles.scores.mask.origins;

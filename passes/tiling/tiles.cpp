@@ -54,6 +54,11 @@ Value Tiles::convert(Value tile, Type element) {
   return tile::ConvertOp::create(emit, registers(type.getRows(), type.getColumns(), element), tile, false);
 }
 
+Value Tiles::pick(Value tile, ArrayRef<int> columns) {
+  return tile::PickOp::create(emit, registers(rows, static_cast<int>(columns.size()), emit.getF32Type()),
+                              tile, columns);
+}
+
 Value Tiles::roundOperand(Value tile, Type element) {
   const Value rounded = convert(tile, element);
   if (rounded != tile)

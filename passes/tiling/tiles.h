@@ -62,6 +62,7 @@ public:
   void forEach(ValueRange inputs, function_ref<void(ArrayRef<Scalar>)> body);
 
   Value convert(Value tile, Type element);
+  Value pick(Value tile, ArrayRef<int> columns);
   /// Rounds an operand of a matrix product, where the direction of a tie does not matter.
   Value roundOperand(Value tile, Type element);
   /// One column for each lane of a row.

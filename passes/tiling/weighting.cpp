@@ -36,12 +36,19 @@ Value Weighting::drop(Tiles& tiles, Value tile, Value keys, ValueRange generator
   });
 }
 
+Value Weighting::drop(Tiles& tiles, Value tile, const ScorePlace& corner, Value positions,
+                      ValueRange generator) const {
+  if (drops() && corner.keys.list)
+    positions = tiles.map(positions, [&](ArrayRef<Scalar> x) { return corner.keys.list->keyAt(x[0]); });
+  return drop(tiles, tile, positions, generator);
+}
+
 Value Weighting::backpropagate(Tiles& tiles, Value gradients, const ScorePlace& corner, Value keys,
                                ValueRange generator) const {
   if (!op)
     return gradients;
   const Scalar factor = matrix.evaluate(op.getFactor(), corner)[0];
-  return drop(tiles, tiles.map(gradients, [&](ArrayRef<Scalar> x) { return x[0] * factor; }), keys,
+  return drop(tiles, tiles.map(gradients, [&](ArrayRef<Scalar> x) { return x[0] * factor; }), corner, keys,
               generator);
 }
 

@@ -24,6 +24,8 @@ public:
   Scalars generatorOf(const ScorePlace& place) const;
   /// `tile`, with zero at the dropped positions. `keys` holds their indices.
   Value drop(Tiles& tiles, Value tile, Value keys, ValueRange generator) const;
+  /// The same, where `positions` may count along the list of `corner`.
+  Value drop(Tiles& tiles, Value tile, const ScorePlace& corner, Value positions, ValueRange generator) const;
   /// The gradients of the softmax's weights, from those of the weights that met the values.
   Value backpropagate(Tiles& tiles, Value gradients, const ScorePlace& corner, Value keys,
                       ValueRange generator) const;

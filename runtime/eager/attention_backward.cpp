@@ -124,7 +124,7 @@ template <typename Real> Commit gatherForQueries(const Backward& pass, const Blo
   Matrix<Real> keyRows(laneCount, sequences.keyWidth);
   Matrix<Real> sums(block.count, sequences.keyWidth);
   const ScoreTile<Real>& tile = work.tile;
-  for (const Block& keys : sequences.keyTiles(block.batch, block.head / sequences.groupSize)) {
+  for (const Block& keys : sequences.keyTiles(block)) {
     if (!work.tile.select(block, keys))
       continue;
     work.loadKeys(keys);
@@ -152,6 +152,35 @@ std::vector<Block> readersOf(const Sequences& sequences, const Block& keys) {
   return readers;
 }
 
+/// Terms of dK and dV, for one tile of keys.
+template <typename Real> class KeySums {
+public:
+  KeySums(const Sequences& sequences, int count)
+      : sequences(sequences), count(count), keySums(count, sequences.keyWidth),
+        valueSums(count, sequences.valueWidth) {}
+
+  void add(GradientTile<Real>& work) {
+    ScoreTile<Real>& tile = work.tile;
+    addWeighted(work.productGradients.from(tile.begin).factor().transposed(), work.queries.from(tile.begin),
+                keySums.from(0), {count, sequences.keyWidth, tile.end - tile.begin});
+    addWeighted(tile.scores.from(tile.begin).factor().transposed(), work.outGradients.from(tile.begin),
+                valueSums.from(0), {count, sequences.valueWidth, tile.end - tile.begin});
+  }
+
+  void addToGradients(const Backward& pass, const Block& keys) {
+    for (const auto& [tensor, sums] : {std::pair{pass.node.key, &keySums}, {pass.node.value, &valueSums}})
+      if (const Array& gradient = pass.frame.gradients[tensor])
+        for (int row = 0; row < count; ++row)
+          gradient.add(sequences.keyRow(gradient, keys, row), (*sums)[row]);
+  }
+
+private:
+  const Sequences& sequences;
+  int count;
+  Matrix<Real> keySums;
+  Matrix<Real> valueSums;
+};
+
 template <typename Real> void gatherForKeys(const Backward& pass, const Block& keys) {
   const Sequences& sequences = pass.sequences;
   const std::vector<Block> readers = readersOf(sequences, keys);
@@ -159,23 +188,33 @@ template <typename Real> void gatherForKeys(const Backward& pass, const Block& k
     return;
   GradientTile<Real> work(pass, readers.front().count);
   work.loadKeys(keys);
-  Matrix<Real> keySums(keys.count, sequences.keyWidth);
-  Matrix<Real> valueSums(keys.count, sequences.valueWidth);
-  ScoreTile<Real>& tile = work.tile;
+  KeySums<Real> sums(sequences, keys.count);
   for (const Block& block : readers) {
-    if (!tile.select(block, keys))
+    if (!work.tile.select(block, keys))
       continue;
     work.loadQueries(block);
     work.compute(block, keys, nullptr);
-    addWeighted(work.productGradients.from(tile.begin).factor().transposed(), work.queries.from(tile.begin),
-                keySums.from(0), {keys.count, sequences.keyWidth, tile.end - tile.begin});
-    addWeighted(tile.scores.from(tile.begin).factor().transposed(), work.outGradients.from(tile.begin),
-                valueSums.from(0), {keys.count, sequences.valueWidth, tile.end - tile.begin});
+    sums.add(work);
   }
-  for (const auto& [tensor, sums] : {std::pair{pass.node.key, &keySums}, {pass.node.value, &valueSums}})
-    if (const Array& gradient = pass.frame.gradients[tensor])
-      for (int row = 0; row < keys.count; ++row)
-        gradient.add(sequences.keyRow(gradient, keys, row), (*sums)[row]);
+  sums.addToGradients(pass, keys);
+}
+
+/// Listed keys have no owner: each query adds its terms to them in turn.
+template <typename Real> Commit scatterToKeys(const Backward& pass, const Block& query) {
+  const Sequences& sequences = pass.sequences;
+  GradientTile<Real> work(pass, 1);
+  work.loadQueries(query);
+  std::vector<std::pair<Block, KeySums<Real>>> terms;
+  for (const Block& keys : sequences.keyTiles(query))
+    if (work.tile.select(query, keys)) {
+      work.loadKeys(keys);
+      work.compute(query, keys, nullptr);
+      terms.emplace_back(keys, KeySums<Real>(sequences, keys.count)).second.add(work);
+    }
+  return [&pass, terms = std::move(terms)]() mutable {
+    for (auto& [keys, sums] : terms)
+      sums.addToGradients(pass, keys);
+  };
 }
 
 } // namespace
@@ -196,6 +235,11 @@ void attentionBackward(const AttentionNode& node, const Frame& frame, const Work
   });
   if (blocks.empty() || (!frame.gradients[node.key] && !frame.gradients[node.value]))
     return;
+  if (node.keyIndices)
+    return workers.part(0.4, 1).runAndCommit(std::ssize(blocks), [&](int64_t task) {
+      return frame.isWide() ? scatterToKeys<double>(pass, blocks[task])
+                            : scatterToKeys<float>(pass, blocks[task]);
+    });
   const std::vector<Block> tiles = pass.sequences.allKeyTiles();
   workers.part(0.4, 1).run(std::ssize(tiles), [&](int64_t task) {
     frame.isWide() ? gatherForKeys<double>(pass, tiles[task]) : gatherForKeys<float>(pass, tiles[task]);

@@ -24,12 +24,12 @@ public:
     sequences.loadQueries(frame.values[node.query], block, queries.from(0));
     if (node.sinks)
       startFromSink();
-    for (const Block& keys : sequences.keyTiles(block.batch, block.head / sequences.groupSize))
+    for (const Block& keys : sequences.keyTiles(block))
       if (tile.select(block, keys)) {
         addTile(keys);
         for (int row = tile.begin; kept && row < tile.end; ++row) {
           counts[row] += tile.keptBy(row);
-          reach = std::max(reach, keys.first + tile.reachOf(row));
+          reach = std::max(reach, tile.reachOf(row, keys));
         }
       }
     for (int row = 0; row < block.count; ++row)

@@ -73,6 +73,11 @@ void Evaluator::set(int variable, int64_t value) {
   variables[variable] = value;
 }
 
+void Evaluator::setLanes(const std::vector<int64_t>& values) {
+  changed |= 1 << laneVariable;
+  laneValues = values;
+}
+
 OperandLanes Evaluator::operandsOf(const ExprNode& node) const {
   OperandLanes operands;
   for (size_t i = 0; i < node.operands.size(); ++i)
@@ -111,6 +116,8 @@ void Evaluator::compute(const ExprNode& node, Slot& slot) {
     *integer = frame.sizes[node.integer];
   } else if (isScore(node)) {
     std::copy_n(scoreLanes.data(), count, real);
+  } else if (node.op == ExprOp::Variable && node.integer == laneVariable && !laneValues.empty()) {
+    std::copy_n(laneValues.data(), count, integer);
   } else if (node.op == ExprOp::Variable || node.op == ExprOp::Index) {
     std::iota(integer, integer + count, variables[node.integer]);
   } else if (node.op == ExprOp::Load) {

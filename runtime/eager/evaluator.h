@@ -19,6 +19,8 @@ public:
   /// For the lane variable, the value is that of the first lane.
   void set(int variable, int64_t value);
   void set(ModVariable variable, int64_t value) { set(static_cast<int>(variable), value); }
+  /// Gives each lane its own value of the lane variable, in place of counting up.
+  void setLanes(const std::vector<int64_t>& values);
   /// Where the caller puts `score` before each evaluation.
   double* scores() { return scoreLanes.data(); }
 
@@ -71,6 +73,7 @@ private:
   std::vector<int64_t> integers;
   std::vector<double> gradients;
   std::array<int64_t, 8> variables{};
+  std::vector<int64_t> laneValues;
   std::array<double, laneCount> scoreLanes{};
   std::array<double, laneCount> scoreGradient{};
   uint16_t changed = UINT16_MAX;

@@ -63,6 +63,8 @@ template <typename Real> bool ScoreTile<Real>::select(const Block& queries, cons
       (*mod)->set(ModVariable::Batch, queries.batch);
       (*mod)->set(ModVariable::Head, queries.head);
       (*mod)->set(ModVariable::KeyIndex, keys.first);
+      if (!keys.listed.empty())
+        (*mod)->setLanes(keys.listed);
       (*mod)->set(ModVariable::QueryLength, sequences.queryLength(queries.batch));
       (*mod)->set(ModVariable::KeyLength, sequences.keyLength(queries.batch));
     }
@@ -111,10 +113,11 @@ template <typename Real> int ScoreTile<Real>::keptBy(int row) const {
                     : keyCount;
 }
 
-template <typename Real> int ScoreTile<Real>::reachOf(int row) const {
-  int reach = keyCount;
-  while (isMasked() && reach > 0 && !kept[row][reach - 1])
-    --reach;
+template <typename Real> int64_t ScoreTile<Real>::reachOf(int row, const Block& keys) const {
+  int64_t reach = 0;
+  for (int key = keyCount - 1; key >= 0 && (reach == 0 || !keys.listed.empty()); --key)
+    if (!isMasked() || kept[row][key])
+      reach = std::max(reach, keys.positionOf(key) + 1);
   return reach;
 }
 

@@ -29,8 +29,8 @@ public:
 
   /// How many keys of the tile a row keeps.
   int keptBy(int row) const;
-  /// One past the last of them.
-  int reachOf(int row) const;
+  /// One past the latest of them in the sequence, or 0.
+  int64_t reachOf(int row, const Block& keys) const;
 
   Matrix<Real> scores;
   /// The rows outside of these keep no key.

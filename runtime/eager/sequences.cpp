@@ -6,7 +6,7 @@ namespace samebits::eager {
 namespace {
 
 /// Enough rows to pay for converting a tile of keys. Only the sums of dK and dV depend on it.
-constexpr int queriesPerBlock = 192;
+constexpr int usualQueriesPerBlock = 192;
 
 void appendBlocks(std::vector<Block>& blocks, int64_t batch, int64_t head, int64_t length, int size) {
   for (int64_t first = 0; first < length; first += size)
@@ -31,6 +31,7 @@ Sequences::Sequences(const AttentionNode& node, const Frame& frame) : node(node)
   keyHeadCount = value[node.pageTable ? 2 : 1];
   groupSize = keyHeadCount == 0 ? 0 : headCount / keyHeadCount;
   sharesKeys = !node.pageTable && !node.cuSeqlensKv && value[0] == 1;
+  queriesPerBlock = node.keyIndices ? 1 : usualQueriesPerBlock;
   keyWidth = static_cast<int>(query.back());
   valueWidth = static_cast<int>(value.back());
 }
@@ -58,7 +59,7 @@ Line Sequences::queryRow(const Array& tensor, const Block& block, int i) const {
 }
 
 Line Sequences::keyRow(const Array& tensor, const Block& block, int i) const {
-  const int64_t position = block.first + i;
+  const int64_t position = block.positionOf(i);
   if (node.cuSeqlensKv)
     return rowAt(tensor, {entry(*node.cuSeqlensKv, block.batch) + position, block.head});
   if (!node.pageTable)
@@ -81,9 +82,26 @@ std::vector<Block> Sequences::queryBlocks(int64_t batch, int64_t head) const {
   return blocks;
 }
 
-std::vector<Block> Sequences::keyTiles(int64_t batch, int64_t keyHead) const {
+std::vector<Block> Sequences::keyTiles(const Block& queries) const {
   std::vector<Block> blocks;
-  appendBlocks(blocks, batch, keyHead, keyLength(batch), laneCount);
+  const int64_t keyHead = queries.head / groupSize;
+  const int64_t length = keyLength(queries.batch);
+  if (!node.keyIndices) {
+    appendBlocks(blocks, queries.batch, keyHead, length, laneCount);
+    return blocks;
+  }
+  const Array& indices = frame.values[node.keyIndices->indices];
+  const Line list =
+      queryRow(indices, {queries.batch, queries.head / (headCount / indices.shape()[1]), queries.first}, 0);
+  for (int64_t entry = 0; entry < list.count; ++entry) {
+    const int64_t first = indices.at<int64_t>(list.offset + entry * list.stride) * node.keyIndices->block;
+    for (int64_t key = first; first >= 0 && key < std::min(first + node.keyIndices->block, length); ++key) {
+      if (blocks.empty() || blocks.back().count == laneCount)
+        blocks.push_back({queries.batch, keyHead});
+      blocks.back().listed.push_back(key);
+      ++blocks.back().count;
+    }
+  }
   return blocks;
 }
 

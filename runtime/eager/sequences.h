@@ -5,12 +5,15 @@
 
 namespace samebits::eager {
 
-/// Consecutive queries or keys of one head of one sequence.
+/// Queries or keys of one head of one sequence.
 struct Block {
   int64_t batch = 0;
   int64_t head = 0;
   int64_t first = 0; ///< Counted from the sequence's start.
   int count = 0;
+  std::vector<int64_t> listed; ///< Each one's position, unless they follow `first`.
+
+  int64_t positionOf(int i) const { return listed.empty() ? first + i : listed[i]; }
 };
 
 /// Finds an attention node's rows in dense, packed or paged tensors.
@@ -43,7 +46,8 @@ public:
 
   /// The blocks of one head.
   std::vector<Block> queryBlocks(int64_t batch, int64_t head) const;
-  std::vector<Block> keyTiles(int64_t batch, int64_t keyHead) const;
+  /// The keys that a block of queries may read. Where queries list their keys, a block has one query.
+  std::vector<Block> keyTiles(const Block& queries) const;
   /// The blocks of all heads, and of all sequences; keys that the batch shares come once.
   std::vector<Block> allQueryBlocks() const;
   std::vector<Block> allKeyTiles() const;
@@ -64,6 +68,7 @@ private:
   const AttentionNode& node;
   const Frame& frame;
   int64_t keyHeadCount = 0;
+  int queriesPerBlock = 0;
 };
 
 } // namespace samebits::eager

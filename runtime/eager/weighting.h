@@ -15,7 +15,7 @@ public:
       return;
     const auto factor = static_cast<Real>(factors[queries.batch * heads + queries.head]);
     for (int key = 0; key < keys.count; ++key)
-      values[key] = streams.empty() || keeps(queries, row, keys.first + key) ? values[key] * factor : 0;
+      values[key] = streams.empty() || keeps(queries, row, keys.positionOf(key)) ? values[key] * factor : 0;
   }
 
 private:

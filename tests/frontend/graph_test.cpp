@@ -61,6 +61,20 @@ TEST(Graph, HasTheShapesAndDefaultsOfTheFormat) {
             (std::vector{true, false, false, false, false, true, false, true, true}));
 }
 
+TEST(Graph, RefusesBadListsOfKeys) {
+  const auto listing = [](const std::string& lists, const std::string& keys) {
+    return replaced(edited(R"("lse": "l",)", keys + ","), R"("w": {)", R"("top": )" + lists + R"(, "w": {)");
+  };
+  const std::string lists = R"({"dtype": "i32", "shape": ["B", 2, "S", 5]})";
+  const std::string keys = R"("key_indices": "top")";
+  EXPECT_NO_THROW(parseGraph(listing(lists, keys), "g.json"));
+  EXPECT_TRUE(isRefused(listing(replaced(lists, "i32", "i64"), keys), "must be i32"));
+  EXPECT_TRUE(isRefused(listing(replaced(lists, ", 5", ""), keys), "[B, heads, Lq, entries]"));
+  EXPECT_TRUE(isRefused(listing(replaced(lists, " 2,", " 3,"), keys), "must divide"));
+  EXPECT_TRUE(isRefused(listing(lists, keys + R"(, "key_block": 0)"), "'key_block' must be from 1"));
+  EXPECT_TRUE(isRefused(listing(lists, R"("key_block": 4)"), "needs 'key_indices'"));
+}
+
 TEST(Graph, ExpressionsShareEqualTermsAndDropUnusedOnes) {
   const Graph graph =
       parseGraph(withMask("unused = exp(h); q_idx - kv_idx < 9 and q_idx - kv_idx > 9"), "g.json");

@@ -11,7 +11,7 @@ samebits_test(kernels_sequences SOURCES origins_test.cpp reported_test.cpp work_
               LIBRARIES samebits_kernel_harness)
 samebits_test(kernels_graphs SOURCES expression_test.cpp fusion_test.cpp graph_test.cpp linear_test.cpp
               reduce_test.cpp LIBRARIES samebits_kernel_harness)
-samebits_test(kernels_models SOURCES dropout_test.cpp fp8_test.cpp wide_heads_test.cpp
+samebits_test(kernels_models SOURCES dropout_test.cpp fp8_test.cpp key_lists_test.cpp wide_heads_test.cpp
               LIBRARIES samebits_kernel_harness)
 
 # glibc then overwrites what is freed, so a pass that reads an erased op fails every time.

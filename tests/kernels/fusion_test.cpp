@@ -77,6 +77,37 @@ TEST_P(Fusion, MergesByLseInPrefillAndInDecoding) {
               R"("o")", {{{"L", 2}}, {{"L", 150}}});
 }
 
+TEST_P(Fusion, NormsAndRotatesQueriesAsTheyAreLoaded) {
+  // The first positions wrap around the tables, and the last lie past them.
+  expectFused(
+      "x bf16 1,2,L,40; gain f32 40; cos f32 140,20; sin bf16 140,40; k bf16 1,1,70,40; v bf16 1,1,70,8",
+      mapOf("n", "1,2,L,40",
+            "x[i0, i1, i2, i3] * gain[i3] * rsqrt(sum(x[i0, i1, i2, j] ** 2 for j in range(40)))", "bf16") +
+          mapOf("q", "1,2,L,40",
+                "other = -n[i0, i1, i2, i3 + 20] if i3 < 20 else n[i0, i1, i2, i3 - 20]; "
+                "n[i0, i1, i2, i3] * cos[i2 - 1, i3 // 2] + other * sin[i2, i3]",
+                "bf16") +
+          R"({"op": "attention", "query": "q", "key": "k", "value": "v", "out": "y"},)",
+      R"("n", "q")", {{{"L", 2}}, {{"L", 150}}});
+}
+
+TEST_P(Fusion, SharesSinesAmongTheHeadsOfPackedQueries) {
+  const std::string inputs = "x f16 T,136; k f16 T,1,32; v f16 T,1,32; cu i32 3 i0 * T // 2";
+  const std::string nodes = mapOf("q", "T,4,32",
+                                  "a = i0 * 0.9 ** (i2 // 2); x[i0, 8 + i1 * 32 + i2] * cos(a) + x[i0, 8 + "
+                                  "i1 * 32 + (i2 ^ 1)] * sin(a)",
+                                  "f16") +
+                            attentionOf(field("cu_seqlens_q", "cu") + field("cu_seqlens_kv", "cu"));
+  const Graph fused = graphOf(inputs, nodes, outAndLse);
+  const TensorMap tensors = inputsFor(fused, {{"T", 80}});
+  Work fusedWork;
+  Work apartWork;
+  EXPECT_TRUE(
+      sameBits(runCounted(fused, tensors, forwardOnly, fusedWork),
+               runCounted(graphOf(inputs, nodes, R"("o", "lse", "q")"), tensors, forwardOnly, apartWork)));
+  EXPECT_EQ(fusedWork.at("map").workgroups * 2, apartWork.at("map").workgroups);
+}
+
 TEST_P(Fusion, LeavesNoMapOutOfAPackedRowsTail) {
   const Graph graph =
       graphOf("q f16 T,2,16; k f16 T,1,16; v f16 T,1,16; gain f32 2,T; cu i32 3 min(i0 * 30, T)",

@@ -73,7 +73,7 @@ TEST(Promises, RaiseNoFalseAlarm) {
   expectAllHold(tryAll(nosyGraph(), true, nullptr, {.sizes = {{"Bk", 1}}, .gradients = true}));
   expectAllHold(tryAll(nosyGraph(), true, nullptr, {.sizes = {{"S", 1}}}));
   expectAllHold(tryAll(nosyGraph(), false, nullptr, {.sizes = {{"T", 0}}}));
-  for (const std::string name : {"packed", "paged_decode", "llama_block", "merge_by_lse"}) {
+  for (const std::string name : {"packed", "paged_decode", "llama_block", "merge_by_lse", "top_keys"}) {
     SCOPED_TRACE(name);
     const bool grad = name != "paged_decode";
     expectAllHold(tryAll(loadGraph(SAMEBITS_SOURCE_DIR "/examples/" + name + ".json"), grad, nullptr,

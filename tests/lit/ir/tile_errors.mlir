@@ -25,6 +25,12 @@ tile.plan {
 
 // -----
 
+%a = builtin.unrealized_conversion_cast to !tile.registers<32, 2, f32>
+// expected-error @below {{name a column of its input for each of its own}}
+%t = tile.pick %a [1, 2] : (!tile.registers<32, 2, f32>) -> !tile.registers<32, 2, f32>
+
+// -----
+
 !wide = !tile.registers<32, 64, f32>
 !narrow = !tile.registers<32, 32, f32>
 %a, %b = builtin.unrealized_conversion_cast to !wide, !narrow

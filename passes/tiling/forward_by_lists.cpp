@@ -1,0 +1,120 @@
+// The forward pass where each query lists its keys. A workgroup's rows are the heads of one query, and it
+// sweeps one segment of that query's list, as decoding sweeps a segment of a sequence. There is no other
+// schedule, so a prefill and a decoded token cannot differ.
+
+#include "passes/tiling/forward.h"
+
+namespace samebits::passes {
+namespace {
+
+/// The columns that a thread of the merge takes, which share its work on the row.
+constexpr int columnsPerThread = 8;
+
+class ListedForward {
+public:
+  explicit ListedForward(Forward& forward)
+      : forward(forward), scores(forward.scores), plan(scores.plan), emit(plan.emit),
+        schedule(decodeSchedule(scores)),
+        segments(maxOf(TileIterator::segmentsIn(scores, scores.mask.keyLists->length()), 1)),
+        weighted(workspace(forward.out.shape.back())), sums(workspace(emit.i64(2))) {}
+
+  void launch() {
+    const QueryBlocks blocks(scores, schedule.ownRows(), scores.spread());
+    plan.forWork("sweep_lists", blocks.count() * segments, schedule, [&](Scalar item) {
+      const QueryBlock own = blocks.at(item / segments.i32());
+      emit.when(own.hasRows(), [&] { sweep(own, item % segments.i32()); });
+    });
+    const Scalar one = emit.i64(1);
+    const Scalar queries = choose(segments > 1, scores.queries.blockCount(1, one), 0);
+    const Scalar threads = ceilDiv(forward.out.shape.back(), columnsPerThread);
+    if (segments.constant() != 1)
+      plan.forEachPoint("merge", {queries, scores.heads, threads}, [&](ArrayRef<Scalar> point) {
+        const RowBlock query = scores.queries.locate(point[0].i32(), 1, one);
+        emit.when(query.first < query.sequence.length, [&] {
+          merge(Sequences::indicesOf(query.sequence, point[1].i32(), query.first), point[2], threads);
+        });
+      });
+    TableCheck(scores, forward.results()).launch();
+  }
+
+private:
+  /// As [segment, batch, head, query, column]. A list of one segment needs none.
+  View workspace(Scalar columns) {
+    const Sequences& queries = scores.queries;
+    View view = plan.allocateIf(segments > 1, emit.getF32Type(),
+                                {segments, queries.isPacked() ? emit.i64(1) : queries.count(), scores.heads,
+                                 queries.capacity(), columns});
+    if (queries.isPacked())
+      view.strides[1] = emit.i64(0);
+    return view;
+  }
+
+  void sweep(const QueryBlock& own, Scalar number) {
+    ForwardGroup group(scores, schedule, own);
+    const RowTiles state = RowTiles::of(group.keyTiles.visitSegment(
+        number, group.empty().values(), [&](const Segment& segment, ValueRange none) {
+          const TileClasses classes = group.classify(segment);
+          return emit.when(ne(classes.visited, 0), none,
+                           [&] { return group.sweepSegment(classes, none.back()).values(); });
+        }));
+    emit.when(eq(segments, 1), [&] {
+      const Values factor =
+          group.forEachRow({state.reference, state.sum}, [&](auto row, auto x, Scalar exists) {
+            return Scalars{forward.finishRow(row, x[0], x[1], exists).factor};
+          });
+      group.store(group.scaled(state.weighted, factor[0]), forward.out);
+    });
+    emit.when(segments > 1, [&] {
+      group.store(state.weighted, weighted.at(number));
+      group.forEachRow({state.reference, state.sum}, [&](auto row, auto x, Scalar exists) {
+        emit.when(exists, [&] {
+          for (const int term : {0, 1})
+            sums.write({number, row[0], row[1], row[2], emit.i32(term)}, x[term]);
+        });
+        return Scalars();
+      });
+    });
+  }
+
+  /// Takes every `step`-th column from `first` on.
+  void merge(ArrayRef<Scalar> row, Scalar first, Scalar step) {
+    const Scalar width = forward.out.shape.back();
+    auto element = [&](Scalar column) { return Scalars{row[0], row[1], row[2], column}; };
+    Values state(2 + columnsPerThread, emit.f32(0));
+    state[0] = emit.f32(-INFINITY);
+    state = emit.loop(0, segments, 1, state, [&](Scalar number, ValueRange soFar) {
+      const Scalars earlier = emit.wrap(soFar);
+      auto term = [&](int index) { return sums.at(number).read(element(emit.i32(index))); };
+      const Softmax::Merged merged = scores.softmax.merge(earlier[0], earlier[1], term(0), term(1));
+      Scalars next{merged.reference, merged.sum};
+      for (int i = 0; i < columnsPerThread; ++i)
+        next.push_back(Softmax::mergeValues(
+            earlier[2 + i], merged.earlierWeight,
+            weighted.at(number).read(element(minOf(first + step * i, width - 1))), merged.laterWeight));
+      return valuesOf(next);
+    });
+    const Scalars merged = emit.wrap(state);
+    const Scalar factor = forward.finishRow(row, merged[0], merged[1], eq(first, 0)).factor;
+    for (int i = 0; i < columnsPerThread; ++i)
+      emit.when(first + step * i < width, [&] {
+        forward.out.write(element(first + step * i), Softmax::scaleResult(merged[2 + i], factor));
+      });
+  }
+
+  Forward& forward;
+  Scores& scores;
+  PlanBuilder& plan;
+  Emitter& emit;
+  Schedule schedule;
+  Scalar segments;
+  View weighted;
+  View sums;
+};
+
+} // namespace
+
+void launchByLists(Forward& forward) {
+  ListedForward(forward).launch();
+}
+
+} // namespace samebits::passes
