@@ -14,6 +14,7 @@ from samebits.torch._mods import TraceError
 from samebits.torch._options import options
 from samebits.torch._run_graph import run_graph
 from samebits.torch._sdpa import scaled_dot_product_attention
+from samebits.torch._sparse import sparse_attention
 from samebits.torch._varlen import varlen_attn
 
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "options",
     "run_graph",
     "scaled_dot_product_attention",
+    "sparse_attention",
     "synchronize",
     "varlen_attn",
 ]

@@ -37,7 +37,7 @@ def attend(
     dropout_p: float = 0.0,
 ) -> Sequence[Tensor]:
     """Out and, if wanted, lse, for dense tensors, DTensors or jagged nested tensors."""
-    _check(query, key, value)
+    check_operands(query, key, value)
     mask = read_mask(block_mask, query, key)
     if scale is not None and isinstance(scale, Tensor):
         score_mod, scale = _scaling_first(score_mod, scale), 1.0
@@ -68,7 +68,7 @@ def autocast(query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor,
     )
 
 
-def _check(query: Tensor, key: Tensor, value: Tensor) -> None:
+def check_operands(query: Tensor, key: Tensor, value: Tensor) -> None:
     if not query.ndim == key.ndim == value.ndim == 4:
         raise NotImplementedError("query, key and value must be [batch, heads, length, head size]")
     if query.dtype not in _FLOATS or not (
