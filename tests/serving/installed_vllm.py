@@ -7,11 +7,14 @@ import pytest
 import tokenizers
 import torch
 import transformers
-from vllm import LLM, SamplingParams
+from vllm import LLM, SamplingParams, ir
 from vllm.config import AttentionConfig, CacheConfig, VllmConfig, set_current_vllm_config
+from vllm.config.kernel import IrOpPriorityConfig
 from vllm.distributed import cleanup_dist_env_and_memory
 from vllm.forward_context import set_forward_context
 from vllm.model_executor.layers.attention import Attention, CrossAttention, EncoderOnlyAttention
+from vllm.model_executor.layers.layernorm import GemmaRMSNorm, RMSNorm
+from vllm.model_executor.layers.rotary_embedding import RotaryEmbedding
 from vllm.platforms.interface import DeviceCapability
 from vllm.plugins import load_general_plugins
 from vllm.utils.torch_utils import set_default_torch_dtype
@@ -20,6 +23,7 @@ from vllm.v1.attention.selector import get_attn_backend
 
 import samebits.transformers  # noqa: F401
 from samebits.torch import enabled, options
+from samebits.vllm import _layers
 from tests.python.devices import assert_same_bits, needs_gpu
 from tests.python.test_vllm_attention import FORMS, HEADS, KV_HEADS, SCALE, SIZE, Step
 
@@ -30,7 +34,14 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 def config():
     load_general_plugins()
     config = VllmConfig(attention_config=AttentionConfig(backend="SAMEBITS"))
-    with set_current_vllm_config(config), set_default_torch_dtype(torch.bfloat16):
+    config.compilation_config.custom_ops = ["none"]
+    native = IrOpPriorityConfig.with_default(["native"])
+    with (
+        set_current_vllm_config(config),
+        set_default_torch_dtype(torch.bfloat16),
+        native.set_priority(),
+        ir.enable_torch_wrap(False),
+    ):
         yield config
 
 
@@ -135,6 +146,33 @@ def test_other_gpus_and_unknown_arguments_are_refused(config):
     assert not config.attention_config.backend.get_class().supports_compute_capability(DeviceCapability(8, 0))
     with pytest.raises(NotImplementedError, match="dual_chunk_attention_config"):
         Attention(HEADS, SIZE, SCALE, dual_chunk_attention_config={})
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_norms_and_rope_keep_the_bits_of_their_pytorch_forms(dtype, config):
+    layers = torch.nn.ModuleList(
+        [RMSNorm(300, dtype=dtype), GemmaRMSNorm(300)]
+        + [
+            RotaryEmbedding(30, turned, 99, 1e4, neox, dtype)
+            for turned, neox in ((30, True), (8, True), (8, False))
+        ]
+    ).to(DEVICE)
+    _layers.cover(layers)
+    x, residual = torch.randn(2, 70, 300, dtype=dtype, device=DEVICE)
+    with torch.no_grad(), enabled():
+        for norm in layers[:2]:
+            norm.weight.normal_()
+            assert_same_bits(norm(x, residual), (norm.forward_native(x + residual), x + residual))
+        for rope in layers[2:]:
+            operands = torch.randint(99, (70,), device=DEVICE), x[:, :120], x[:, 120:180]
+            assert_same_bits(rope(*operands), rope.forward_native(*operands))
+
+
+def test_a_layer_that_stays_vllms_is_named(caplog):
+    layer = torch.nn.Module()
+    layer.quant_method = type("Fp8LinearMethod", (), {})()
+    _layers.cover(layer)
+    assert "samebits does not cover Fp8LinearMethod" in caplog.text
 
 
 TINY = {

@@ -14,12 +14,14 @@ from vllm.model_executor.layers.attention import Attention, MMEncoderAttention
 from vllm.model_executor.layers.attention_layer_base import AttentionLayerBase
 from vllm.model_executor.layers.layernorm import GemmaRMSNorm, RMSNorm
 from vllm.model_executor.layers.linear import RowParallelLinear, UnquantizedLinearMethod
+from vllm.model_executor.layers.rotary_embedding import RotaryEmbedding
 from vllm.model_executor.layers.vocab_parallel_embedding import UnquantizedEmbeddingMethod
 
 from samebits.torch import enabled
+from samebits.torch._enabled.sums import PART
 from samebits.torch.parallel import row_parallel_linear
 from samebits.torch.parallel._exchange import check_row_parallel
-from samebits.vllm import NAME
+from samebits.vllm import NAME, _fused
 
 # The methods by which vLLM enters a model.
 _ENTRIES = "forward", "compute_logits", "compute_logits_local", "embed_multimodal"
@@ -47,12 +49,27 @@ def _row_parallel(layer: Any, input_: Tensor) -> Any:
     return (out, later) if layer.return_bias else out
 
 
+def _normed(layer: Any, x: Tensor) -> Any:
+    is_usual = type(layer).forward_native is RMSNorm.forward_native and layer.variance_size_override is None
+    if is_usual and layer.pass_weight and x.dtype == layer.weight.dtype and x.shape[-1] <= PART:
+        return _fused.rms_norm(x, layer.weight, layer.variance_epsilon)
+    return layer.forward_native(x)
+
+
 def _norm(layer: Any, x: Tensor, residual: Tensor | None = None) -> Any:
     """vLLM would norm the sum before it is rounded."""
     if residual is None:
-        return layer.forward_native(x)
+        return _normed(layer, x)
     total = (x + residual).to(x.dtype)
-    return layer.forward_native(total), total
+    return _normed(layer, total), total
+
+
+def _rope(layer: Any, positions: Tensor, query: Tensor, key: Tensor | None = None) -> Any:
+    angles = layer.cos_sin_cache
+    is_usual = layer.is_neox_style and positions.dim() == 1 and angles.device == query.device
+    if is_usual and key is not None and query.dtype == key.dtype == angles.dtype:
+        return _fused.rope(positions, query, key, layer.head_size, angles)
+    return layer.forward_native(positions, query, key)
 
 
 def _token_logprobs(logits: Tensor, token_ids: Tensor) -> Tensor:
@@ -72,6 +89,8 @@ def _cover(name: str, layer: Any) -> str | None:
         return f"MMEncoderAttention on {layer.attn_backend.name}"
     elif isinstance(layer, (RMSNorm, GemmaRMSNorm)):
         layer._forward_method = functools.partial(_norm, layer)
+    elif getattr(type(layer), "forward_native", None) is RotaryEmbedding.forward_native:
+        layer._forward_method = functools.partial(_rope, layer)
     elif method is not None and type(method) in (UnquantizedLinearMethod, UnquantizedEmbeddingMethod):
         method.apply = _linear
         if isinstance(layer, RowParallelLinear) and layer.tp_size > 1:
