@@ -58,6 +58,7 @@ class Step:
 
         def score_mod(score, b, h, q_idx, kv_idx):
             score = softcap * torch.tanh(score / softcap) if softcap else score
+            score = score * more["factors"][h] if "factors" in more else score
             if slopes_take_root:
                 return score - by_head[h] * (q_idx - kv_idx).clamp(min=0).float().sqrt()
             return score + by_head[h] * (kv_idx - q_idx) if slopes else score
@@ -72,7 +73,7 @@ class Step:
             query, key, value = sequence.transpose(0, 1)[None].split([HEADS, KV_HEADS, KV_HEADS], 1)
             if fp8 := more.get("fp8"):
                 key, value = key.to(fp8), value.to(fp8)
-            mods = score_mod if softcap or slopes else None, mask_from_mod(mask_mod)
+            mods = score_mod if softcap or slopes or "factors" in more else None, mask_from_mod(mask_mod)
             if more.get("sinks"):
                 # As from Transformers: flex_attention has no sinks.
                 out = _attention.attend(query, key, value, *mods, SCALE, by_head)[0]
@@ -82,13 +83,12 @@ class Step:
         return torch.cat([*results, results[0].new_zeros(2, HEADS, SIZE)])
 
     def served(self, causal=True, fp8=None, slopes=False, sinks=False, **scores):
-        cache, one = self.cache(fp8), self.by_head.new_ones(())
+        cache = self.cache(fp8)
         for cached in True, False:
             query, *rows, slots = self.rows(cached)
-            store(cache, *(rows if fp8 is None else [to_fp8(each, one, fp8) for each in rows]), slots)
+            store(cache, *(rows if fp8 is None else [to_fp8(each, None, fp8) for each in rows]), slots)
         flags = self.lengths.new_tensor(causal) if isinstance(causal, list) else causal
         by_head = {"slopes": self.by_head if slopes else None, "sinks": self.by_head if sinks else None}
-        by_head |= {"key_scale": one, "value_scale": one} if fp8 else {}
         batch = Batch(self.starts, self.lengths, self.table, flags)
         return attend(query, *split(cache, SIZE, fp8), batch, Scores(SCALE, **scores), **by_head)
 

@@ -94,9 +94,13 @@ def test_an_fp8_cache_follows_the_layers_scales(cache, fp8, config):
     for sequence in step.sequences:
         sequence.add_(sequence.sign() / 4)
     layer._k_scale, layer._v_scale = step.by_head.new_tensor([0.5, 4.0]), step.by_head.new_tensor(0.25)
+    layer._k_scale_float, layer._v_scale_float = 4.0, 0.25
     layer.kv_cache = step.cache(fp8)
     run_layer(config, layer, step, cached=True)
-    assert_same_bits(run_layer(config, layer, step), step.alone(fp8=fp8))
+    # The keys' scale is a score_mod.
+    assert_same_bits(
+        run_layer(config, layer, step), step.alone(fp8=fp8, factors=torch.ones_like(step.by_head))
+    )
 
 
 def test_cross_attention_stores_the_encoders_keys_once(config):

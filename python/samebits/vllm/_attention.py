@@ -113,10 +113,11 @@ def split(cache: Tensor, key_size: int, fp8: torch.dtype | None) -> tuple[Tensor
     return pages[..., :key_size], pages[..., key_size:]
 
 
-def to_fp8(rows: Tensor, scale: Tensor, fp8: torch.dtype) -> Tensor:
+def to_fp8(rows: Tensor, scale: Tensor | None, fp8: torch.dtype) -> Tensor:
     """As bytes. Like vLLM's own kernels it saturates, where PyTorch's conversion would give NaN."""
     largest = torch.finfo(fp8).max
-    return (rows.float() / scale.reshape(-1, 1)).clamp(-largest, largest).to(fp8).view(torch.uint8)
+    scaled = rows if scale is None else rows.float() / scale.reshape(-1, 1)
+    return scaled.clamp(-largest, largest).to(fp8).view(torch.uint8)
 
 
 def store(cache: Tensor, key: Tensor, value: Tensor, slots: Tensor) -> None:

@@ -65,6 +65,12 @@ class SamebitsMetadataBuilder(AttentionMetadataBuilder):
         """Nothing is derived from the buffers, so nothing goes stale."""
 
 
+def _fp8_scales(layer: Any) -> list[Tensor | None]:
+    """Of keys and of values. A scale of 1 is left out, since applying it would move the scores' rounding."""
+    scales = (layer._k_scale, layer._k_scale_float), (layer._v_scale, layer._v_scale_float)
+    return [None if tensor.numel() == 1 and number == 1 else tensor for tensor, number in scales]
+
+
 class SamebitsImpl(AttentionImpl):
     def __init__(
         self,
@@ -106,8 +112,9 @@ class SamebitsImpl(AttentionImpl):
         if self.attn_type in _WITHOUT_CACHE or not kv_cache.numel():
             return
         if self.fp8 is not None:
-            key = _attention.to_fp8(key, layer._k_scale, self.fp8)
-            value = _attention.to_fp8(value, layer._v_scale, self.fp8)
+            key_scale, value_scale = _fp8_scales(layer)
+            key = _attention.to_fp8(key, key_scale, self.fp8)
+            value = _attention.to_fp8(value, value_scale, self.fp8)
             kv_cache = kv_cache.view(torch.uint8)
         if (
             kv_cache.is_cuda
@@ -145,7 +152,7 @@ class SamebitsImpl(AttentionImpl):
         if self.attn_type not in _WITHOUT_CACHE:
             key, value = _attention.split(kv_cache, self.head_size, self.fp8)
             if self.fp8 is not None:
-                by_head |= {"key_scale": layer._k_scale, "value_scale": layer._v_scale}
+                by_head["key_scale"], by_head["value_scale"] = _fp8_scales(layer)
         given = attn_metadata
         batch = _attention.Batch(given.query_start_loc, given.seq_lens, given.block_table, given.causal)
         # Rows of padding get zeros.

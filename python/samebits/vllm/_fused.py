@@ -51,7 +51,7 @@ def rope(
     positions: Tensor, query: Tensor, key: Tensor, head_size: int, angles: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Turns the two halves of each head's first elements. A row of `angles` is cosines, and then sines."""
-    by_head = [each.flatten(1).unflatten(1, (-1, head_size)) for each in (query, key)]
+    by_head = [torch.unflatten(each.flatten(1), 1, (-1, head_size)) for each in (query, key)]
     operands = [*by_head, angles, positions[: len(query)]]
     q, k = launch(_rope(_ROUNDINGS[query.dtype]), _options.for_call(), query.dtype, operands)
     return q.view(query.shape), k.view(key.shape)
