@@ -52,6 +52,7 @@ def Wave_ReadOp : Wave_Op<"read", "Loads what no launch in flight writes; zero u
                           (ins I64:$address, I1:$guard), AnyResult>;
 def Wave_LoadOp : Wave_Op<"load", "Loads from global memory; zero unless `guard`", Reads,
                           (ins I64:$address, I1:$guard), AnyResult>;
+def Wave_PrefetchOp : Wave_Op<"prefetch", "Starts to bring a line to the cache", [], (ins I64:$address)>;
 def Wave_ZeroRowOp : Wave_Op<"zero_row", "The address of as many zeros as the largest head has", [Pure], (ins),
                              (outs I64:$result)>;
 def Wave_StoreOp : Wave_Op<"store", "Stores to global memory", [], (ins I64:$address, AnyType:$value)>;

@@ -69,6 +69,7 @@ Target sm90() {
   target.elementBases = {{0, 1}, {8, 0}, {0, 8}, {0, 16}};
   target.operandLaneBases = target.laneBases;
   target.computeUnits = 132;
+  target.cachedBytes = 32 << 20;
   target.sharedBytes = 227 << 10;
   target.widestKeyTile = 128;
   target.wavesPerProduct = 4;
@@ -78,6 +79,7 @@ Target sm90() {
   target.multipliesInFragments = true;
   target.roundsToBf16 = true;
   target.hasTanh = true;
+  target.prefetches = true;
   target.sizesSharedAtLaunch = true;
   target.bf16.depth = 16;
   target.f16.depth = 16;

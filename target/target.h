@@ -57,7 +57,9 @@ struct Target {
   /// is a depth. A lane takes several depths in a row.
   std::vector<Position> operandLaneBases;
   int computeUnits = 0; ///< Of a whole card. It shapes the deal of work, which is right for any other count.
-  int sharedBytes = 0;  ///< The most that a workgroup can have.
+  /// What work that runs together should keep within, of a cache that all compute units share; or 0.
+  int cachedBytes = 0;
+  int sharedBytes = 0;     ///< The most that a workgroup can have.
   int widestKeyTile = 64;  ///< In a 16-bit type. Part of the numerics.
   int wavesPerProduct = 1; ///< The waves of a group, which run one matrix instruction together.
   /// Tiles go from global to shared memory while other work runs, and through no register.
@@ -71,6 +73,7 @@ struct Target {
   bool zeroAbsorbsNan = false;          ///< In a multiplication that costs no more than the usual one.
   bool transposesOnRead = false;
   bool roundsToBf16 = false; ///< In one instruction.
+  bool prefetches = false;   ///< An instruction brings a line to the cache, and to no register.
   bool hasTanh = false;
   bool widensFnuz = false; ///< Its instructions read those forms of fp8, and not the OCP's.
   bool sizesSharedAtLaunch = false;

@@ -37,6 +37,7 @@ template <typename T> SB_DEVICE T sb_read(u64 address, bool guard) {
 template <typename T> SB_DEVICE T sb_load(u64 address, bool guard) {
   return guard ? *sb_global<const T>(address) : T();
 }
+SB_DEVICE void sb_prefetch(u64 address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 template <typename T> SB_DEVICE void sb_store(u64 address, T value) { *sb_global<T>(address) = value; }
 SB_DEVICE void sb_report(u64 address, u32 value) {
   asm volatile("st.relaxed.sys.global.u32 [%0], %1;" ::"l"(address), "r"(value) : "memory");

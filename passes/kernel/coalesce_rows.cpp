@@ -9,12 +9,14 @@
 namespace samebits::passes {
 namespace {
 
-/// Has every wave finish a sweep that comes before `op`, whose buffers it will overwrite.
+/// Has every wave finish a sweep that comes before `op`, if only in a loop's last round, whose buffers it
+/// will overwrite.
 void awaitSweep(tile::SweepOp sweep, Operation* op) {
   Operation* around = sweep;
   while (!around->getBlock()->findAncestorOpInBlock(*op))
     around = around->getParentOp();
-  if (!around->isBeforeInBlock(around->getBlock()->findAncestorOpInBlock(*op)) ||
+  const bool comesAround = around->getParentOfType<scf::ForOp>();
+  if ((!comesAround && !around->isBeforeInBlock(around->getBlock()->findAncestorOpInBlock(*op))) ||
       isa<wave::BarrierOp>(around->getNextNode()))
     return;
   mlir::OpBuilder builder(around->getNextNode());

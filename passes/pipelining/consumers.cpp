@@ -29,8 +29,8 @@ public:
         leading(asynchronousOf(step.leading)), trailing(asynchronousOf(step.trailing)) {
     if (!leading.empty() && !trailing.empty())
       this->group = group;
-    defers = !leading.empty() && !trailing.empty() && canDefer(target) && !getenv("SB_D");
-    awaitsEarly = this->group.isSet() && !defers && !getenv("SB_E");
+    defers = !leading.empty() && !trailing.empty() && canDefer(target) && getenv("SB_D");
+    awaitsEarly = this->group.isSet() && !defers && getenv("SB_E");
   }
 
 private:

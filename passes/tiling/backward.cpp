@@ -119,6 +119,9 @@ Values Backward::walk(Tiles& tiles, const Walk& walk, ValueRange inits,
   auto sweep = [&](const TileClasses& classes, const Segment& inHead, ValueRange carried) {
     auto run = [&](ValueRange sums) {
       return tiles.sweep(classes.visited, walk.schedule.staggered, sums, [&](Scalar bit, ValueRange soFar) {
+        TileClasses ofHead = classes;
+        ofHead.segment = inHead;
+        TableTiles(scores, 0).prefetchNext(walk.own, ofHead, bit);
         return step({iterator, classes, inHead.corner, bit, walk.schedule.tile}, soFar);
       });
     };

@@ -25,6 +25,7 @@ struct Sum {
 
 /// The key's gradient is the first of a walk's tiles, and the value's the last.
 struct Sums {
+  HeadOrder order;
   std::optional<Sum> key;
   std::optional<Sum> value;
   SmallVector<int, 2> widths;
@@ -38,8 +39,8 @@ public:
   OwnKeys(Backward& backward, const Schedule& schedule, const KeyBlocks& blocks, Scalar item,
           const Sums& sums)
       : backward(backward), scores(backward.scores), emit(scores.plan.emit), item(item),
-        block(blocks.at(item / scores.keyHeads.i32() % blocks.count().i32())),
-        keyHead(item % scores.keyHeads.i32()), sums(sums),
+        inOrder(sums.order.at(item % (blocks.count() * scores.keyHeads).i32())),
+        block(blocks.at(inOrder.item)), keyHead(inOrder.keyHead), sums(sums),
         tiles(emit, schedule.rows, !scores.mask.origins.exist()) {}
 
   /// Runs `body` if the block has keys.
@@ -79,6 +80,7 @@ protected:
   Scores& scores;
   Emitter& emit;
   Scalar item;
+  HeadOrder::Place inOrder;
   RowBlock block;
   Scalar keyHead;
   const Sums& sums;
@@ -263,7 +265,9 @@ void Backward::walkByKeys(bool withKey, bool withValue) {
       op.getOrder(op.findSum(withKey ? attn::KeySum : attn::ValueSum).getResultNumber()) ==
           attn::Order::Unordered;
 
-  Sums sums{.shares = choose(blocks <= fewWorkgroups, emit.i64(atomicShares), 1)};
+  Sums sums{
+      .order = {scores, keyBlocks.count(), scores.queries.total() * scores.group / maxOf(owners.count(), 1)},
+      .shares = choose(blocks <= fewWorkgroups, emit.i64(atomicShares), 1)};
   SmallVector<AlignedRows, 2> results;
   auto define = [&](int number, int width) {
     Sum sum{scores.keys.byHead(results.emplace_back(plan, plan.define(op.findSum(number)), -1).view)};

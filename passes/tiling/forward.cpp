@@ -8,14 +8,14 @@ namespace {
 
 class Prefill {
 public:
-  /// Registers cannot hold the weighted sums of two segments, so the earlier one waits in the workspace.
+  /// Unless registers can hold the weighted sums of two segments, the earlier one waits in the workspace.
   Prefill(Forward& forward, Scalar needed)
       : forward(forward), scores(forward.scores), emit(scores.plan.emit) {
     constexpr int runLength = runBytes / sizeof(float);
     const Sequences& queries = scores.queries;
     const Scalar hasSegments = TileIterator::segmentsIn(scores, scores.keys.capacity()) > 1;
     spill = scores.plan.allocateIf(
-        needed && hasSegments, emit.getF32Type(),
+        spills() ? needed && hasSegments : emit.boolean(false), emit.getF32Type(),
         {emit.i64(scores.valueSize / runLength), queries.isPacked() ? emit.i64(1) : queries.count(),
          scores.heads / scores.spread(), queries.capacity() * scores.spread(), emit.i64(runLength)});
     if (queries.isPacked())
@@ -37,6 +37,11 @@ public:
   }
 
 private:
+  bool spills() const {
+    return scores.valueSize > 64 || scores.headSize > 128 || scores.element.isF32() ||
+           !scores.plan.target.multipliesAsynchronously;
+  }
+
   Value applyEpilogue(const QueryBlock& own, Value result, Value rowLse) {
     Tiles tiles(emit, own.count);
     const Values loaded =
@@ -55,14 +60,18 @@ private:
             const RowTiles earlier = RowTiles::of(carried);
             const Scalar hasEarlier = emit.wrap(carried.back());
             const Values zeros = emit.when(hasEarlier, earlier.weighted, [&] {
-              group.spill(earlier.weighted, spill);
+              if (spills())
+                group.spill(earlier.weighted, spill);
               return Values{group.empty().weighted};
             });
             // ptxas would serialise products whose accumulator comes from a branch.
             const RowTiles later = group.sweepSegment(
                 classes, scores.plan.target.multipliesAsynchronously ? group.empty().weighted : zeros[0]);
             Values next = emit.when(hasEarlier, later.values(), [&] {
-              return group.merge({earlier.reference, earlier.sum, group.reload(spill)}, later).values();
+              return group
+                  .merge({earlier.reference, earlier.sum, spills() ? group.reload(spill) : earlier.weighted},
+                         later)
+                  .values();
             });
             next.push_back(emit.boolean(true));
             return next;

@@ -31,10 +31,11 @@ ForwardGroup::ForwardGroup(Scores& scores, const Schedule& schedule, const Query
           schedule.splitsKeys
               ? paddedColumns(static_cast<int>(llvm::PowerOf2Ceil(scores.valueSize)) / schedule.waves)
               : scores.valueSize),
-      wave(scores.plan.wave()), rows(own.numbers(tiles)),
-      query(prologue && prologue->exists() ? Values{prologue->compute(tiles, own)}
-                                           : own.load(tiles, scores.queryChunks)),
-      isSecondPass(isSecondPass) {
+      wave(scores.plan.wave()), rows(own.numbers(tiles)), isSecondPass(isSecondPass) {
+  if (prologue && prologue->exists())
+    query = {prologue->compute(tiles, own)};
+  else if (!scores.isWide() || scores.plan.target.multipliesAsynchronously)
+    query = own.load(tiles, scores.queryChunks);
   if (scores.weighting.drops())
     generator = tiles.mapToMany(rows, [&](ArrayRef<Scalar> x) {
       return scores.weighting.generatorOf(own.placeOf(minOf(x[0], own.end() - 1), {}));
@@ -55,6 +56,9 @@ RowTiles ForwardGroup::sweepSegment(const TileClasses& classes, Value zeros) {
   own.corner = segment.corner;
   if (isSecondPass)
     nonFinite.emplace(scores, scores.value, own.keyHead, classes);
+  // A wide query in registers would leave none for merging segments, so each segment loads it again.
+  if (query.empty())
+    query = own.load(tiles, scores.queryChunks);
   const RowTiles none = empty();
   const Running first{
       {none.reference, tiles.zeros(scores.plan.target.lanesPerRow), zeros}, none.sum, none.reference};
@@ -150,6 +154,7 @@ Value ForwardGroup::logitsOf(Value products, Scalar first, const TileClasses& cl
   const int width = tile::typeOf(products).getColumns();
   const Sequence& keys = own.corner.keys;
   const TableTiles tables(scores, isSecondPass ? 0 : width);
+  tables.prefetchNext(own, classes, bit);
   Values inputs = tables.fetch(tiles, own, first);
   inputs.insert(inputs.begin(), {products, rows, tiles.columnNumbers(width, first)});
   const Value modified = tiles.map(inputs, [&](ArrayRef<Scalar> x) {
@@ -252,7 +257,7 @@ ForwardGroup::Running ForwardGroup::step(Running state, const TileClasses& class
   Values current = state.carried();
   // Where the last step's product may still be running, its sums are rescaled only after the exponentials.
   const bool rescalesLate =
-      scores.plan.target.multipliesAsynchronously && !scores.element.isF32() && !getenv("SB_D");
+      scores.plan.target.multipliesAsynchronously && !scores.element.isF32() && getenv("SB_D");
   const Value earlier = state.weighted;
   if (rescalesLate) {
     current[2] = tiles.splat(1, emit.f32(1));

@@ -42,19 +42,25 @@ void QueryBlock::store(Tiles& tiles, Value tile, const View& view, Operand first
   });
 }
 
+QueryBlocks::QueryBlocks(const Scores& scores, int rows, Scalar spread)
+    : scores(scores), numbering(scores.queries), rows(rows), spread(spread),
+      order(scores, count() / maxOf(scores.keyHeads, 1),
+            scores.keys.total() / maxOf(scores.queries.count(), 1)) {}
+
+QueryBlocks::QueryBlocks(const Scores& scores, Sequences numbering, int rows, Scalar spread)
+    : scores(scores), numbering(std::move(numbering)), rows(rows), spread(spread), order(scores) {}
+
 Scalar QueryBlocks::count() const {
   if (scores.mask.keyLists)
     return numbering.blockCount(1, scores.plan.emit.i64(1)) * ceilDiv(spread, rows) * (scores.heads / spread);
   return numbering.blockCount(rows, spread) * (scores.heads / spread);
 }
 
-/// The key head varies fastest: workgroups are dealt to the chiplets in turn, so each cache then serves few
-/// key heads. Late blocks come first, since under a causal mask they take longest.
+/// Late blocks come first, since under a causal mask they take longest.
 QueryBlock QueryBlocks::at(Scalar number) const {
   if (scores.mask.keyLists)
     return withList(number);
-  const Scalar keyHead = number % scores.keyHeads.i32();
-  const Scalar rest = number / scores.keyHeads.i32();
+  const auto [keyHead, rest] = order.at(number);
   const Scalar parts = spread.constant() == 1 ? scores.group.i32() : scores.plan.emit.i32(1);
   RowBlock block =
       numbering.locate(numbering.blockCount(rows, spread).i32() - 1 - rest / parts, rows, spread);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "passes/tiling/head_order.h"
 #include "passes/tiling/tile_iterator.h"
 
 namespace samebits::passes {
@@ -27,11 +28,9 @@ struct QueryBlock : OwnRows {
 /// A query that lists its keys shares a block with no other.
 class QueryBlocks {
 public:
-  QueryBlocks(const Scores& scores, int rows, Scalar spread)
-      : QueryBlocks(scores, scores.queries, rows, spread) {}
+  QueryBlocks(const Scores& scores, int rows, Scalar spread);
   /// Only as many blocks of each sequence as it has in `numbering`.
-  QueryBlocks(const Scores& scores, Sequences numbering, int rows, Scalar spread)
-      : scores(scores), numbering(std::move(numbering)), rows(rows), spread(spread) {}
+  QueryBlocks(const Scores& scores, Sequences numbering, int rows, Scalar spread);
 
   Scalar count() const;
   /// For dense numbering: the blocks of one sequence, and the number of its first.
@@ -51,6 +50,7 @@ private:
   Sequences numbering;
   int rows;
   Scalar spread;
+  HeadOrder order;
 };
 
 } // namespace samebits::passes

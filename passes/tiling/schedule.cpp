@@ -66,11 +66,10 @@ Schedule decodeSchedule(const Scores& scores) {
 Schedule queryGradientSchedule(const Scores& scores) {
   const int registers = registersFor(scores, scores.headSize + scores.valueSize, scores.headSize);
   // dQ is one chain of products, so its segments move no term.
-  const int tile =
-      isAsynchronous(scores) && stagedBytes(scores) <= 256 && getenv("SB_T") ? 128 : backwardTile(scores);
+  const int tile = isAsynchronous(scores) && stagedBytes(scores) <= 256 ? 128 : backwardTile(scores);
   Schedule schedule =
       scheduleOf(scores.plan.target, wavesFor(scores, registers), tile, scores.numerics.querySegment);
-  schedule.mayPersist = isAsynchronous(scores) && (stagedBytes(scores) > 256 || getenv("SB_Q"));
+  schedule.mayPersist = isAsynchronous(scores);
   return schedule;
 }
 

@@ -24,24 +24,59 @@ TableTiles::TableTiles(const Scores& scores, int width) : scores(scores), width(
   }
 }
 
+RowPlace TableTiles::placeIn(attn::LoadOp load, const ScorePlace& at) const {
+  Emitter& emit = scores.plan.emit;
+  const View view = scores.plan.viewOf(load.getTensor());
+  Scalar exists = emit.boolean(true);
+  Scalars indices;
+  for (auto [index, extent] : llvm::zip_equal(load.getIndices(), view.shape)) {
+    const std::optional<Variable> name = variableOf(index);
+    indices.push_back(!name                          ? emit.i64(emit.wrap(index).constant().value_or(-1))
+                      : name == Variable::Batch      ? at.queries.batch
+                      : name == Variable::Head       ? at.head
+                      : name == Variable::QueryIndex ? at.query
+                                                     : at.key);
+    exists = exists && indices.back() >= 0 && indices.back() < extent;
+  }
+  return {view.addressOf(indices), exists};
+}
+
+void TableTiles::prefetchNext(const OwnRows& own, const TileClasses& classes, Scalar bit) const {
+  constexpr int lineBytes = 128;
+  const Target& target = scores.plan.target;
+  if (!target.prefetches || scores.mask.keyLists)
+    return;
+  Emitter& emit = scores.plan.emit;
+  const Scalar later = (classes.visited >> bit >> 1).i32();
+  const Scalar first = classes.firstOf(bit + 1 + emit.emit<math::CountTrailingZerosOp>(later));
+  const bool walksKeys = own.corner.columns == attn::Side::Key;
+  const int tile = std::abs(classes.stride);
+  for (attn::LoadOp load : scores.scoreMod.getOps<attn::LoadOp>()) {
+    if (!isByPosition(load.getIndices()))
+      continue;
+    const int keysInLine = lineBytes / tile::bytesOf(load.getTensor().getType().getElementType());
+    const int across = static_cast<int>(llvm::divideCeil(walksKeys ? tile : own.count, keysInLine));
+    const int lines = across * (walksKeys ? own.count : tile);
+    for (int done = 0; done < lines; done += own.count / target.rowsPerWave * target.waveSize) {
+      const Scalar line = emit.emit<wave::ThreadOp>() + done;
+      const Scalar row = (walksKeys ? own.block.first : first) + line / across;
+      ScorePlace at = own.corner;
+      at.head = classes.segment.corner.head + row % own.spread;
+      at.query = row / own.spread;
+      at.key = (walksKeys ? first : own.block.first) + line % across * keysInLine;
+      const RowPlace place = placeIn(load, at);
+      emit.when(ne(later, 0) && line < lines && place.exists,
+                [&] { wave::PrefetchOp::create(emit, place.address.value()); });
+    }
+  }
+}
+
 Values TableTiles::fetch(Tiles& tiles, const QueryBlock& own, Scalar first) const {
   Emitter& emit = scores.plan.emit;
   return llvm::map_to_vector(taken, [&](attn::LoadOp load) {
     const View view = scores.plan.viewOf(load.getTensor());
     auto locate = [&](Scalar place) {
-      const ScorePlace at = own.placeOf(minOf(own.rowAt(tiles, place), own.end() - 1), first);
-      Scalar exists = emit.boolean(true);
-      Scalars indices;
-      for (auto [index, extent] : llvm::zip_equal(load.getIndices(), view.shape)) {
-        const std::optional<Variable> name = variableOf(index);
-        indices.push_back(!name                          ? emit.i64(emit.wrap(index).constant().value_or(-1))
-                          : name == Variable::Batch      ? at.queries.batch
-                          : name == Variable::Head       ? at.head
-                          : name == Variable::QueryIndex ? at.query
-                                                         : at.key);
-        exists = exists && indices.back() >= 0 && indices.back() < extent;
-      }
-      return RowPlace{view.addressOf(indices), exists};
+      return placeIn(load, own.placeOf(minOf(own.rowAt(tiles, place), own.end() - 1), first));
     };
     const Scalar columns = minOf(view.shape.back() - first, width).i32();
     const Scalar isAligned = [&] {
