@@ -195,31 +195,36 @@ WHOLE_MODEL = {
 }
 
 
+def save_tiny(folder, family, sizes, auto):
+    torch.manual_seed(0)
+    model = auto.from_config(transformers.AutoConfig.for_model(family, **sizes))
+    for weight in model.parameters():
+        weight.data += 0.1 * torch.randn_like(weight) * (weight.dim() == 1)
+    model.bfloat16().save_pretrained(folder)
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({f"w{i}": i for i in range(128)}, "w0"))
+    transformers.PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(folder)
+    return str(folder)
+
+
 @pytest.fixture
 def serve(tmp_path):
-    """Saves a tiny model, and gives an engine for it and the model as a trainer would load it."""
+    """Gives an engine for a hub's model or a family's tiny one, and the model as a trainer would load it."""
 
-    def start(family, sizes=TINY, auto=transformers.AutoModelForCausalLM, **settings):
-        torch.manual_seed(0)
-        model = auto.from_config(transformers.AutoConfig.for_model(family, **sizes))
-        for weight in model.parameters():
-            weight.data += 0.1 * torch.randn_like(weight) * (weight.dim() == 1)
-        model.bfloat16().save_pretrained(tmp_path)
-        words = tokenizers.Tokenizer(tokenizers.models.WordLevel({f"w{i}": i for i in range(128)}, "w0"))
-        transformers.PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(tmp_path)
-        usual = {"compilation_config": {"mode": 0}, "max_num_batched_tokens": 32, "max_model_len": 128}
-        usual["kv_cache_memory_bytes"] = 1 << 20
-        engine = LLM(
-            str(tmp_path),
-            gpu_memory_utilization=0.1,
-            block_size=16,
-            max_num_seqs=4,
-            kernel_config={"enable_jit_warmup": False},
-            **usual | settings,
-        )
-        engines.append(engine)
-        trainer = auto.from_pretrained(tmp_path, dtype=torch.bfloat16, attn_implementation="samebits")
-        return engine, trainer.to(DEVICE)
+    def start(name, sizes=TINY, auto=transformers.AutoModelForCausalLM, **settings):
+        name = name if "/" in name else save_tiny(tmp_path, name, sizes, auto)
+        usual = {
+            "compilation_config": {"mode": 0},
+            "kernel_config": {"enable_jit_warmup": False},
+            "gpu_memory_utilization": 0.1,
+            "kv_cache_memory_bytes": 1 << 23,
+            "block_size": 16,
+            "max_model_len": 128,
+            "max_num_batched_tokens": 32,
+            "max_num_seqs": 4,
+        }
+        engines.append(LLM(name, **usual | settings))
+        trainer = auto.from_pretrained(name, dtype=torch.bfloat16, attn_implementation="samebits")
+        return engines[-1], trainer.to(DEVICE)
 
     engines = []
     yield start
@@ -247,15 +252,16 @@ def largest_difference(engine, trainer):
     return torch.tensor(differences).max()
 
 
-@pytest.mark.parametrize(
-    "family, sizes",
-    [("llama", {}), ("qwen3", {}), ("mistral", {"sliding_window": 24})],
-    ids=lambda x: x or "",
-)
-def test_sampled_logprobs_are_the_trainers(family, sizes, serve, caplog):
+@pytest.mark.parametrize("family", ["llama", "qwen3", "mistral", "gemma2"])
+def test_sampled_logprobs_are_the_trainers(family, serve, caplog):
+    window = {"sliding_window": 24} if family in ("mistral", "gemma2") else {}
     with caplog.at_level(logging.WARNING, "samebits"):
-        assert largest_difference(*serve(family, TINY | sizes, **WHOLE_MODEL)) == 0
+        assert largest_difference(*serve(family, TINY | window, **WHOLE_MODEL)) == 0
     assert not [each.message for each in caplog.records if each.name == "samebits"]
+
+
+def test_a_real_model(serve):
+    assert largest_difference(*serve("HuggingFaceTB/SmolLM2-135M-Instruct", **WHOLE_MODEL)) == 0
 
 
 @needs_gpu
