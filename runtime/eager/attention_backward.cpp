@@ -186,7 +186,7 @@ template <typename Real> void gatherForKeys(const Backward& pass, const Block& k
   const std::vector<Block> readers = readersOf(sequences, keys);
   if (readers.empty())
     return;
-  GradientTile<Real> work(pass, readers.front().count);
+  GradientTile<Real> work(pass, std::ranges::max(readers, {}, &Block::count).count);
   work.loadKeys(keys);
   KeySums<Real> sums(sequences, keys.count);
   for (const Block& block : readers) {

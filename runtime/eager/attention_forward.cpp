@@ -6,7 +6,7 @@
 namespace samebits::eager {
 namespace {
 
-/// An online softmax over tiles of keys counted from the sequence's start. A row's arithmetic involves no
+/// An online softmax over tiles of keys counted from the origin. A row's arithmetic involves no
 /// other row, and a tile that it masks changes nothing, so its bits do not depend on the block that holds it.
 template <typename Real> class ForwardBlock {
 public:

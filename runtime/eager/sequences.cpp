@@ -1,16 +1,27 @@
 #include "runtime/eager/sequences.h"
 
 #include "runtime/eager/lane_ops.h"
+#include "runtime/eager/place.h"
+
+#include <algorithm>
 
 namespace samebits::eager {
 namespace {
 
 /// Enough rows to pay for converting a tile of keys. Only the sums of dK and dV depend on it.
-constexpr int usualQueriesPerBlock = 192;
+constexpr int queriesPerBlock = 192;
 
-void appendBlocks(std::vector<Block>& blocks, int64_t batch, int64_t head, int64_t length, int size) {
-  for (int64_t first = 0; first < length; first += size)
-    blocks.push_back({batch, head, first, static_cast<int>(std::min<int64_t>(size, length - first))});
+/// How far `position` lies past the last multiple of `size` from `origin`.
+int64_t phaseOf(int64_t position, int64_t origin, int size) {
+  return ((position - origin % size) % size + size) % size;
+}
+
+void appendBlocks(std::vector<Block>& blocks, int64_t batch, int64_t head, int64_t length, int size,
+                  int64_t origin = 0) {
+  for (int64_t first = 0; first < length; first += blocks.back().count)
+    blocks.push_back(
+        {batch, head, first,
+         static_cast<int>(std::min<int64_t>(size - phaseOf(first, origin, size), length - first))});
 }
 
 Line rowAt(const Array& tensor, std::initializer_list<int64_t> indices) {
@@ -31,9 +42,12 @@ Sequences::Sequences(const AttentionNode& node, const Frame& frame) : node(node)
   keyHeadCount = value[node.pageTable ? 2 : 1];
   groupSize = keyHeadCount == 0 ? 0 : headCount / keyHeadCount;
   sharesKeys = !node.pageTable && !node.cuSeqlensKv && value[0] == 1;
-  queriesPerBlock = node.keyIndices ? 1 : usualQueriesPerBlock;
   keyWidth = static_cast<int>(query.back());
   valueWidth = static_cast<int>(value.back());
+  if ((node.origins.firstKey || node.origins.keyId) && !node.keyIndices &&
+      frame.values[node.query].rowCount() > 0)
+    for (int64_t batch = 0; batch < batchSize; ++batch)
+      origins.push_back(Place{frame, *this, batch}.originsOfQueries(node.origins, /*forTiles=*/true));
 }
 
 int64_t Sequences::entry(TensorId table, int64_t index) const {
@@ -78,7 +92,21 @@ Line Sequences::statistics(const Array& tensor, const Block& block) const {
 
 std::vector<Block> Sequences::queryBlocks(int64_t batch, int64_t head) const {
   std::vector<Block> blocks;
-  appendBlocks(blocks, batch, head, queryLength(batch), queriesPerBlock);
+  const int64_t length = queryLength(batch);
+  if (origins.empty()) {
+    appendBlocks(blocks, batch, head, length, node.keyIndices ? 1 : queriesPerBlock);
+    return blocks;
+  }
+  // With as many queries as keys, a document's queries start at its origin too.
+  const bool isSquare = length == keyLength(batch);
+  const std::vector<int64_t>& originOf = origins[batch];
+  for (int64_t query = 0; query < length; ++query) {
+    if (query == 0 || originOf[query] != originOf[query - 1] ||
+        (isSquare ? phaseOf(query, originOf[query], queriesPerBlock) == 0
+                  : blocks.back().count == queriesPerBlock))
+      blocks.push_back({batch, head, query});
+    ++blocks.back().count;
+  }
   return blocks;
 }
 
@@ -87,7 +115,8 @@ std::vector<Block> Sequences::keyTiles(const Block& queries) const {
   const int64_t keyHead = queries.head / groupSize;
   const int64_t length = keyLength(queries.batch);
   if (!node.keyIndices) {
-    appendBlocks(blocks, queries.batch, keyHead, length, laneCount);
+    appendBlocks(blocks, queries.batch, keyHead, length, laneCount,
+                 origins.empty() ? 0 : origins[queries.batch][queries.first]);
     return blocks;
   }
   const Array& indices = frame.values[node.keyIndices->indices];
@@ -110,7 +139,7 @@ std::vector<Block> Sequences::allQueryBlocks() const {
   if (frame.values[node.query].rowCount() > 0)
     for (int64_t batch = 0; batch < batchSize; ++batch)
       for (int64_t head = 0; head < headCount; ++head)
-        appendBlocks(blocks, batch, head, queryLength(batch), queriesPerBlock);
+        std::ranges::move(queryBlocks(batch, head), std::back_inserter(blocks));
   return blocks;
 }
 

@@ -44,9 +44,10 @@ public:
       tensor.read(keyRow(tensor, block, i), target.data + i, target.stride);
   }
 
-  /// The blocks of one head.
+  /// The blocks of one head. The queries of a block have one origin.
   std::vector<Block> queryBlocks(int64_t batch, int64_t head) const;
-  /// The keys that a block of queries may read. Where queries list their keys, a block has one query.
+  /// The keys that a block of queries may read, in tiles that count from its origin. Where queries list their
+  /// keys, a block has one query.
   std::vector<Block> keyTiles(const Block& queries) const;
   /// The blocks of all heads, and of all sequences; keys that the batch shares come once.
   std::vector<Block> allQueryBlocks() const;
@@ -68,7 +69,7 @@ private:
   const AttentionNode& node;
   const Frame& frame;
   int64_t keyHeadCount = 0;
-  int queriesPerBlock = 0;
+  std::vector<std::vector<int64_t>> origins; ///< By sequence and query, if the node has any.
 };
 
 } // namespace samebits::eager

@@ -1,9 +1,7 @@
 #include "runtime/eager/weighting.h"
 
 #include "runtime/eager/evaluator.h"
-#include "support/interrupt.h"
-
-#include <unordered_map>
+#include "runtime/eager/place.h"
 
 namespace samebits::eager {
 namespace {
@@ -17,52 +15,6 @@ uint64_t scrambled(uint64_t bits) {
   bits = (bits ^ (bits >> 27)) * 0x94d049bb133111eb;
   return bits ^ (bits >> 31);
 }
-
-/// Evaluates integer expressions along one head of one sequence.
-struct Place {
-  const Frame& frame;
-  const Sequences& sequences;
-  int64_t batch = 0;
-  int64_t head = 0;
-
-  std::vector<int64_t> along(ModVariable side, const Expr& expr) const {
-    Evaluator evaluator(expr, frame, static_cast<int>(side));
-    evaluator.set(ModVariable::Batch, batch);
-    evaluator.set(ModVariable::Head, head);
-    evaluator.set(ModVariable::QueryLength, sequences.queryLength(batch));
-    evaluator.set(ModVariable::KeyLength, sequences.keyLength(batch));
-    const int64_t length =
-        side == ModVariable::KeyIndex ? sequences.keyLength(batch) : sequences.queryLength(batch);
-    std::vector<int64_t> values;
-    for (int64_t first = 0; first < length; first += laneCount) {
-      checkInterrupt();
-      const auto count = static_cast<int>(std::min<int64_t>(laneCount, length - first));
-      evaluator.set(side, first);
-      const int64_t* lanes = evaluator.evaluate(count).integers;
-      values.insert(values.end(), lanes, lanes + count);
-    }
-    return values;
-  }
-
-  std::vector<int64_t> byQuery(const std::optional<Expr>& expr) const {
-    return expr ? along(ModVariable::QueryIndex, *expr) : std::vector<int64_t>(sequences.queryLength(batch));
-  }
-
-  std::vector<int64_t> originsOfQueries(const Origins& origins) const {
-    std::vector<int64_t> found = byQuery(origins.firstKey);
-    if (origins.isGiven)
-      return found;
-    std::unordered_map<int64_t, int64_t> firstWithId;
-    if (origins.keyId)
-      for (int64_t key = 0; const int64_t id : along(ModVariable::KeyIndex, *origins.keyId))
-        firstWithId.try_emplace(id, key++);
-    for (size_t query = 0; const int64_t id : byQuery(origins.queryId)) {
-      found[query] = std::min(std::max(found[query], firstWithId[id]), sequences.keyLength(batch));
-      ++query;
-    }
-    return found;
-  }
-};
 
 } // namespace
 
@@ -81,7 +33,7 @@ Weighting::Weighting(const AttentionNode& node, const Frame& frame, const Sequen
     return;
   threshold = Evaluator(node.dropout->threshold, frame, lanes).evaluate(1).integers[0];
   for (Place place{frame, sequences}; place.batch < sequences.batchSize; ++place.batch) {
-    const std::vector<int64_t> origins = place.originsOfQueries(node.origins);
+    const std::vector<int64_t> origins = place.originsOfQueries(node.origins, /*forTiles=*/false);
     const std::vector<int64_t> positions = place.byQuery(node.dropout->position);
     for (place.head = 0; place.head < sequences.headCount; ++place.head) {
       std::vector<Stream>& rows = streams.emplace_back();

@@ -115,6 +115,45 @@ TEST(Attention, PackedAndPagedKeysGiveTheBitsOfDenseOnes) {
                         [&] { runEager(paged, inputsOf(paged), true); }));
 }
 
+TEST(Attention, BitsDoNotDependOnWhatPrecedesADocument) {
+  const auto graphWith = [](const std::string& length, const std::string& keys) {
+    return graphOf(fmt::format("q f32 1,2,{0},8; k f32 1,1,{0},8; v f32 1,1,{0},8", length),
+                   attentionOf(keys), both);
+  };
+  const auto fromDocument = [](const TensorMap& tensors) {
+    TensorMap part;
+    for (const auto& [name, tensor] : tensors)
+      part[name] = slice(tensor, 2, 17, 300);
+    return part;
+  };
+  const Graph alone = graphWith("300", R"("mask_mod": "q_idx >= kv_idx")");
+  const auto agrees = [&](const std::string& keys) {
+    const Graph behind = graphWith("317", keys);
+    const TensorMap inputs = inputsOf(behind);
+    const TensorMap expected = runEager(alone, fromDocument(inputs), true);
+    return std::ranges::all_of(fromDocument(runEager(behind, inputs, true)), [&](const auto& each) {
+      return haveSameBits(each.second, expected.at(each.first));
+    });
+  };
+  EXPECT_TRUE(agrees(R"("mask_mod": "q_idx >= kv_idx and kv_idx >= 17", "origin": "17")"));
+  EXPECT_TRUE(agrees(R"("mask_mod": "q_idx >= kv_idx and (q_idx + 483) // 500 == (kv_idx + 483) // 500")"));
+  EXPECT_FALSE(agrees(R"("mask_mod": "q_idx >= kv_idx and kv_idx >= 17", "origin": "0")"));
+}
+
+TEST(Attention, BitsDoNotDependOnKeysThatAWindowHasDropped) {
+  const std::string window = R"("mask_mod": "0 <= q_pos - kv_idx < 200",)";
+  const Graph whole = graphOf("q f32 1,1,2,8; k f32 1,1,300,8; v f32 1,1,300,8", attentionOf(window), both);
+  const Graph rest = graphOf("q f32 1,1,2,8; k f32 1,1,263,8; v f32 1,1,263,8",
+                             attentionOf(window + R"("origin": "-37")"), both);
+  TensorMap inputs = inputsOf(whole);
+  const TensorMap expected = runEager(whole, inputs, true);
+  for (const char* name : {"k", "v"})
+    inputs[name] = slice(inputs[name], 2, 37, 263);
+  const TensorMap results = runEager(rest, inputs, true);
+  for (const char* name : {"o", "lse", "grad_q"})
+    EXPECT_TRUE(haveSameBits(results.at(name), expected.at(name))) << name;
+}
+
 TEST(Attention, MaskedPositionsAddNothingEvenNaN) {
   const auto run = [](const std::string& maskedValue) {
     const std::string fill = " sin(i2 + i3) if i2 < 7 else " + maskedValue;
