@@ -34,6 +34,7 @@ defvar AnyResult = (outs AnyType:$result);
 def Wave_ThreadOp : Wave_Op<"thread", "The thread's number in its workgroup", [Pure], (ins), (outs I32:$result)>;
 def Wave_WorkgroupOp : Wave_Op<"workgroup", "The workgroup's number", [Pure], (ins), (outs I32:$result)>;
 def Wave_BallotOp : Wave_Op<"ballot", "One bit a lane", [NoMemoryEffect], (ins I1:$bit), (outs I64:$result)>;
+def Wave_ElectOp : Wave_Op<"elect", "True in one lane", [], (ins), (outs I1:$result)>;
 def Wave_UniformOp : Wave_Op<"uniform", "Tells the toolchain that all lanes hold the same value",
                              [NoMemoryEffect], (ins I32:$value), (outs I32:$result)>;
 def Wave_ExchangeOp : Wave_Op<"exchange", "The value in the lane whose number differs by the bits of `lanes`",

@@ -15,6 +15,8 @@ template <typename T> SB_DEVICE T* sb_global(u64 address) { return (T*)__cvta_gl
 
 // With one workgroup a multiprocessor, the toolchain knows how many registers the groups have to trade.
 #define SB_KERNEL(threads) extern "C" __global__ __launch_bounds__(threads, 1)
+// A kernel without a producer waits for its own loads, so two workgroups are too few.
+#define SB_PAIRED_KERNEL(threads) extern "C" __global__ __launch_bounds__(threads, 4)
 #define SB_SHARED(bytes)
 extern __shared__ __align__(1024) char sb_shared[];
 #define SB_SHARED_BASE ((u32)__cvta_generic_to_shared(sb_shared))
@@ -22,6 +24,11 @@ extern __shared__ __align__(1024) char sb_shared[];
 SB_DEVICE u32 sb_thread() { return threadIdx.x; }
 SB_DEVICE u32 sb_workgroup() { return blockIdx.x; }
 SB_DEVICE u64 sb_ballot(bool bit) { return __ballot_sync(~0u, bit); }
+SB_DEVICE bool sb_elect() {
+  u32 elected;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
+  return elected;
+}
 SB_DEVICE u32 sb_uniform(u32 value) { return __shfl_sync(~0u, value, 0); }
 SB_DEVICE u32 sb_from_lane(u32 value, u32 lane) { return __shfl_sync(~0u, value, lane); }
 template <int Lanes> SB_DEVICE f32 sb_exchange(f32 value) { return __shfl_xor_sync(~0u, value, Lanes); }
@@ -100,9 +107,11 @@ SB_DEVICE void sb_multicast_box(u32 offset, u64 map, u32 column, u32 row, u32 si
                    SB_SHARED_BASE + offset), "l"(map), "r"(column), "r"(row), "r"(SB_SHARED_BASE + signal), "h"((u16)3) : "memory");
 }
 
-// Barrier 0 is the whole workgroup's.
-SB_DEVICE void sb_take_turn(u32 group) { asm volatile("bar.sync %0, 256;" ::"r"(group + 1) : "memory"); }
-SB_DEVICE void sb_give_turn(u32 group) { asm volatile("bar.arrive %0, 256;" ::"r"(group + 1) : "memory"); }
+// Barrier 0 is the whole workgroup's. A barrier's number would take a register, where there is none to spare.
+#define SB_TURN(kind)                                                                                      \
+  asm volatile("{ .reg .pred p; setp.eq.u32 p, %0, 0; @p bar." kind " 1, 256; @!p bar." kind " 2, 256; }" ::"r"(group) : "memory")
+SB_DEVICE void sb_take_turn(u32 group) { SB_TURN("sync"); }
+SB_DEVICE void sb_give_turn(u32 group) { SB_TURN("arrive"); }
 template <int Count> SB_DEVICE void sb_shed_registers() {
   asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Count));
 }

@@ -3,7 +3,6 @@
 // unit goes from one to the other without a gap. Two groups take turns at that run of products: while one
 // has the matrix unit, the other does its vector work.
 
-#include "ir/layout.h"
 #include "ir/wave.h"
 #include "passes/pipelining/role.h"
 
@@ -24,29 +23,14 @@ SmallVector<tile::IssueOp> asynchronousOf(ArrayRef<Operation*> products) {
 
 class Consumers final : public Role {
 public:
-  Consumers(Emitter& emit, const Step& step, const Rings& rings, Scalar group, const Target& target)
-      : Role(emit, step.sweep, rings), body(*sweep.getBody()), waveSize(target.waveSize),
+  Consumers(Emitter& emit, const Step& step, const Rings& rings, Scalar group, int waveSize)
+      : Role(emit, step.sweep, rings), body(*sweep.getBody()), waveSize(waveSize),
         leading(asynchronousOf(step.leading)), trailing(asynchronousOf(step.trailing)) {
     if (!leading.empty() && !trailing.empty())
       this->group = group;
-    defers = !leading.empty() && !trailing.empty() && canDefer(target) && getenv("SB_D");
-    awaitsEarly = this->group.isSet() && !defers && getenv("SB_E");
   }
 
 private:
-  bool canDefer(const Target& target) {
-    size_t registers = 0;
-    for (tile::IssueOp product : llvm::concat<tile::IssueOp>(leading, trailing))
-      registers += elementsOf(product.getType()).size();
-    for (tile::IssueOp product : trailing) {
-      if (!product.getLhs().getDefiningOp<tile::ConvertOp>() ||
-          !llvm::is_contained(body.getTerminator()->getOperands(), product.getTile()))
-        return false;
-      registers += elementsOf(tile::typeOf(product.getLhs())).size() / 2;
-    }
-    return std::cmp_less_equal(registers, target.groups.tileRegisters);
-  }
-
   bool carries(Type /*type*/) const override { return true; }
 
   void begin() override {
@@ -101,8 +85,8 @@ private:
                                (guard && lane < 2).value());
       return;
     }
-    if (!ring.isReadByLanes())
-      guard = guard && eq(emit.emit<wave::ThreadOp>() % waveSize, 0);
+    if (!ring.isReadByLanes()) // The lane's number would take a register through the sweep.
+      guard = guard && emit.emit<wave::ElectOp>();
     wave::SignalOp::create(emit, ring.drained(use).value(), guard.value());
   }
 
@@ -129,141 +113,16 @@ private:
     const Values inits = llvm::map_to_vector(llvm::enumerate(copiesOf(sweep.getInits())), [&](auto each) {
       return isAccumulator(each.index()) ? tile::SettleOp::create(emit, each.value()) : each.value();
     });
-    if (defers)
-      return copyDeferredSweep(inits);
-    if (awaitsEarly)
-      awaitLeadingTiles(steps);
     takeTurn();
     mapping.map(sweep.getResults(), forEachStep(steps, inits, [&](Scalar use, ValueRange soFar) {
                   mapping.map(body.getArguments().drop_front(), soFar);
                   return copyStep(use);
                 }));
     giveTurn();
-    if (!trailing.empty())
-      finishSweep();
-  }
-
-  bool isReadByLeading(const SignalledRing& ring) const {
-    return llvm::any_of(ring.stage->getUsers(),
-                        [&](Operation* reader) { return llvm::is_contained(leading, reader); });
-  }
-
-  void awaitLeadingTiles(Scalar use) {
-    for (const SignalledRing& ring : rings.streamed)
-      if (isReadByLeading(ring))
-        awaitTile(ring, use);
-  }
-
-  size_t slotOf(tile::IssueOp product) const {
-    const auto yielded = body.getTerminator()->getOperands();
-    return llvm::find(yielded, product.getTile()) - yielded.begin();
-  }
-
-  /// `carried` has the accumulators in their places, and ends with the other operands.
-  Values issueDeferred(ValueRange carried, Scalar use) {
-    return llvm::map_to_vector(llvm::seq(trailing.size()), [&](size_t number) -> Value {
-      tile::IssueOp product = trailing[number];
-      return tile::IssueOp::create(emit, carried.take_back(trailing.size())[number],
-                                   rings.find(product.getRhs())->bufferFor(use), carried[slotOf(product)],
-                                   product.getByRows());
-    });
-  }
-
-  void copyDeferredSweep(Values inits) {
-    for (tile::IssueOp product : trailing) {
-      auto rounding = product.getLhs().getDefiningOp<tile::ConvertOp>();
-      inits.push_back(tile::ConvertOp::create(
-          emit, rounding.getType(),
-          tile::SplatOp::create(emit, rounding.getInput().getType(), emit.f32(0).value())));
-    }
-    Values last = forEachStep(firstUse, inits, [&](Scalar use, ValueRange soFar) {
-      mapping.map(body.getArguments().drop_front(), soFar);
-      return copyDeferredStep(use, soFar);
-    });
-    takeTurn();
-    for (auto [product, sum] : llvm::zip_equal(trailing, issueDeferred(last, firstUse + stepCount() - 1)))
-      last[slotOf(product)] = sum;
-    giveTurn();
-    mapping.map(sweep.getResults(), last);
-    finishSweep();
-  }
-
-  Values copyDeferredStep(Scalar use, ValueRange carried) {
-    held.clear();
-    Values operands;
-    for (const SignalledRing& ring : rings.streamed)
-      if (isReadByLeading(ring))
-        held.push_back(&ring);
-    awaitLeadingTiles(use);
-    for (Operation& op : body.without_terminator()) {
-      const bool isTrailing = llvm::is_contained(trailing, &op);
-      const bool needsTrailing = llvm::any_of(trailing, [&](tile::IssueOp product) {
-        return &op == product.getLhs().getDefiningOp() || reads(op, body.getArgument(1 + slotOf(product)));
-      });
-      if (needsTrailing && !running.empty()) {
-        for (const Value result : body.getTerminator()->getOperands())
-          if (result.getDefiningOp() && mapping.contains(result) &&
-              isa<tile::RegistersType>(result.getType()))
-            settle(result);
-        if (isa<tile::ConvertOp>(op))
-          settle(op.getOperand(0));
-        // The loop of this wait keeps ptxas from moving the next one ahead of the vector work.
-        const SignalledRing* next = rings.find(trailing.front().getRhs());
-        if (!getenv("SB_S")) {
-          awaitTile(*next, use);
-          if (!llvm::is_contained(held, next))
-            held.push_back(next);
-        }
-        awaitProducts(0, op, use);
-        releaseHeldOver(use);
-        for (const tile::IssueOp product : trailing)
-          settle(body.getArgument(1 + slotOf(product)));
-      }
-      const auto last =
-          llvm::find_if(llvm::reverse(running), [&](tile::IssueOp product) { return reads(op, product); });
-      if (last != running.rend())
-        awaitProducts(last - running.rbegin(), op, use);
-      for (const SignalledRing& ring : rings.streamed)
-        if (reads(op, ring.stage->getResult(0)) && !llvm::is_contained(held, &ring)) {
-          awaitTile(ring, use);
-          held.push_back(&ring);
-        }
-      if (isTrailing) {
-        auto product = cast<tile::IssueOp>(op);
-        settleOperands(product, product);
-        operands.push_back(mapping.lookup(product.getLhs()));
-        mapping.map(product.getTile(), mapping.lookup(product.getAccumulator()));
-      } else if (auto product = dyn_cast<tile::IssueOp>(op)) {
-        if (product == leading.front())
-          takeTurn();
-        emit.clone(op, mapping);
-        running.push_back(product);
-        if (product == leading.back()) {
-          const Values sums = emit.either(
-              ne(use, firstUse), [&] { return issueDeferred(carried, use - 1); },
-              [&] {
-                return llvm::map_to_vector(trailing, [&](tile::IssueOp each) {
-                  wave::EndProductOp::create(emit);
-                  return carried[slotOf(each)];
-                });
-              });
-          for (auto [each, sum] : llvm::zip_equal(trailing, sums))
-            mapping.map(body.getArgument(1 + slotOf(each)), sum);
-          running.append(trailing);
-          giveTurn();
-        }
-      } else if (!isa<tile::StageOp>(op)) {
-        copy(op);
-      }
-    }
-    Values next = copiesOf(body.getTerminator()->getOperands());
-    next.append(operands);
-    return next;
-  }
-
-  void finishSweep() {
+    if (trailing.empty())
+      return;
     wave::AwaitProductsOp::create(emit, 0);
-    releaseHeldOver(firstUse + stepCount());
+    releaseHeldOver(steps + stepCount());
     for (const mlir::OpResult result : sweep.getResults())
       if (isAccumulator(result.getResultNumber()))
         settle(result);
@@ -283,10 +142,7 @@ private:
         settleOperands(product, &op);
       for (const SignalledRing& ring : rings.streamed)
         if (reads(op, ring.stage->getResult(0)) && !llvm::is_contained(held, &ring)) {
-          if (awaitsEarly && isReadByLeading(ring))
-            mapping.map(ring.stage->getResult(0), ring.bufferFor(use));
-          else
-            awaitTile(ring, use);
+          awaitTile(ring, use);
           held.push_back(&ring);
         }
       if (auto product = dyn_cast<tile::IssueOp>(op))
@@ -310,15 +166,6 @@ private:
 
   void issue(tile::IssueOp product, Scalar use) {
     settleOperands(product, product);
-    if (product == firstTrailing() && awaitsEarly)
-      emit.when(use + 1 < firstUse + stepCount(), [&] {
-        for (const SignalledRing& ring : rings.streamed)
-          if (isReadByLeading(ring)) {
-            const Value own = mapping.lookup(ring.stage->getResult(0));
-            awaitTile(ring, use + 1);
-            mapping.map(ring.stage->getResult(0), own);
-          }
-      });
     if (product == firstTrailing())
       takeTurn();
     emit.clone(*product, mapping);
@@ -352,7 +199,7 @@ private:
     for (; running.size() > stillRunning; running.erase(running.begin()))
       if (!llvm::is_contained(trailing, running.front()))
         settle(running.front());
-    if (!std::exchange(hasWaited, true) && !defers)
+    if (!std::exchange(hasWaited, true))
       releaseHeldOver(use);
     releaseUnread(now, use);
   }
@@ -380,15 +227,13 @@ private:
   SmallVector<tile::IssueOp> running;
   SmallVector<const SignalledRing*> held;
   bool hasWaited = false;
-  bool defers = false;
-  bool awaitsEarly = false;
 };
 
 } // namespace
 
 void buildConsumers(Emitter& emit, Block& code, tile::KernelOp kernel, const Step& step, const Rings& rings,
-                    Scalar group, const Target& target) {
-  Consumers(emit, step, rings, group, target).build(code, kernel);
+                    Scalar group, int waveSize) {
+  Consumers(emit, step, rings, group, waveSize).build(code, kernel);
 }
 
 } // namespace samebits::passes

@@ -62,6 +62,6 @@ void buildProducer(Emitter& emit, Block& code, tile::KernelOp kernel, tile::Swee
                    const Target& target);
 /// All the others, which compute. If `group` is set, it is 0 or 1, and the two take turns at their products.
 void buildConsumers(Emitter& emit, Block& code, tile::KernelOp kernel, const Step& step, const Rings& rings,
-                    Scalar group, const Target& target);
+                    Scalar group, int waveSize);
 
 } // namespace samebits::passes

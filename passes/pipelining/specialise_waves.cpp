@@ -92,7 +92,7 @@ private:
       if (isPair)
         wave::ClaimRegistersOp::create(emit, target.groups.consumerRegisters - spare);
       buildConsumers(emit, code, kernel, step, rings, isPair && sweep.getStaggered() ? group : Scalar(),
-                     target);
+                     target.waveSize);
       meetCluster();
       scf::YieldOp::create(emit);
     });

@@ -255,38 +255,22 @@ ForwardGroup::Running ForwardGroup::step(Running state, const TileClasses& class
   const Value logits = logitsOf(tiles.dotChunks(query, keys), first, classes, bit);
   const Value largest = tiles.reduceWithinLanes(Reduction::Max, logits, lanes);
   Values current = state.carried();
-  // Where the last step's product may still be running, its sums are rescaled only after the exponentials.
-  const bool rescalesLate =
-      scores.plan.target.multipliesAsynchronously && !scores.element.isF32() && getenv("SB_D");
-  const Value earlier = state.weighted;
-  if (rescalesLate) {
-    current[2] = tiles.splat(1, emit.f32(1));
-    current.push_back(emit.boolean(false));
-  }
   current.push_back(logits);
   current = emit.when(alarms(largest, state), current, [&] {
     const Values row = raise(state.reference, largest);
     // Every segment starts here, with nothing to rescale yet, and nearly always with no shift.
-    const Scalar hasSums = differsFrom(state.reference, -INFINITY);
-    const Value weighted = rescalesLate ? row[Rescaling] : emit.when(hasSums, state.weighted, [&] {
-      return Values{rescaled(state.weighted, row[Rescaling])};
-    })[0];
+    const Value weighted = emit.when(differsFrom(state.reference, -INFINITY), state.weighted,
+                                     [&] { return Values{rescaled(state.weighted, row[Rescaling])}; })[0];
     const Value shifted =
         emit.when(differsFrom(row[Shift], 0), logits, [&] { return Values{minus(logits, row[Shift])}; })[0];
-    Values next{copied(row[Reference]), times(state.sum, row[Rescaling]), weighted, row[Offset], row[Alarm]};
-    if (rescalesLate)
-      next.push_back(hasSums);
-    next.push_back(shifted);
-    return next;
+    return Values{
+        copied(row[Reference]), times(state.sum, row[Rescaling]), weighted, row[Offset], row[Alarm], shifted};
   });
   state = Running::of(current);
 
   Value weights = weightsOf(current.back(), state.offset);
   state.sum = tiles.reduceWithinLanes(Reduction::Sum, weights, lanes, state.sum);
   weights = afterDropout(weights, first);
-  if (rescalesLate)
-    state.weighted = emit.when(emit.wrap(current.end()[-2]), earlier,
-                               [&] { return Values{times(earlier, state.weighted)}; })[0];
   if (nonFinite) {
     state.weighted = addValuesWithCare(state.weighted, weights, first, nonFinite->inTile(bit));
     return state;

@@ -112,11 +112,11 @@ void PlanBuilder::requireLaunchable(Scalar workgroups, int waves) {
 }
 
 void PlanBuilder::dispatch(StringRef label, Scalar workgroups, int waves, function_ref<void(Scalar)> body,
-                           int sharedBytes) {
+                           int sharedBytes, bool paired) {
   if (workgroups.constant() == 0)
     return;
   requireLaunchable(workgroups, waves);
-  auto op = tile::DispatchOp::create(emit, label, workgroups.value(), waves, isBackward, false, sharedBytes);
+  auto op = tile::DispatchOp::create(emit, label, workgroups.value(), waves, isBackward, paired, sharedBytes);
   emit.fill(op.getCode(), {}, [&](Block&) { body(emit.emit<wave::WorkgroupOp>()); });
 }
 

@@ -73,7 +73,7 @@ public:
   void require(Scalar condition, StringRef message);
   /// A kernel. `body` gets the workgroup's number as an i32.
   void dispatch(StringRef label, Scalar workgroups, int waves, function_ref<void(Scalar)> body,
-                int sharedBytes = 0);
+                int sharedBytes = 0, bool paired = false);
   /// A kernel that leaves it open which workgroup takes an item. `body` gets the item's number as an i32.
   void forWork(StringRef label, Scalar items, const Schedule& schedule, function_ref<void(Scalar)> body);
   /// A kernel that runs `body` in a thread of its own for each point of `domain`.

@@ -106,7 +106,7 @@ private:
         compute(node, number < rows, static_cast<int>(index * waves * sizeof(float)));
     };
     plan.dispatch("reduce", choose(needed, ceilDiv(rows, together), 0), waves, kernel,
-                  static_cast<int>(nodes.size() * waves * sizeof(float)));
+                  static_cast<int>(nodes.size() * waves * sizeof(float)), /*paired=*/usesVectors);
   }
 
   void compute(Operation* node, Scalar exists, int sharedOffset) {
