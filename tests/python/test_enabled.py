@@ -207,13 +207,23 @@ def test_a_row_has_the_same_bits_through_each_product(device):
     x, experts = noise(device, (7, 200), (3, 24, 200), dtype=torch.bfloat16)
     products = [
         lambda: F.linear(x, experts[2])[6],
-        lambda: torch.bmm(x.expand(3, -1, -1), experts.mT)[2, 6],
+        lambda: (x.expand(3, -1, -1) @ experts[2].T)[2, 6],
         lambda: grouped(x, experts.mT)[6],
     ]
     with options(backend="emulator", target="gfx950"), enabled():
         want, *others = (with_gradients(each(), [x]) for each in products)
     for each in others:
         assert_same_bits(each, want)
+
+
+@on_each_device
+def test_attention_written_by_hand_decodes_to_the_bits_of_its_prefill(device):
+    q, k, v = noise(device, (2, 1100, 8), (2, 1100, 8), (2, 1100, 8))
+    hidden = torch.ones(1100, 1100, dtype=torch.bool, device=device).triu(1)
+    with enabled(), torch.no_grad():
+        prefill = (q @ k.mT).masked_fill(hidden, -torch.inf).softmax(-1) @ v
+        token = (q[:, 599:600] @ k[:, :600].mT).softmax(-1) @ v[:, :600]
+    assert_same_bits([token], [prefill[:, 599:600]])
 
 
 @on_each_device

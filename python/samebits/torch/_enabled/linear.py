@@ -16,7 +16,8 @@ from samebits.torch._replay import replayed
 _NODE = {"op": "linear", "input": "input", "weight": "weight", "out": "out"}
 _PLAIN = template("input:MK weight:NK", "out", _NODE)
 _BIASED = template("input:MK weight:NK bias:N", "out", _NODE | {"bias": "bias"})
-_BATCHED = template("input:GMK weight:GNK", "out", _NODE)
+# In attention written by hand, K is the number of keys. In one part, zeros at its end change no bit.
+_BATCHED = template("input:GMK weight:GNK", "out", _NODE | {"parts": 1})
 _RAGGED = template("input:MK weight:GNK offs:G", "out", _NODE | {"offsets": "offs"})
 
 

@@ -1,4 +1,4 @@
-"""Matrix products. All run the `linear` node, so a row has the same bits through any of them.
+"""Matrix products, all on the `linear` node.
 
 Each function has the signature of PyTorch's, and gives None for a call that it does not cover.
 """
