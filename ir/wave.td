@@ -146,6 +146,7 @@ def Wave_MulticastBoxOp : Wave_Op<"multicast_box", "As `copy_box`, to the same p
 
 //===--- Groups of waves ---===//
 
+def Wave_MeetGroupOp : Wave_Op<"meet_group", "Waits for the waves of the group, and orders shared memory", [], (ins)>;
 def Wave_TakeTurnOp : Wave_Op<"take_turn", "Waits until the other group has given `group` its turn", [],
                               (ins I32:$group)>;
 def Wave_GiveTurnOp : Wave_Op<"give_turn", "Lets `group` take one turn", [], (ins I32:$group)>;

@@ -112,6 +112,7 @@ SB_DEVICE void sb_multicast_box(u32 offset, u64 map, u32 column, u32 row, u32 si
   asm volatile("{ .reg .pred p; setp.eq.u32 p, %0, 0; @p bar." kind " 1, 256; @!p bar." kind " 2, 256; }" ::"r"(group) : "memory")
 SB_DEVICE void sb_take_turn(u32 group) { SB_TURN("sync"); }
 SB_DEVICE void sb_give_turn(u32 group) { SB_TURN("arrive"); }
+SB_DEVICE void sb_meet_group() { asm volatile("bar.sync %0, 128;" ::"r"(3 + threadIdx.x / 128) : "memory"); }
 template <int Count> SB_DEVICE void sb_shed_registers() {
   asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Count));
 }

@@ -19,7 +19,8 @@ Scalar SignalledRing::drained(Scalar use) const {
   return use % depth * signalBytes + (signals + depth * signalBytes);
 }
 
-Rings::Rings(const Target& target, const Step& step) {
+Rings::Rings(const Target& target, const Step& step)
+    : firstByte(static_cast<int>(step.sweep->getParentOfType<tile::KernelOp>().getSharedBytes())) {
   for (const Ring& ring : step.resident)
     resident.push_back({ring});
   for (const Ring& ring : step.streamed)
@@ -38,7 +39,7 @@ void Rings::layOut(int residentDepth, int streamedDepth) {
     ring.depth = residentDepth;
   for (Ring& ring : streamed)
     ring.depth = streamedDepth;
-  bytes = 0;
+  bytes = firstByte;
   for (Ring& ring : llvm::concat<SignalledRing>(resident, streamed)) {
     ring.bytes = footprintOf(ring.stage.getType());
     ring.offset = static_cast<int>(llvm::alignTo(bytes, swizzlePeriod));

@@ -37,6 +37,8 @@ struct Rings {
 
 private:
   void layOut(int residentDepth, int streamedDepth);
+
+  int firstByte;
 };
 
 } // namespace samebits::passes

@@ -29,7 +29,7 @@ struct Columns {
   bool operator==(const Columns&) const = default;
 };
 
-/// A product that reads its query from shared memory has few registers left for it.
+/// With asynchronous products, a wave has no registers set aside for its query.
 int widestQuery(const Target& target) {
   return target.multipliesAsynchronously ? attn::widestSum / 2 : attn::widestSum;
 }

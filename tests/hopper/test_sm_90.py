@@ -35,6 +35,26 @@ def write_attention(folder, dtype, head_size, value_size):
     return path
 
 
+def write_computed_query(folder, outputs):
+    """Key and value are one tensor, so the backward pass loads one tile for two products."""
+    tensor = {"dtype": "bf16", "shape": [2, 4, 700, 128], "grad": True}
+    nodes = [
+        {
+            "op": "map",
+            "out": "q",
+            "dtype": "bf16",
+            "shape": tensor["shape"],
+            "expr": "x[i0, i1, i2, i3 ^ 64] * 0.7",
+        },
+        {"op": "attention", "query": "q", "key": "k", "value": "k", "out": "o"},
+    ]
+    path = folder / f"{len(outputs)}.json"
+    path.write_text(
+        json.dumps({"version": 1, "inputs": {"x": tensor, "k": tensor}, "nodes": nodes, "outputs": outputs})
+    )
+    return path
+
+
 def arguments_for(example):
     return [f"examples/{example}.json", *([] if example.startswith("paged") else ["--grad"])]
 
@@ -78,6 +98,25 @@ def test_tiles_fit_shared_memory(samebits, tmp_path, dtype, head_size, value_siz
     source = samebits("compile", write_attention(tmp_path, dtype, head_size, value_size), "--grad", *SOURCE)
     sizes = [int(size) for size in re.findall(r"SB_SHARED\((\d+)\)", source.stdout)]
     assert len(sizes) >= 4 and max(sizes) <= 227 * 1024
+
+
+@pytest.mark.parametrize("options", [[], ["--grad"]])
+def test_no_operand_stays_in_registers_for_a_sweep(samebits, tmp_path, options):
+    """ptxas 13.0 overwrote such a query with the weights."""
+    source = samebits("compile", write_computed_query(tmp_path, ["o"]), *options, *SOURCE).stdout
+    for kernel in source.split("KERNEL(")[1:]:
+        for operand in re.findall(r"= sb_group_matrix<0, \d, \d, \d>\((v\d+)", kernel):
+            assert re.search(rf" u32 {operand} =", kernel)
+    assert "  sb_meet_group();" in source or options
+
+
+def test_a_fused_query_has_the_unfused_bits_on_the_gpu(samebits, gpu, tmp_path):
+    fused, apart = (write_computed_query(tmp_path, outputs) for outputs in (["o"], ["o", "q"]))
+    results = [
+        samebits("run", graph, "--backend", "gpu", "--json")["results"]["o"] for graph in (fused, apart)
+    ]
+    assert results[0]["checksum"] == results[1]["checksum"]
+    assert samebits("check", fused, "--grad", "--backend", "gpu", "--json")["ok"]
 
 
 def test_products_stay_asynchronous(samebits, nvrtc):
