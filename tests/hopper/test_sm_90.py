@@ -90,6 +90,25 @@ def test_every_example_lowers_to_group_products(samebits, example):
     assert re.search(r"= sb_group_matrix<\d", source) and re.search(r"  sb_copy<16>\(", source)
 
 
+def stale_operands(ir):
+    """Those in registers that an asynchronous product takes without settling them in its own step."""
+    stale, makers = [], {}
+    for name, op, rest in re.findall(r"(%\w+) = ([\w.]+)(.*)", ir):
+        operand = re.match(r" (%\w+),.*: \(!tile\.registers", rest) if op == "tile.issue" else None
+        if operand and makers.get(operand[1]) != "tile.settle":
+            stale.append(operand[1])
+        makers[name] = op
+    return stale
+
+
+@pytest.mark.parametrize("arguments", [["examples/llama_block.json"], *map(arguments_for, ATTENTIONS)])
+def test_no_product_keeps_an_operand_in_registers_across_steps(samebits, arguments):
+    """NVRTC 13.0 overwrites such registers."""
+    ir = samebits("compile", *arguments, "--target", "sm_90", "--emit", "pipeline-sweeps").stdout
+    assert not stale_operands(ir)
+    assert stale_operands(ir.replace("tile.settle", "tile.convert"))
+
+
 @pytest.mark.parametrize(
     "dtype, head_size, value_size",
     [("bf16", 1, 1), ("bf16", 96, 160), ("f16", 256, 256), ("bf16", 256, 8), ("f32", 256, 256)],
