@@ -82,8 +82,9 @@ private:
     const int64_t block = choices.oneOf(name + ".block", {1, 1, 1, 4, 7, 64});
     // Each query is an item of work, so only a few can afford several segments.
     const bool isLong = problem.queryLength.value <= 3 && choices.chance("data." + name + ".long", 0.5);
-    const int64_t entries =
-        (choices.below("data." + name + ".length", isLong ? 4500 : 100) + block - 1) / block;
+    // Thousands of equal terms would all round the same way, which no bound from other sums foresees.
+    const int64_t longest = isLong ? std::max<int64_t>(2 * problem.keyLength.value, 100) : 100;
+    const int64_t entries = (choices.below("data." + name + ".length", longest) + block - 1) / block;
     Shape shape = rows;
     shape[1] = choices.oneOf<Extent>(name + ".heads", {{1}, problem.keyHeads, problem.heads});
     shape.push_back({entries, "N" + name});
