@@ -45,7 +45,7 @@ def _first_row(form: Listed, tensors: dict[str, Tensor]) -> Tensor:
     keys = (tensors["lists"][0, 0, 0, :, None] * form.block + offsets).flatten()
     key, value = (tensors[name].detach()[0, 0, keys].float() for name in ("key", "value"))
     query = tensors["query"].detach()[0, : form.heads[0] // form.heads[1], 0].float()
-    return (query @ key.T * form.sizes[0] ** -0.5).softmax(1) @ value
+    return torch.matmul((query @ key.T * form.sizes[0] ** -0.5).softmax(1), value)
 
 
 def _microseconds(call: Callable[[], object]) -> str:
