@@ -30,7 +30,7 @@ struct Sums {
   std::optional<Sum> value;
   SmallVector<int, 2> widths;
   Scalar shares;                   ///< The workgroups for each block.
-  std::optional<QueryParts> parts; ///< Unless the sums are unordered.
+  std::optional<QueryParts> parts; ///< Unless the sums are unordered, or always one part.
 };
 
 /// The rows of one workgroup.
@@ -267,7 +267,7 @@ void Backward::walkByKeys(bool withKey, bool withValue) {
 
   Sums sums{
       .order = {scores, keyBlocks.count(), scores.queries.total() * scores.group / maxOf(owners.count(), 1)},
-      .shares = choose(blocks <= fewWorkgroups, emit.i64(atomicShares), 1)};
+      .shares = isUnordered ? choose(blocks <= fewWorkgroups, emit.i64(atomicShares), 1) : one};
   SmallVector<AlignedRows, 2> results;
   auto define = [&](int number, int width) {
     Sum sum{scores.keys.byHead(results.emplace_back(plan, plan.define(op.findSum(number)), -1).view)};
@@ -283,7 +283,7 @@ void Backward::walkByKeys(bool withKey, bool withValue) {
     sums.key = define(attn::KeySum, sliceWidth());
   if (withValue)
     sums.value = define(attn::ValueSum, scores.valueSize);
-  if (!isUnordered) {
+  if (!isUnordered && scores.group.constant() != 1) {
     sums.parts.emplace(scores, schedule.rows, sums.widths, blocks,
                        withKey ? llvm::divideCeil(scores.headSize, sliceWidth()) : 1,
                        scores.mask.origins.varyByRow() ? emit.boolean(false) : eq(sharers, 1));

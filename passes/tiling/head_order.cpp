@@ -8,7 +8,9 @@ HeadOrder::HeadOrder(const Scores& scores, Scalar items, Scalar positions)
     return;
   const Scalar bytes = positions * ((scores.headSize + scores.valueSize) * tile::bytesOf(scores.element));
   const Scalar fitting = maxOf(scores.plan.target.cachedBytes / maxOf(bytes, 1), 1);
-  together = ceilDiv(keyHeads, maxOf(ceilDiv(keyHeads, fitting), 1));
+  // With fewer, the heaviest items of the last heads would end long after all others.
+  const Scalar balanced = ceilDiv(2 * scores.plan.target.computeUnits, maxOf(items, 1));
+  together = ceilDiv(keyHeads, maxOf(ceilDiv(keyHeads, maxOf(fitting, balanced)), 1));
 }
 
 HeadOrder::Place HeadOrder::at(Scalar number) const {
