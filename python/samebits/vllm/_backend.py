@@ -15,7 +15,6 @@ from vllm.v1.attention.backend import (
     CommonAttentionMetadata,
     MultipleOf,
 )
-from vllm.v1.attention.ops.triton_reshape_and_cache_flash import triton_reshape_and_cache_flash
 
 from samebits.torch._mode_stack import lifted
 from samebits.vllm import NAME, _attention
@@ -116,17 +115,7 @@ class SamebitsImpl(AttentionImpl):
             key = _attention.to_fp8(key, key_scale, self.fp8)
             value = _attention.to_fp8(value, value_scale, self.fp8)
             kv_cache = kv_cache.view(torch.uint8)
-        if (
-            kv_cache.is_cuda
-            and key.shape == value.shape
-            and key[:1].is_contiguous()
-            and value[:1].is_contiguous()
-        ):
-            # One kernel, where PyTorch's operators take seven.
-            pages, scales = _attention.split(kv_cache, self.head_size, None), (layer._k_scale, layer._v_scale)
-            triton_reshape_and_cache_flash(key, value, *pages, slot_mapping[: len(key)], "auto", *scales)
-        else:
-            _attention.store(kv_cache, key, value, slot_mapping)
+        _attention.store(kv_cache, key, value, slot_mapping)
 
     @lifted
     def forward(
