@@ -87,7 +87,8 @@ class _Linear(torch.autograd.Function):
     ) -> Tensor:
         ctx.save_for_backward(x, weight, ends)
         ctx.options = options
-        return _forward(x, weight, bias, ends, options)
+        out: Tensor = _forward(x, weight, bias, ends, options)
+        return out
 
     @staticmethod
     @lifted
