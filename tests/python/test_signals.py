@@ -11,6 +11,14 @@ from samebits.torch import flex_attention, options
 from tests.python.devices import assert_close, operands, plain_attention
 
 
+@pytest.fixture(autouse=True)
+def _ctrl_c_raises():
+    """A shell starts a background job with SIGINT ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 def interrupt_inside(function):
     """Sends Ctrl-C once the main thread has stayed on one line of `function`, which calls the library."""
 
