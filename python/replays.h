@@ -285,10 +285,10 @@ public:
   void clear() { std::exchange(byKey, {}); }
 
 private:
-  void keep(const std::string& key, std::shared_ptr<Replay> recorded) {
+  void keep(const std::string& key, const std::shared_ptr<Replay>& recorded) {
     if (byKey.size() >= mostReplays)
       clear();
-    byKey.try_emplace(key, std::move(recorded));
+    byKey.try_emplace(key, recorded);
   }
 
   /// A growing cache of keys and values adds one with each token.
