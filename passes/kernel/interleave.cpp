@@ -141,7 +141,7 @@ private:
       return {};
     if (isa<wave::Exp2Op, wave::Log2Op, wave::ReciprocalOp>(op))
       return {costs.transcendentalTicks, costs.transcendentalTicks};
-    if (!isArithmetic(op))
+    if (!isArithmetic(op) || op->getNumOperands() == 0)
       return {1, 0};
     if (isa<wave::JoinHalvesOp>(op) || op->getOperands().back().getType().isFloat() ||
         op->getOperand(0).getDefiningOp<arith::BitcastOp>())
