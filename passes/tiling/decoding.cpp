@@ -82,12 +82,7 @@ Scalar Decoding::sweep(const QueryBlock& own, Scalar number, const SecondPass& s
                                                   TileIterator::segmentsIn(scores, own.corner.keys.length))
                               : emit.boolean(false);
   ForwardGroup group(scores, schedule, own);
-  const RowTiles state = RowTiles::of(group.keyTiles.visitSegment(
-      number, group.empty().values(), [&](const Segment& segment, ValueRange none) {
-        const TileClasses classes = group.classify(segment);
-        return emit.when(ne(classes.visited, 0), none,
-                         [&] { return group.sweepSegment(classes, none.back()).values(); });
-      }));
+  const RowTiles state = group.segmentAlone(number);
   // A row's indices count from the start of a packed tensor, and these from that of its sequence.
   auto ownPart = [&](const View& whole) {
     View part =

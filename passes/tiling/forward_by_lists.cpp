@@ -51,12 +51,7 @@ private:
 
   void sweep(const QueryBlock& own, Scalar number) {
     ForwardGroup group(scores, schedule, own);
-    const RowTiles state = RowTiles::of(group.keyTiles.visitSegment(
-        number, group.empty().values(), [&](const Segment& segment, ValueRange none) {
-          const TileClasses classes = group.classify(segment);
-          return emit.when(ne(classes.visited, 0), none,
-                           [&] { return group.sweepSegment(classes, none.back()).values(); });
-        }));
+    const RowTiles state = group.segmentAlone(number);
     emit.when(eq(segments, 1), [&] {
       const Values factor =
           group.forEachRow({state.reference, state.sum}, [&](auto row, auto x, Scalar exists) {

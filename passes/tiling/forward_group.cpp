@@ -51,6 +51,15 @@ TileClasses ForwardGroup::classify(const Segment& keys) {
   return keyTiles.classify(keys, TileOrder::Descending);
 }
 
+RowTiles ForwardGroup::segmentAlone(Scalar number) {
+  return RowTiles::of(
+      keyTiles.visitSegment(number, empty().values(), [&](const Segment& keys, ValueRange none) {
+        const TileClasses classes = classify(keys);
+        return emit.when(ne(classes.visited, 0), none,
+                         [&] { return sweepSegment(classes, none.back()).values(); });
+      }));
+}
+
 RowTiles ForwardGroup::sweepSegment(const TileClasses& classes, Value zeros) {
   segment = classes.segment;
   own.corner = segment.corner;

@@ -30,6 +30,8 @@ public:
   TileClasses classify(const Segment& keys);
   /// The softmax of one segment alone. Its weighted sum starts from `zeros`.
   RowTiles sweepSegment(const TileClasses& classes, Value zeros);
+  /// Classifies and sweeps segment `number`. Empty if it has no tile to visit.
+  RowTiles segmentAlone(Scalar number);
   RowTiles merge(const RowTiles& earlier, const RowTiles& later);
   Value scaled(Value tile, Value factor);
   Scalar findsNonFinite(const SecondPass& pass, Value weighted);
