@@ -1,6 +1,7 @@
 #include "passes/graph/query_tables.h"
 
 #include "ir/regions.h"
+#include "passes/graph/map_axes.h"
 
 #include <llvm/ADT/SetVector.h>
 
@@ -20,15 +21,11 @@ struct Shared {
 /// The floats that take a function along the last axis, are the same in all heads, and meet what is not.
 Shared findShared(attn::MapOp map) {
   const unsigned column = 1U << (map.getType().getRank() - 1);
-  DenseMap<Value, unsigned> axesOf;
+  const DenseMap<Value, unsigned> axesOf = axesOfValues(map);
   llvm::DenseSet<Value> costly;
   Shared shared;
   for (Operation& op : map.getElement().front().without_terminator()) {
-    auto index = dyn_cast<attn::IndexOp>(op);
-    unsigned axes = index ? 1U << index.getAxis() : 0;
-    for (const Value operand : op.getOperands())
-      axes |= axesOf.lookup(operand);
-    axesOf[op.getResult(0)] = axes;
+    const unsigned axes = axesOf.lookup(op.getResult(0));
     for (const Value operand : op.getOperands()) {
       if (costly.contains(operand) && (axes & 1U << headAxis) == 0) {
         costly.insert(op.getResult(0));

@@ -2,21 +2,15 @@
 
 #include "ir/halves.h"
 #include "ir/tile.h"
+#include "passes/graph/map_axes.h"
 
 namespace samebits::passes {
 
 /// Keeps every product of a step and an extent far from overflow.
 static constexpr int64_t widestRow = int64_t{1} << 20;
 
-RowLoads::RowLoads(attn::MapOp map) : map(map), columnBit(1U << (map.getType().getRank() - 1)) {
-  for (Operation& op : map.getElement().front().without_terminator()) {
-    auto index = dyn_cast<attn::IndexOp>(op);
-    unsigned axes = index ? 1U << index.getAxis() : 0;
-    for (const Value operand : op.getOperands())
-      axes |= axesOf.lookup(operand);
-    axesOf[op.getResult(0)] = axes;
-  }
-}
+RowLoads::RowLoads(attn::MapOp map)
+    : map(map), columnBit(1U << (map.getType().getRank() - 1)), axesOf(axesOfValues(map)) {}
 
 bool RowLoads::addSteps(Value index, int64_t factor, SmallVector<int64_t>& steps) const {
   if (!variesByRow(index))
