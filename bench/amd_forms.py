@@ -18,6 +18,7 @@ class Form:
     queries: int = KEYS
     is_fp8: bool = False
     dropout: float = 0
+    is_latent: bool = False
 
     @property
     def trains(self) -> bool:
@@ -38,10 +39,15 @@ class Form:
             node["mask_mod"] = "q_idx >= kv_idx"
         if self.dropout:
             node |= {"dropout": self.dropout, "seed": 1}
-        return {"version": 1, "inputs": inputs, "nodes": [node], "outputs": ["out"]}
+        nodes = [node]
+        if self.is_latent:
+            view = {"op": "map", "out": "value", "dtype": stored, "shape": inputs.pop("value")["shape"]}
+            nodes.insert(0, view | {"expr": "key[i0, i1, i2, i3]"})
+        return {"version": 1, "inputs": inputs, "nodes": nodes, "outputs": ["out"]}
 
 
 DECODING = Form("Decoding 64 dense sequences", batch=64, queries=1)
+LATENT = replace(DECODING, heads=(128, 1), sizes=(576, 512), is_latent=True)
 FORMS = [
     Form("Causal"),
     Form("Causal, dropout", dropout=0.1),
@@ -50,7 +56,7 @@ FORMS = [
     Form("Causal, head size 512, batch 1", batch=1, sizes=(512, 512)),
     DECODING,
     replace(DECODING, name="Decoding, fp8", is_fp8=True),
-    replace(DECODING, name="Decoding, 128 heads on one of 576 and 512", heads=(128, 1), sizes=(576, 512)),
+    replace(LATENT, name="Decoding, 128 heads on one latent head of 576 and 512"),
 ]
 
 

@@ -27,6 +27,7 @@ struct Problem {
   Extent keyLength;
   bool sharesKeys = false;
   bool listsKeys = false;
+  bool isLatent = false;    ///< The value is the first columns of the key.
   std::optional<DType> fp8; ///< Of keys and values.
 };
 
@@ -48,7 +49,10 @@ public:
             ? Shape{addOffsets("cu_seqlens_kv", "Tkv", problem.keyLength), problem.keyHeads}
             : Shape{problem.sharesKeys ? Extent{1} : problem.batch, problem.keyHeads, problem.keyLength};
     addOperand(draft, withWidth("k", keys, problem.keyWidth), mayCompute && !problem.fp8);
-    addOperand(draft, withWidth("v", keys, problem.valueWidth), mayCompute && !problem.fp8);
+    if (problem.isLatent)
+      addViewOfKey(keys);
+    else
+      addOperand(draft, withWidth("v", keys, problem.valueWidth), mayCompute && !problem.fp8);
   }
 
   AttentionResults addNode(const std::string& suffix, const Draft::Fields& more) const {
@@ -74,6 +78,11 @@ private:
   Operand withWidth(const std::string& name, Shape shape, int64_t width) const {
     shape.push_back({width});
     return {name, name == "k" || name == "v" ? problem.fp8.value_or(problem.dtype) : problem.dtype, shape};
+  }
+
+  void addViewOfKey(const Shape& keys) const {
+    draft.addMap(withWidth("v", keys, problem.valueWidth),
+                 keys.size() == 2 ? "k[i0, i1, i2]" : "k[i0, i1, i2, i3]");
   }
 
   /// Lists repeat keys, name some that do not exist, and end in padding of any length.
@@ -146,6 +155,8 @@ private:
     addTable("kv_lens", {problem.batch}, lengths);
     const Shape slots{{std::ssize(table), "Pages"}, {pageSize, isNamed ? "PageSize" : ""}, problem.keyHeads};
     for (const auto& [name, headSize] : {std::pair{"k", problem.keyWidth}, {"v", problem.valueWidth}}) {
+      if (problem.isLatent && *name == 'v')
+        return addViewOfKey(slots);
       Tensor& cache = draft.addInput(withWidth(name, slots, headSize));
       for (int64_t i = 0, count = cache.elementCount(); i < count; ++i)
         if (const int64_t slot = i / (problem.keyHeads.value * headSize);
@@ -185,6 +196,10 @@ Problem chooseProblem(Choices& choices, bool grad) {
   problem.valueWidth = choices.chance("Dv.differs", 0.25) ? chooseHeadSize(choices, "Dv") : problem.keyWidth;
   if (choices.chance("fp8", 0.12))
     problem.fp8 = choices.oneOf("fp8.form", {DType::E4M3, DType::E5M2, DType::E4M3Fnuz, DType::E5M2Fnuz});
+  problem.isLatent = !problem.fp8 && choices.chance("latent", 0.025);
+  if (problem.isLatent)
+    std::tie(problem.keyWidth, problem.valueWidth) = choices.oneOf<std::pair<int64_t, int64_t>>(
+        "latent.widths", {{288, 256}, {576, 512}, {512, 512}, {320, 96}, {448, 384}});
   // Decoding reaches several segments of keys at little cost.
   const bool decodes = choices.chance("data.decodes", 0.1);
   problem.queryLength = {

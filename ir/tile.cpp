@@ -1,5 +1,7 @@
 #include "ir/tile.h"
 
+#include "ir/fp8.h"
+
 #include <llvm/ADT/TypeSwitch.h>
 #include <mlir/IR/DialectImplementation.h>
 
@@ -102,6 +104,18 @@ LogicalResult PickOp::verify() {
   return success();
 }
 
+LogicalResult JoinOp::verify() {
+  int columns = 0;
+  for (const Value input : getInputs()) {
+    const RegistersType type = typeOf(input);
+    if (type.getRows() != getType().getRows() || type.getElementType() != getType().getElementType() ||
+        type.getColumns() % 32 != 0)
+      return emitOpError("takes whole blocks of 32 columns, with its own rows and type");
+    columns += type.getColumns();
+  }
+  return columns == getType().getColumns() ? success() : emitOpError("must have the columns of its inputs");
+}
+
 LogicalResult ReduceOp::verify() {
   if (getInput().getType().getRows() != getType().getRows() ||
       (getStart() && getStart().getType() != getType()))
@@ -114,14 +128,16 @@ LogicalResult ReduceOp::verify() {
 LogicalResult MatmulOp::verify() {
   const RegistersType lhs = getLhs().getType();
   const SharedType rhs = getRhs().getType();
-  if (lhs.getElementType() != rhs.getElementType() || !getType().getElementType().isF32())
+  if ((lhs.getElementType() != rhs.getElementType() && !isFp8(rhs.getElementType())) ||
+      !getType().getElementType().isF32())
     return emitOpError("needs operands of one type and an f32 accumulator");
   const int depth = getByRows() ? rhs.getRows() : rhs.getColumns();
   const int width = getByRows() ? rhs.getColumns() : rhs.getRows();
-  const bool meets =
-      getByWave() ? std::cmp_less_equal(getFirstDepth() + lhs.getColumns(), depth) &&
-                        llvm::isPowerOf2_32(getType().getColumns())
-                  : getFirstDepth() == 0 && lhs.getColumns() == depth && getType().getColumns() == width;
+  const bool meets = getByWave() ? std::cmp_less_equal(getFirstDepth() + lhs.getColumns(), depth) &&
+                                       llvm::isPowerOf2_32(getType().getColumns())
+                                 : getFirstDepth() == 0 && lhs.getColumns() == depth &&
+                                       (getFirstColumn() ? getByRows() && getType().getColumns() <= width
+                                                         : getType().getColumns() == width);
   if (!meets || getType().getRows() != lhs.getRows())
     return emitOpError("has operands whose shapes do not meet");
   return success();

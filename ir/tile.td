@@ -236,6 +236,14 @@ def Tile_PickOp : Tile_Op<"pick", [Pure]> {
   let hasVerifier = 1;
 }
 
+def Tile_JoinOp : Tile_Op<"join", [Pure]> {
+  let summary = "Tiles side by side";
+  let arguments = (ins Variadic<Tile_Registers>:$inputs);
+  let results = (outs Tile_Registers:$tile);
+  let assemblyFormat = "$inputs attr-dict `:` functional-type(operands, results)";
+  let hasVerifier = 1;
+}
+
 def Tile_ReduceOp : Tile_Op<"reduce", [Pure]> {
   let summary = "Reduces along rows, in a stated order, after `start` if there is one";
   let arguments = (ins Tile_Reduction:$kind, Tile_ReductionOrder:$order, Tile_Registers:$input,
@@ -278,7 +286,9 @@ def Tile_LoadOp : Tile_Op<"load", [MemoryEffects<[MemRead]>, SingleBlock]> {
 
 def Tile_StoreOp : Tile_Op<"store", [SingleBlock]> {
   let summary = "Writes rows to global memory, as `tile.load` reads them";
-  let arguments = (ins Tile_Registers:$tile, I32:$columns, UnitAttr:$by_lines);
+  let description = [{ With `by_lines` they pass through the shared memory from byte `lines_offset` on. }];
+  let arguments = (ins Tile_Registers:$tile, I32:$columns, UnitAttr:$by_lines,
+                       DefaultValuedAttr<I32Attr, "0">:$lines_offset);
   let regions = (region SizedRegion<1>:$locate);
   let assemblyFormat = "$tile `,` $columns attr-dict `:` qualified(type($tile)) $locate";
 }
@@ -318,9 +328,15 @@ def Tile_MatmulOp : Tile_Op<"matmul", [MemoryEffects<[MemRead]>, AllTypesMatch<[
 
     With `by_wave` it takes a part of `rhs`: the depths from `first_depth` on, and for wave w the w-th run
     of as many columns as the result has. A wave for which `rhs` has no such run gets columns of no meaning.
+
+    With `first_column`, a multiple of 64, it takes as many columns of `rhs` as the result has, from there on.
+
+    Where waves multiply in fragments, `rhs` may be in fp8. Of each 16 of its columns, the even ones then
+    count as the first eight.
   }];
-  let arguments = (ins Tile_Registers:$lhs, Tile_Shared:$rhs, Tile_Registers:$accumulator, UnitAttr:$by_rows,
-                       UnitAttr:$by_wave, DefaultValuedAttr<I32Attr, "0">:$first_depth);
+  let arguments = (ins Tile_Registers:$lhs, Tile_Shared:$rhs, Tile_Registers:$accumulator,
+                       Optional<I32>:$first_column, UnitAttr:$by_rows, UnitAttr:$by_wave,
+                       DefaultValuedAttr<I32Attr, "0">:$first_depth);
   let results = (outs Tile_Registers:$tile);
   let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
   let hasVerifier = 1;
@@ -336,6 +352,9 @@ def Tile_ShareOp : Tile_Op<"share"> {
   let results = (outs Variadic<Tile_Registers>:$outputs);
   let assemblyFormat = "$inputs attr-dict `:` functional-type($inputs, $outputs)";
   let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    int getWaves() { return static_cast<int>(getOutputs().size() / getInputs().size()); }
+  }];
 }
 
 def Tile_ColumnOp : Tile_Op<"column", [MemoryEffects<[MemRead]>]> {
@@ -343,6 +362,13 @@ def Tile_ColumnOp : Tile_Op<"column", [MemoryEffects<[MemRead]>]> {
   let arguments = (ins Tile_Shared:$input, I32Attr:$column);
   let results = (outs Tile_Registers:$tile);
   let assemblyFormat = "$input `[` $column `]` attr-dict `:` functional-type(operands, results)";
+}
+
+def Tile_AnyInColumnOp : Tile_Op<"any_in_column", [MemoryEffects<[MemRead]>]> {
+  let summary = "Whether one column of a shared f32 tile holds anything but zero. The lanes share the reading";
+  let arguments = (ins Tile_Shared:$input, I32Attr:$column);
+  let results = (outs I1:$result);
+  let assemblyFormat = "$input `[` $column `]` attr-dict `:` qualified(type($input))";
 }
 
 def Tile_SweepOp : Tile_Op<"sweep", [SingleBlock, AllTypesMatch<["inits", "finals"]>]> {
@@ -395,9 +421,12 @@ def Tile_WidenOp : Tile_Op<"widen"> {
 
 def Tile_IssueOp : Tile_Op<"issue", [AllTypesMatch<["accumulator", "tile"]>]> {
   let summary = "Starts a `tile.matmul`, whose result only `wave.await_products` makes readable";
-  let description = [{ With `lhs_by_rows`, a shared `lhs` is summed over its rows too. }];
+  let description = [{
+    With `lhs_by_rows`, a shared `lhs` is summed over its rows too. If it has only one group's rows, all take them.
+  }];
   let arguments = (ins AnyTypeOf<[Tile_Registers, Tile_Shared]>:$lhs, Tile_Shared:$rhs,
-                       Tile_Registers:$accumulator, UnitAttr:$by_rows, UnitAttr:$lhs_by_rows);
+                       Tile_Registers:$accumulator, Optional<I32>:$first_column, UnitAttr:$by_rows,
+                       UnitAttr:$lhs_by_rows);
   let results = (outs Tile_Registers:$tile);
   let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
 }

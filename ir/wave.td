@@ -70,6 +70,10 @@ def Wave_SharedLoadTransposedOp
     : Wave_Op<"shared_load_transposed",
               "Sixteen lanes point at a 4 by 16 block of 16-bit elements, and each gets one of its columns",
               Reads, (ins I32:$offset), AnyResult>;
+def Wave_SharedLoadBlocksOp
+    : Wave_Op<"shared_load_blocks",
+              "Each eight lanes point at the rows of a square block of 16-bit elements, and all get a word of it",
+              Reads, (ins I32:$offset, I32Attr:$transposed), AnyResult>;
 def Wave_SharedStoreOp : Wave_Op<"shared_store", "Stores to shared memory", [], (ins I32:$offset, AnyType:$value)>;
 
 //===--- Registers ---===//
@@ -147,9 +151,9 @@ def Wave_MulticastBoxOp : Wave_Op<"multicast_box", "As `copy_box`, to the same p
 //===--- Groups of waves ---===//
 
 def Wave_MeetGroupOp : Wave_Op<"meet_group", "Waits for the waves of the group, and orders shared memory", [], (ins)>;
-def Wave_TakeTurnOp : Wave_Op<"take_turn", "Waits until the other group has given `group` its turn", [],
-                              (ins I32:$group)>;
-def Wave_GiveTurnOp : Wave_Op<"give_turn", "Lets `group` take one turn", [], (ins I32:$group)>;
+def Wave_TakeTurnOp : Wave_Op<"take_turn", "Waits until `group`, one of `groups`, is given its turn", [],
+                              (ins I32:$group, I32Attr:$groups)>;
+def Wave_GiveTurnOp : Wave_Op<"give_turn", "Lets `group` take one turn", [], (ins I32:$group, I32Attr:$groups)>;
 def Wave_ShedRegistersOp : Wave_Op<"shed_registers", "Leaves all but `count` registers to other groups", [],
                                    (ins I32Attr:$count)>;
 def Wave_ClaimRegistersOp : Wave_Op<"claim_registers", "Waits until the group has `count` registers", [],

@@ -81,10 +81,12 @@ Target sm90() {
   target.hasTanh = true;
   target.prefetches = true;
   target.sizesSharedAtLaunch = true;
-  target.bf16.depth = 16;
-  target.f16.depth = 16;
+  target.bf16 = {"mma_16x8x16_bf16", 16};
+  target.f16 = {"mma_16x8x16_f16", 16};
   target.f32 = {"mma_16x8x8_f32", 8};
-  target.groups = {.producerRegisters = 24, .consumerRegisters = 240, .tileRegisters = 192};
+  target.banks.read16 = {1, 2, 4};
+  target.banks.write8 = {1, 2, 4, 8};
+  target.groups = {.registers = 512, .producerRegisters = 24, .scalarRegisters = 48};
   target.preludes = {"common", "hopper", "wgmma"};
   return target;
 }

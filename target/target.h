@@ -39,9 +39,12 @@ struct IssueCosts {
 /// How the groups of waves that multiply, and the one that copies their operands, share the registers. They
 /// are counted by thread.
 struct WaveGroups {
-  int producerRegisters = 0; ///< Beside two groups that compute.
-  int consumerRegisters = 0;
-  int tileRegisters = 0; ///< The part of those that the results of products may take.
+  int registers = 0;         ///< Of one thread of each group, together.
+  int producerRegisters = 0; ///< The least that it can do with.
+  int scalarRegisters = 0;   ///< What a consumer needs beside the results of its products.
+
+  int consumerRegisters(int consumers) const { return (registers - producerRegisters) / consumers / 8 * 8; }
+  int tileRegisters(int consumers) const { return consumerRegisters(consumers) - scalarRegisters; }
 };
 
 /// All that the passes know of a GPU. They never compare its name.

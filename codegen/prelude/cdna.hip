@@ -7,6 +7,7 @@ template <typename T, int Count> using Vector = T __attribute__((ext_vector_type
 #define SB_KERNEL(threads) extern "C" __attribute__((global, amdgpu_flat_work_group_size(threads, threads)))
 // LLVM ignores amdgpu_waves_per_eu where the LDS has room for only one workgroup.
 #define SB_PAIRED_KERNEL(threads) extern "C" __attribute__((global, amdgpu_flat_work_group_size(threads, 2 * threads)))
+#define SB_SMALL_KERNEL SB_PAIRED_KERNEL
 #define SB_SHARED(bytes) __attribute__((shared, aligned(1024))) char sb_shared[bytes]
 typedef __attribute__((address_space(3))) char* SharedBase;
 #define SB_SHARED_BASE ((SharedBase)sb_shared)

@@ -15,8 +15,9 @@ template <typename T> SB_DEVICE T* sb_global(u64 address) { return (T*)__cvta_gl
 
 // With one workgroup a multiprocessor, the toolchain knows how many registers the groups have to trade.
 #define SB_KERNEL(threads) extern "C" __global__ __launch_bounds__(threads, 1)
+#define SB_PAIRED_KERNEL(threads) extern "C" __global__ __launch_bounds__(threads, 2)
 // A kernel without a producer waits for its own loads, so two workgroups are too few.
-#define SB_PAIRED_KERNEL(threads) extern "C" __global__ __launch_bounds__(threads, 4)
+#define SB_SMALL_KERNEL(threads) extern "C" __global__ __launch_bounds__(threads, 4)
 #define SB_SHARED(bytes)
 extern __shared__ __align__(1024) char sb_shared[];
 #define SB_SHARED_BASE ((u32)__cvta_generic_to_shared(sb_shared))
@@ -46,12 +47,28 @@ template <typename T> SB_DEVICE T sb_load(u64 address, bool guard) {
 }
 SB_DEVICE void sb_prefetch(u64 address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 template <typename T> SB_DEVICE void sb_store(u64 address, T value) { *sb_global<T>(address) = value; }
+// NVRTC would store the two words apart, each to half of every sector.
+SB_DEVICE void sb_store(u64 address, Words2 words) {
+  asm volatile("st.global.v2.u32 [%0], {%1, %2};" ::"l"(address), "r"(words[0]), "r"(words[1]) : "memory");
+}
 SB_DEVICE void sb_report(u64 address, u32 value) {
   asm volatile("st.relaxed.sys.global.u32 [%0], %1;" ::"l"(address), "r"(value) : "memory");
 }
 template <typename T> SB_DEVICE void sb_atomic_add(u64 address, T value) { atomicAdd(sb_global<T>(address), value); }
 SB_DEVICE void sb_atomic_max(u64 address, u32 value) { atomicMax(sb_global<u32>(address), value); }
 template <typename T> SB_DEVICE T sb_shared_load(u32, u32 offset) { return *(const T*)(sb_shared + offset); }
+#define SB_LOAD_BLOCKS(form)                                                                               \
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4" form ".shared.b16 {%0, %1, %2, %3}, [%4];"                  \
+               : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3]) : "r"(SB_SHARED_BASE + offset) : "memory")
+template <int Transposed> SB_DEVICE Words4 sb_shared_load_blocks(u32 offset) {
+  Words4 words;
+  u32* const w = words.elements;
+  if constexpr (Transposed)
+    SB_LOAD_BLOCKS(".trans");
+  else
+    SB_LOAD_BLOCKS("");
+  return words;
+}
 template <typename T> SB_DEVICE void sb_shared_store(u32, u32 offset, T value) { *(T*)(sb_shared + offset) = value; }
 
 template <int Arrivals> SB_DEVICE void sb_init_signal(u32 offset) {
@@ -109,10 +126,13 @@ SB_DEVICE void sb_multicast_box(u32 offset, u64 map, u32 column, u32 row, u32 si
 
 // Barrier 0 is the whole workgroup's. A barrier's number would take a register, where there is none to spare.
 #define SB_TURN(kind)                                                                                      \
-  asm volatile("{ .reg .pred p; setp.eq.u32 p, %0, 0; @p bar." kind " 1, 256; @!p bar." kind " 2, 256; }" ::"r"(group) : "memory")
-SB_DEVICE void sb_take_turn(u32 group) { SB_TURN("sync"); }
-SB_DEVICE void sb_give_turn(u32 group) { SB_TURN("arrive"); }
-SB_DEVICE void sb_meet_group() { asm volatile("bar.sync %0, 128;" ::"r"(3 + threadIdx.x / 128) : "memory"); }
+  if constexpr (Groups == 2)                                                                               \
+    asm volatile("{ .reg .pred p; setp.eq.u32 p, %0, 0; @p bar." kind " 1, 256; @!p bar." kind " 2, 256; }" ::"r"(group) : "memory"); \
+  else                                                                                                     \
+    asm volatile("bar." kind " %0, 256;" ::"r"(1 + group) : "memory")
+template <int Groups> SB_DEVICE void sb_take_turn(u32 group) { SB_TURN("sync"); }
+template <int Groups> SB_DEVICE void sb_give_turn(u32 group) { SB_TURN("arrive"); }
+SB_DEVICE void sb_meet_group() { asm volatile("bar.sync %0, 128;" ::"r"(4 + threadIdx.x / 128) : "memory"); }
 template <int Count> SB_DEVICE void sb_shed_registers() {
   asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Count));
 }
@@ -185,6 +205,16 @@ SB_EXTREME(minimumf, "min")
 SB_DEVICE u32 sb_ctlz(u32 x) { return __clz(x); }
 SB_DEVICE u32 sb_cttz(u32 x) { return __clz(__brev(x)); }
 SB_DEVICE u32 sb_ctpop(u32 x) { return __popc(x); }
+
+#define SB_MMA(type)                                                                                       \
+  SB_DEVICE Vector<f32, 4> mma_16x8x16_##type(Words4 a, Words2 b, Vector<f32, 4> c) {                      \
+    asm("mma.sync.aligned.m16n8k16.row.col.f32." #type "." #type ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
+        : "+f"(c.elements[0]), "+f"(c.elements[1]), "+f"(c.elements[2]), "+f"(c.elements[3])               \
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));                               \
+    return c;                                                                                              \
+  }
+SB_MMA(bf16)
+SB_MMA(f16)
 
 // Each f32 is the sum of two tf32, which leaves out 2^-22 of it. The product of the low parts, under 2^-20 of
 // the whole and mostly 2^-23, is left out too. The matrix unit truncates its sums, so

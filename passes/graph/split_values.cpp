@@ -3,6 +3,7 @@
 
 #include "ir/regions.h"
 #include "passes/passes.h"
+#include "passes/target_of.h"
 
 namespace samebits::passes {
 namespace {
@@ -37,13 +38,32 @@ void split(attn::AttentionOp op) {
   op.erase();
 }
 
+/// Two groups of waves can each sum one half, and share the tiles of a wide query and key.
+bool fitsTwoGroups(const Target& target, attn::AttentionOp op) {
+  const attn::TensorType query = op.getQuery().getType();
+  return target.multipliesAsynchronously && !query.getElementType().isF32() &&
+         query.getDims().back() > attn::widestSum &&
+         op.getValue().getType().getDims().back() == 2 * attn::widestSum;
+}
+
+void splitUnless(ModuleOp module, function_ref<bool(attn::AttentionOp)> staysWhole) {
+  for (attn::GraphOp graph : module.getOps<attn::GraphOp>())
+    for (const attn::AttentionOp op : llvm::to_vector(graph.getOps<attn::AttentionOp>()))
+      if (!staysWhole(op))
+        split(op);
+}
+
 } // namespace
 
 LogicalResult splitValues(ModuleOp module) {
-  for (attn::GraphOp graph : module.getOps<attn::GraphOp>())
-    for (const attn::AttentionOp op : llvm::to_vector(graph.getOps<attn::AttentionOp>()))
-      split(op);
-  return success();
+  const Target* target = targetOf(module);
+  if (target)
+    splitUnless(module, [&](attn::AttentionOp op) { return fitsTwoGroups(*target, op); });
+  return success(target);
+}
+
+void splitEveryValue(ModuleOp module) {
+  splitUnless(module, [](attn::AttentionOp) { return false; });
 }
 
 } // namespace samebits::passes

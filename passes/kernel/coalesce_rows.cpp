@@ -9,7 +9,7 @@
 namespace samebits::passes {
 namespace {
 
-/// Has every wave finish a sweep that comes before `op`, if only in a loop's last round, whose buffers it
+/// Has every wave finish a sweep that comes before `op`, if only in a loop's previous round, whose buffers it
 /// will overwrite.
 void awaitSweep(tile::SweepOp sweep, Operation* op) {
   Operation* around = sweep;
@@ -26,9 +26,7 @@ void awaitSweep(tile::SweepOp sweep, Operation* op) {
 template <typename Op> void coalesce(tile::KernelOp kernel, ArrayRef<tile::SweepOp> sweeps) {
   kernel.walk([&](Op op) {
     const tile::RegistersType type = op.getTile().getType();
-    const bool isInRuns = op.getBody()->getTerminator()->getNumOperands() > 2;
-    if (isInRuns || type.getColumns() * tile::bytesOf(type.getElementType()) < lineBytes ||
-        op->template getParentOfType<tile::SweepOp>())
+    if (!mayMoveByLines(op, type))
       return;
     op.setByLines(true);
     kernel.setSharedBytes(std::max<uint32_t>(kernel.getSharedBytes(), type.getRows() * lineBytes));
@@ -44,7 +42,7 @@ LogicalResult coalesceRows(ModuleOp module) {
   if (!target)
     return failure();
   for (tile::KernelOp kernel : module.getOps<tile::KernelOp>()) {
-    // Asynchronous copies move whole lines already, and waves that share rows have few.
+    // A producer keeps shared memory busy at all times, and waves that share rows have few.
     if (target->copiesAsynchronously ||
         kernel.walk([](tile::ShareOp) { return mlir::WalkResult::interrupt(); }).wasInterrupted())
       continue;

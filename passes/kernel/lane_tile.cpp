@@ -42,6 +42,11 @@ void LaneTile::put(Position first, Scalar words) {
   llvm::copy(loaded, registers.begin() + indexOf(first) / perRegister());
 }
 
+tile::RegistersType withLayout(tile::RegistersType type, const RegisterLayout& layout) {
+  return tile::RegistersType::get(type.getContext(), type.getRows(), type.getColumns(), type.getElementType(),
+                                  layout.toAttribute(type.getContext()));
+}
+
 int columnRunOf(tile::RegistersType type) {
   int run = 1;
   for (const int column : type.getLayout().getElementColumns().asArrayRef()) {

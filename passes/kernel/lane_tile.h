@@ -21,6 +21,7 @@ struct LaneTile {
   void put(Position first, Scalar words);
 };
 
+tile::RegistersType withLayout(tile::RegistersType type, const RegisterLayout& layout);
 /// How many elements, from the first on, lie side by side in a row.
 int columnRunOf(tile::RegistersType type);
 

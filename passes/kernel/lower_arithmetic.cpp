@@ -94,6 +94,13 @@ static Scalar roundPairTiesAway(Scalar low, Scalar high) {
                                        high.bitcast(emit.getI32Type()) + 0x8000, 1U, 1U);
 }
 
+Scalar WaveLowering::narrowExactly(Type element, Scalar low, Scalar high) {
+  if (element.isF16())
+    return roundPair(element, low, high);
+  return emit.emit<wave::JoinHalvesOp>(low.bitcast(emit.getI32Type()), high.bitcast(emit.getI32Type()), 1U,
+                                       1U);
+}
+
 Scalars WaveLowering::widenWords(Type stored, Type element, ArrayRef<Scalar> words) {
   const Type pairType = mlir::VectorType::get(2, emit.getF32Type());
   Scalars registers;
@@ -106,11 +113,8 @@ Scalars WaveLowering::widenWords(Type stored, Type element, ArrayRef<Scalar> wor
               : Scalars{widenByte(stored, word >> 16 * half), widenByte(stored, word >> (16 * half + 8))};
       if (element.isF32())
         registers.append(pair);
-      else if (element.isF16())
-        registers.push_back(roundPair(element, pair[0], pair[1]));
       else
-        registers.push_back(emit.emit<wave::JoinHalvesOp>(pair[0].bitcast(word.type()),
-                                                          pair[1].bitcast(word.type()), 1U, 1U));
+        registers.push_back(narrowExactly(element, pair[0], pair[1]));
     }
   return registers;
 }
@@ -179,7 +183,7 @@ void WaveLowering::lower(tile::MatmulOp op) {
   Bases threads = operandLanes(target, op);
   if (op.getByWave())
     llvm::append_range(threads, operandWaves(op, static_cast<int>(kernel.getWaves())));
-  SharedAddresses addresses(op.getRhs().getType(), scalarOf(op.getRhs()), threads);
+  SharedAddresses addresses(op.getRhs().getType(), offsetOfRhs(op), threads);
 
   auto loadOperand = [&](int column, int depth) {
     SmallVector<Position> positions;
@@ -210,9 +214,7 @@ void WaveLowering::lower(tile::MatmulOp op) {
 }
 
 Scalar WaveLowering::multiply(Type element, ArrayRef<Scalar> left, ArrayRef<Scalar> right, Scalar sum) {
-  const MatrixInstruction& instruction = element.isF32()   ? target.f32
-                                         : element.isF16() ? target.f16
-                                                           : target.bf16;
+  const MatrixInstruction& instruction = instructionFor(element);
   const int size = instruction.depth / target.lanesPerRow * tile::bytesOf(element) / 4;
   for (size_t first = 0; first < right.size(); first += size)
     sum = emit.emit<wave::MatrixOp>(StringRef(instruction.function), pack(right.slice(first, size)),

@@ -46,8 +46,12 @@ void WaveLowering::lower(tile::CopyOp op) {
   const tile::SharedType type = op.getBuffer().getType();
   const int elementBytes = op.getNarrow() ? 1 : tile::bytesOf(type.getElementType());
   const auto [piece, across, rowsAtOnce, layout, destinations] = CopyingThreads(target, type, op.getNarrow());
-  const Scalar firstRow = layout.rowOf(thread());
-  const Scalar firstColumn = layout.columnOf(thread());
+  // A copy in a branch is rare, and what it needs should not be computed ahead and kept.
+  Scalar own = thread();
+  if (isa<scf::IfOp>(op->getParentOp()))
+    own = unpack(emit.emit<wave::SettleOp>(pack({own, own})))[0];
+  const Scalar firstRow = layout.rowOf(own);
+  const Scalar firstColumn = layout.columnOf(own);
   const Scalar pitch = scalarOf(op.getPitch());
   const Scalar columns = scalarOf(op.getColumns());
 
@@ -101,11 +105,6 @@ void WaveLowering::lower(tile::WidenOp op) {
 
 static bool hasShortRuns(tile::RegistersType type) {
   return LaneTile{type}.perRegister() == 2 && columnRunOf(type) == 2;
-}
-
-static tile::RegistersType withLayout(tile::RegistersType type, const RegisterLayout& layout) {
-  return tile::RegistersType::get(type.getContext(), type.getRows(), type.getColumns(), type.getElementType(),
-                                  layout.toAttribute(type.getContext()));
 }
 
 /// The same elements in each lane, in another order.
@@ -176,7 +175,7 @@ static bool isZero(Value tile) {
 void WaveLowering::lower(tile::IssueOp op) {
   const tile::SharedType rhs = op.getRhs().getType();
   const bool isF16 = rhs.getElementType().isF16();
-  const int step = (isF16 ? target.f16 : target.bf16).depth;
+  const int step = instructionFor(rhs.getElementType()).depth;
   auto describe = [&](tile::SharedType type, Scalar offset) {
     return emit.emit<wave::DescribeOp>(offset, uint32_t(type.getRows() * panelWidth));
   };
@@ -191,7 +190,9 @@ void WaveLowering::lower(tile::IssueOp op) {
     const Scalar group = emit.emit<wave::UniformOp>(thread() / (target.wavesPerProduct * target.waveSize));
     // A group's part is some rows of each panel or, transposed, one whole panel.
     const int rows = op.getLhsByRows() ? sharedLhs.getRows() : target.wavesPerProduct * target.rowsPerWave;
-    left = describe(sharedLhs, scalarOf(op.getLhs())) + group * (rows * panelWidth / tile::vectorBytes);
+    left = describe(sharedLhs, scalarOf(op.getLhs()));
+    if (op.getLhsByRows() || sharedLhs.getRows() > rows)
+      left = left + group * (rows * panelWidth / tile::vectorBytes);
   }
   auto lhsAt = [&](int depth) {
     if (sharedLhs)
@@ -200,7 +201,7 @@ void WaveLowering::lower(tile::IssueOp op) {
     return pack(ArrayRef(lhs.registers).slice(lhs.indexOf({0, depth}) / 2, lhs.indexOf({0, 16}) / 2));
   };
 
-  const Scalar right = describe(rhs, scalarOf(op.getRhs()));
+  const Scalar right = describe(rhs, offsetOfRhs(op));
   Scalar sums = pack(lowered.at(op.getAccumulator()));
   wave::BeginProductOp::create(emit);
   for (int depth = 0; depth < (op.getByRows() ? rhs.getRows() : rhs.getColumns()); depth += step)
@@ -210,28 +211,6 @@ void WaveLowering::lower(tile::IssueOp op) {
         uint32_t(op.getLhsByRows()));
   wave::EndProductOp::create(emit);
   lowered[op] = unpack(sums);
-}
-
-void WaveLowering::lowerInFragments(tile::MatmulOp op) {
-  const LaneTile lhs = tileOf(op.getLhs());
-  LaneTile sums = tileOf(op.getAccumulator());
-  const int step = target.f32.depth;
-  const int size = sums.indexOf({0, step});
-  auto oriented = [&](Position position) { return op.getByRows() ? position.transposed() : position; };
-  SharedAddresses addresses(op.getRhs().getType(), scalarOf(op.getRhs()),
-                            llvm::map_to_vector(target.operandLaneBases, oriented));
-  for (int depth = 0; depth < lhs.type.getColumns(); depth += step)
-    for (int column = 0; column < sums.type.getColumns(); column += step) {
-      Scalars right;
-      addresses.load({oriented({column, depth}), oriented({column, depth + 1})}, right);
-      const auto block = llvm::MutableArrayRef(sums.registers).slice(sums.indexOf({0, column}), size);
-      llvm::copy(
-          unpack(emit.emit<wave::MatrixOp>(StringRef(target.f32.function),
-                                           pack(ArrayRef(lhs.registers).slice(lhs.indexOf({0, depth}), size)),
-                                           pack(right), pack(block))),
-          block.begin());
-    }
-  lowered[op] = sums.registers;
 }
 
 } // namespace samebits::passes

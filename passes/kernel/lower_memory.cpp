@@ -83,25 +83,24 @@ private:
 
 } // namespace
 
-tile::RegistersType WaveLowering::inLines(tile::RegistersType type) {
-  return tile::RegistersType::get(emit.getContext(), type.getRows(), type.getColumns(), type.getElementType(),
-                                  lineLayout(target, type).toAttribute(emit.getContext()));
+tile::RegistersType WaveLowering::inLines(tile::RegistersType type) const {
+  return withLayout(type, lineLayout(target, type));
 }
 
 /// A line of every row at a time. Each wave has rows of its own, so none waits for another.
-LaneTile WaveLowering::relaid(const LaneTile& tile, tile::RegistersType type) {
+LaneTile WaveLowering::relaid(const LaneTile& tile, tile::RegistersType type, int offset) {
   const Type element = type.getElementType();
   const Storage storage{type.getRows(), lineBytes / tile::bytesOf(element), tile::bytesOf(element)};
+  const RowPieces from(tile.type, thread());
+  const RowPieces to(type, thread());
   const Bases writers = RegisterLayout::of(tile.type).threads;
   const Bases readers = RegisterLayout::of(type).threads;
   const SharedLayout layout = swizzledLayout(
-      target.banks, storage, {{writers, tile::vectorBytes, true}, {readers, tile::vectorBytes, false}});
+      target.banks, storage, {{writers, 4 * from.words(), true}, {readers, tile::vectorBytes, false}});
   const auto buffer = tile::SharedType::get(emit.getContext(), storage.rows, storage.columns, element,
                                             layout.toAttribute(emit.getContext()));
-  SharedAddresses writes(buffer, emit.i32(0), writers);
-  SharedAddresses reads(buffer, emit.i32(0), readers);
-  const RowPieces from(tile.type, thread());
-  const RowPieces to(type, thread());
+  SharedAddresses writes(buffer, emit.i32(offset), writers);
+  SharedAddresses reads(buffer, emit.i32(offset), readers);
   LaneTile result{type, Scalars(elementsOf(type).size() / tile.perRegister())};
   for (int line = 0; line * storage.columns < type.getColumns(); ++line) {
     auto forPiecesInLine = [&](const RowPieces& pieces,
@@ -146,7 +145,8 @@ void WaveLowering::lower(tile::StoreOp op) {
   const bool isInRuns = op.getBody()->getTerminator()->getNumOperands() > 2;
   LaneTile tile = tileOf(op.getTile());
   if (!isInRuns)
-    tile = op.getByLines() ? relaid(tile, inLines(tile.type)) : withLongRuns(tile);
+    tile = op.getByLines() ? relaid(tile, inLines(tile.type), static_cast<int>(op.getLinesOffset()))
+                           : withLongRuns(tile);
   // Left visible, the rows' numbers would be shared with a load's, and kept through the sweep between.
   const RowPieces pieces(tile.type, op.getByLines() ? emit.emit<wave::OpaqueOp>(thread()) : thread());
   const auto rows = pieces.byRow();
@@ -244,7 +244,7 @@ void WaveLowering::lower(tile::CommitOp op) {
 
 /// A lane's registers go in pieces, each beside the same piece of the other lanes, so no bank conflicts.
 void WaveLowering::lower(tile::ShareOp op) {
-  const int waves = static_cast<int>(kernel.getWaves());
+  const int waves = op.getWaves();
   const Scalar lane = thread() & (target.waveSize - 1);
   auto forEachPiece = [&](function_ref<void(size_t input, ArrayRef<Scalar> words, int offset)> body) {
     int offset = static_cast<int>(op.getOffset());
@@ -261,7 +261,10 @@ void WaveLowering::lower(tile::ShareOp op) {
         llvm::map_to_vector(words, [&](Scalar word) { return word.bitcast(emit.getI32Type()); });
     wave::SharedStoreOp::create(emit, (thread() * (4 * words.size()) + offset).value(), pack(bits).value());
   });
-  wave::BarrierOp::create(emit);
+  if (target.copiesAsynchronously) // The producer takes no part.
+    wave::MeetGroupOp::create(emit);
+  else
+    wave::BarrierOp::create(emit);
   SmallVector<Scalars> results(op.getNumResults());
   for (int wave = 0; wave < waves; ++wave)
     forEachPiece([&](size_t input, ArrayRef<Scalar> words, int offset) {
@@ -285,6 +288,22 @@ void WaveLowering::lower(tile::ColumnOp op) {
   Scalars registers;
   SharedAddresses(op.getInput().getType(), scalarOf(op.getInput()), threads).load(positions, registers);
   lowered[op] = registers;
+}
+
+void WaveLowering::lower(tile::AnyInColumnOp op) {
+  const tile::SharedType type = op.getInput().getType();
+  const int perLane = std::max(type.getRows() / target.waveSize, 1);
+  Bases lanes;
+  for (int row = perLane; row < type.getRows(); row *= 2)
+    lanes.push_back({row, 0});
+  const auto positions = llvm::map_to_vector(
+      llvm::seq(perLane), [&](int row) { return Position{row, static_cast<int>(op.getColumn())}; });
+  Scalars elements;
+  SharedAddresses(type, scalarOf(op.getInput()), lanes).load(positions, elements);
+  Scalar any = emit.boolean(false);
+  for (const Scalar element : elements)
+    any = any || ne(element, 0);
+  lowered[op] = {ne(ballot(any), 0)};
 }
 
 } // namespace samebits::passes

@@ -32,4 +32,11 @@ void WaveLowering::lower(tile::PickOp op) {
   });
 }
 
+void WaveLowering::lower(tile::JoinOp op) {
+  Scalars registers;
+  for (const Value input : op.getInputs())
+    llvm::append_range(registers, lowered.at(input));
+  lowered[op] = registers;
+}
+
 } // namespace samebits::passes

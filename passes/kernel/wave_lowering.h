@@ -53,12 +53,15 @@ private:
   void lower(tile::DotOp op);
   /// Adds the products of two runs of depths, one instruction after another.
   Scalar multiply(Type element, ArrayRef<Scalar> left, ArrayRef<Scalar> right, Scalar sum);
+  /// One word of two floats that a 16-bit `element` can hold.
+  Scalar narrowExactly(Type element, Scalar low, Scalar high);
   /// The registers of `element` that words of fp8 make.
   Scalars widenWords(Type stored, Type element, ArrayRef<Scalar> words);
   void foldAcrossLanes(Scalars& totals, function_ref<Scalar(Scalar, Scalar)> fold);
 
   // lower_pick.cpp
   void lower(tile::PickOp op);
+  void lower(tile::JoinOp op);
 
   // lower_column_reads.cpp
   /// The values to trade, for each run of as many columns as there are lanes.
@@ -75,23 +78,38 @@ private:
   void lower(tile::BufferOp op);
   void lower(tile::CommitOp op);
   void lower(tile::ColumnOp op);
+  void lower(tile::AnyInColumnOp op);
   void lower(tile::ShareOp op);
   /// The same rows in another layout, by way of shared memory.
-  LaneTile relaid(const LaneTile& tile, tile::RegistersType type);
-  tile::RegistersType inLines(tile::RegistersType type);
+  LaneTile relaid(const LaneTile& tile, tile::RegistersType type, int offset = 0);
+  tile::RegistersType inLines(tile::RegistersType type) const;
 
   // Where waves work in groups: lower_groups.cpp
   void lower(tile::CopyOp op);
   void lower(tile::WidenOp op);
   void lower(tile::SettleOp op);
   void lower(tile::IssueOp op);
-  /// A product that each wave does alone, in square blocks of the shared operand.
-  void lowerInFragments(tile::MatmulOp op);
   /// If a lane holds single words of a row, trades them with its neighbours for whole vectors.
   LaneTile withLongRuns(LaneTile tile);
   LaneTile fromLongRuns(const LaneTile& tile, tile::RegistersType type);
   LaneTile exchanged(LaneTile tile);
 
+  // lower_fragments.cpp
+  /// A lane's word of each block of a shared operand, by the block's first row and column.
+  using Blocks = std::map<std::pair<int, int>, Scalar>;
+  void loadBlocks(tile::MatmulOp op, SharedAddresses& addresses, Position at, Blocks& blocks);
+  void lowerInFragments(tile::MatmulOp op);
+
+  const MatrixInstruction& instructionFor(Type element) const {
+    return element.isF32() ? target.f32 : element.isF16() ? target.f16 : target.bf16;
+  }
+  /// Every layout by rows keeps whole panels one after another.
+  template <typename Product> Scalar offsetOfRhs(Product op) const {
+    const tile::SharedType type = op.getRhs().getType();
+    const int columnBytes = type.getRows() * tile::bytesOf(type.getElementType());
+    return op.getFirstColumn() ? scalarOf(op.getRhs()) + scalarOf(op.getFirstColumn()) * columnBytes
+                               : scalarOf(op.getRhs());
+  }
   Scalar scalarOf(Value value) const { return lowered.at(value).front(); }
   LaneTile tileOf(Value value) const { return {tile::typeOf(value), lowered.at(value)}; }
   Scalar thread();

@@ -1,7 +1,7 @@
 // A consumer waits for a tile just before its first reader, and for a product just before the first use of
 // its result. The trailing products of a step run on under the leading products of the next, so the matrix
-// unit goes from one to the other without a gap. Two groups take turns at that run of products: while one
-// has the matrix unit, the other does its vector work.
+// unit goes from one to the other without a gap. Groups take turns at that run of products: while one
+// has the matrix unit, the others do their vector work.
 
 #include "ir/wave.h"
 #include "passes/pipelining/role.h"
@@ -23,48 +23,57 @@ SmallVector<tile::IssueOp> asynchronousOf(ArrayRef<Operation*> products) {
 
 class Consumers final : public Role {
 public:
-  Consumers(Emitter& emit, const Step& step, const Rings& rings, Scalar group, int waveSize)
-      : Role(emit, step.sweep, rings), body(*sweep.getBody()), waveSize(waveSize),
+  Consumers(Emitter& emit, const Step& step, const Channels& channels, Turns turns, int waveSize)
+      : Role(emit, step.sweep, channels), body(*sweep.getBody()), waveSize(waveSize),
         leading(asynchronousOf(step.leading)), trailing(asynchronousOf(step.trailing)) {
     if (!leading.empty() && !trailing.empty())
-      this->group = group;
+      this->turns = turns;
   }
 
 private:
   bool carries(Type /*type*/) const override { return true; }
 
   void begin() override {
-    if (group.isSet())
-      emit.when(ne(group, 0), [&] { giveTurn(); });
+    if (turns.groups > 1)
+      emit.when(eq(turns.group, turns.groups - 1), [&] { giveTurn(); });
   }
 
   void end() override {
-    if (group.isSet())
-      emit.when(eq(group, 0), [&] { takeTurn(); });
+    if (turns.groups > 1)
+      emit.when(eq(turns.group, 0), [&] { takeTurn(); });
   }
 
   Operation* firstTrailing() { return trailing.empty() ? nullptr : trailing.front(); }
 
   void takeTurn() {
-    if (group.isSet())
-      wave::TakeTurnOp::create(emit, group.value());
+    if (turns.groups > 1)
+      wave::TakeTurnOp::create(emit, turns.group.value(), turns.groups);
   }
 
   void giveTurn() {
-    if (group.isSet())
-      wave::GiveTurnOp::create(emit, (group ^ 1).value());
+    if (turns.groups == 1)
+      return;
+    const Scalar next =
+        turns.groups == 2 ? turns.group ^ 1 : choose(eq(turns.group, turns.groups - 1), 0, turns.group + 1);
+    wave::GiveTurnOp::create(emit, next.value(), turns.groups);
   }
 
-  void copy(Operation& op) override { emit.clone(op, mapping); }
+  void copy(Operation& op) override {
+    if (!isForProducer(op))
+      emit.clone(op, mapping);
+  }
 
   /// The wait for a resident tile is left to the sweep, so that classifying its tiles hides some of it.
-  void acquire(const SignalledRing& /*ring*/, Scalar /*use*/) override {}
+  void acquire(tile::StageOp /*stage*/, Scalar /*use*/) override {}
 
-  void awaitTile(const SignalledRing& ring, Scalar use) {
-    wave::AwaitSignalOp::create(emit, ring.filled(use).value(), ring.parity(use).value());
-    if (!ring.isMapped() && llvm::any_of(ring.stage->getUsers(), llvm::IsaPred<tile::IssueOp>))
+  void awaitTiles(const Channel& channel, Scalar use) {
+    wave::AwaitSignalOp::create(emit, channel.filled(use).value(), channel.parity(use).value());
+    if (llvm::any_of(channel.rings, [](const Ring& ring) {
+          return !isMapped(ring) && llvm::any_of(ring.stage->getUsers(), llvm::IsaPred<tile::IssueOp>);
+        }))
       wave::ShowCopiesOp::create(emit);
-    mapping.map(ring.stage->getResult(0), ring.bufferFor(use));
+    for (const Ring& ring : channel.rings)
+      mapping.map(ring.stage->getResult(0), ring.bufferFor(use));
   }
 
   void settle(Value original) {
@@ -72,44 +81,45 @@ private:
   }
 
   /// Whether a step's buffer is held into the next step.
-  bool isHeldOver(const SignalledRing& ring) const {
-    return !trailing.empty() && llvm::any_of(ring.stage->getUsers(), [&](Operation* reader) {
+  bool isHeldOver(const Channel& channel) const {
+    return !trailing.empty() && llvm::any_of(channel.readers(), [&](Operation* reader) {
       return !llvm::is_contained(leading, reader);
     });
   }
 
-  void release(const SignalledRing& ring, Scalar use, Scalar guard) {
-    if (ring.isMulticast()) {
+  void release(const Channel& channel, Scalar use, Scalar guard) {
+    if (channel.isMulticast()) {
       const Scalar lane = emit.emit<wave::ThreadOp>() % waveSize;
-      wave::SignalInOp::create(emit, ring.drained(use).value(), (lane & 1).value(),
+      wave::SignalInOp::create(emit, channel.drained(use).value(), (lane & 1).value(),
                                (guard && lane < 2).value());
       return;
     }
-    if (!ring.isReadByLanes()) // The lane's number would take a register through the sweep.
-      guard = guard && emit.emit<wave::ElectOp>();
-    wave::SignalOp::create(emit, ring.drained(use).value(), guard.value());
+    if (!llvm::all_of(channel.readers(), llvm::IsaPred<tile::IssueOp>))
+      wave::MeetLanesOp::create(emit);
+    // One lane speaks for its wave. Its number would take a register through the sweep.
+    wave::SignalOp::create(emit, channel.drained(use).value(), (guard && emit.emit<wave::ElectOp>()).value());
   }
 
   /// Gives back the buffers of the step before `use`, if the sweep has had one.
   void releaseHeldOver(Scalar use) {
-    for (const SignalledRing& ring : rings.streamed)
-      if (isHeldOver(ring))
-        release(ring, use + (ring.depth - 1), ne(use, firstUse));
+    for (const Channel& channel : channels.streamed)
+      if (isHeldOver(channel))
+        release(channel, use + (channel.depth() - 1), ne(use, firstUse));
   }
 
   /// An item that had no sweep has not waited for its tiles, and must not give them back before they land.
   void leaveResident(Scalar use) override {
-    for (const SignalledRing& ring : rings.resident) {
-      wave::AwaitSignalOp::create(emit, ring.filled(use).value(), ring.parity(use).value());
-      release(ring, use, emit.boolean(true));
+    for (const Channel& channel : channels.resident) {
+      wave::AwaitSignalOp::create(emit, channel.filled(use).value(), channel.parity(use).value());
+      release(channel, use, emit.boolean(true));
     }
   }
 
   void copySweep(const Uses& before) override {
     const Scalar steps = before.streamed;
     firstUse = steps;
-    for (const SignalledRing& ring : rings.resident)
-      awaitTile(ring, before.resident);
+    for (const Channel& channel : channels.resident)
+      awaitTiles(channel, before.resident);
     const Values inits = llvm::map_to_vector(llvm::enumerate(copiesOf(sweep.getInits())), [&](auto each) {
       return isAccumulator(each.index()) ? tile::SettleOp::create(emit, each.value()) : each.value();
     });
@@ -137,13 +147,16 @@ private:
     hasWaited = false;
     for (Operation& op : body.without_terminator()) {
       awaitProductsFor(op, use);
+      if (isa<tile::MatmulOp>(op))
+        releaseUnread(op, use);
       for (const tile::IssueOp product :
            &op == firstTrailing() ? ArrayRef(trailing) : ArrayRef<tile::IssueOp>())
         settleOperands(product, &op);
-      for (const SignalledRing& ring : rings.streamed)
-        if (reads(op, ring.stage->getResult(0)) && !llvm::is_contained(held, &ring)) {
-          awaitTile(ring, use);
-          held.push_back(&ring);
+      for (const Channel& channel : channels.streamed)
+        if (!llvm::is_contained(held, &channel) &&
+            llvm::any_of(channel.readers(), [&](Operation* reader) { return op.isAncestor(reader); })) {
+          awaitTiles(channel, use);
+          held.push_back(&channel);
         }
       if (auto product = dyn_cast<tile::IssueOp>(op))
         issue(product, use);
@@ -159,7 +172,7 @@ private:
     for (const Value operand : {Value(product.getLhs()), Value(product.getAccumulator())})
       if (Operation* source = operand.getDefiningOp();
           source && source->getBlock() == &body && source->isBeforeInBlock(now) &&
-          !isa<tile::SplatOp, tile::StageOp>(source) &&
+          !isa<tile::SplatOp, tile::StageOp, tile::IssueOp>(source) &&
           !mapping.lookup(operand).getDefiningOp<tile::SettleOp>())
         settle(operand);
   }
@@ -178,6 +191,12 @@ private:
   }
 
   void awaitProductsFor(Operation& op, Scalar use) {
+    // The matrix unit itself orders products that add to one accumulator.
+    if (auto next = dyn_cast<tile::IssueOp>(op);
+        next && !running.empty() && running.back() == next.getAccumulator().getDefiningOp()) {
+      running.pop_back();
+      return;
+    }
     const auto last =
         llvm::find_if(llvm::reverse(running), [&](tile::IssueOp product) { return reads(op, product); });
     if (last != running.rend())
@@ -206,34 +225,34 @@ private:
 
   /// Gives back the buffers whose readers all came before `op`, and have ended.
   void releaseUnread(Operation& op, Scalar use) {
-    llvm::erase_if(held, [&](const SignalledRing* ring) {
-      const bool isDone = !isHeldOver(*ring) && llvm::all_of(ring->stage->getUsers(), [&](Operation* reader) {
+    llvm::erase_if(held, [&](const Channel* channel) {
+      const bool isDone = !isHeldOver(*channel) && llvm::all_of(channel->readers(), [&](Operation* reader) {
         return body.findAncestorOpInBlock(*reader)->isBeforeInBlock(&op) &&
                !llvm::is_contained(running, reader);
       });
       if (isDone)
-        release(*ring, use, emit.boolean(true));
+        release(*channel, use, emit.boolean(true));
       return isDone;
     });
   }
 
   Block& body;
   int waveSize;
-  Scalar group;
+  Turns turns;
   SmallVector<tile::IssueOp> leading;
   SmallVector<tile::IssueOp> trailing;
   Scalar firstUse;
   // The state within a step.
   SmallVector<tile::IssueOp> running;
-  SmallVector<const SignalledRing*> held;
+  SmallVector<const Channel*> held;
   bool hasWaited = false;
 };
 
 } // namespace
 
-void buildConsumers(Emitter& emit, Block& code, tile::KernelOp kernel, const Step& step, const Rings& rings,
-                    Scalar group, int waveSize) {
-  Consumers(emit, step, rings, group, waveSize).build(code, kernel);
+void buildConsumers(Emitter& emit, Block& code, tile::KernelOp kernel, const Step& step,
+                    const Channels& channels, Turns turns, int waveSize) {
+  Consumers(emit, step, channels, turns, waveSize).build(code, kernel);
 }
 
 } // namespace samebits::passes

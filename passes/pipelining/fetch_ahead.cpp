@@ -66,7 +66,7 @@ private:
     staged.clear();
     if (form == Form::Serial)
       return placeSerially();
-    int end = form == Form::Borrowing ? 0 : placeShares(0);
+    int end = form == Form::Borrowing ? 0 : shape.placeShares(target, 0);
     for (const Ring& found : shape.streamed) {
       RefilledRing ring{found};
       ring.offset = end;
@@ -80,8 +80,10 @@ private:
       return end;
     const RefilledRing* lender =
         llvm::find_if(staged, [&](const RefilledRing& ring) { return ring.refillBefore == firstTrailing; });
-    return lender != staged.end() && placeShares(lender->offset) <= lender->offset + lender->bytes ? end
-                                                                                                   : INT_MAX;
+    return lender != staged.end() &&
+                   shape.placeShares(target, lender->offset) <= lender->offset + lender->bytes
+               ? end
+               : INT_MAX;
   }
 
   static int bytesOf(Ring ring) {
@@ -99,15 +101,6 @@ private:
       largest = std::max(largest, bytesOf(ring));
     }
     return largest;
-  }
-
-  /// Returns where they end.
-  int placeShares(int offset) {
-    for (tile::ShareOp share : shape.shares) {
-      share.setOffset(offset);
-      offset += sharedBytesOf(share, static_cast<int>(kernel.getWaves()) * target.waveSize);
-    }
-    return offset;
   }
 
   void scheduleRefill(RefilledRing& ring) const {

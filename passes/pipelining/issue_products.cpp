@@ -11,8 +11,10 @@ static tile::SharedType panelsFor(tile::RegistersType type) {
 
 /// ptxas 13.0 may give other values the registers of an operand that stays for a whole loop. So each group
 /// writes its rows to shared memory, ahead of the rings.
-static void shareInstead(Value operand, tile::KernelOp kernel) {
-  Emitter emit(operand.getDefiningOp()->getNextNode());
+static void shareInstead(Value operand, tile::SweepOp sweep) {
+  auto kernel = sweep->getParentOfType<tile::KernelOp>();
+  // As late as may be, since no load moves up past the barriers.
+  Emitter emit(operand.getParentBlock()->findAncestorOpInBlock(*sweep));
   const tile::SharedType type = panelsFor(tile::typeOf(operand));
   const Value buffer = tile::BufferOp::create(emit, type, emit.i32(kernel.getSharedBytes()).value());
   kernel.setSharedBytes(kernel.getSharedBytes() + footprintOf(type));
@@ -39,11 +41,11 @@ void issueProducts(tile::SweepOp sweep) {
   Block& body = *sweep.getBody();
   Block* home = nullptr; // Resident tiles are counted together, so all must be staged in one block.
   for (tile::MatmulOp product : llvm::make_early_inc_range(body.getOps<tile::MatmulOp>())) {
-    if (product.getRhs().getType().getElementType().isF32())
+    if (product.getRhs().getType().getElementType().isF32() || product.getByWave())
       continue;
     Emitter emit(product);
     auto issued = tile::IssueOp::create(emit, product.getLhs(), product.getRhs(), product.getAccumulator(),
-                                        product.getByRows());
+                                        product.getFirstColumn(), product.getByRows());
     product.replaceAllUsesWith(issued.getTile());
     product.erase();
     auto load = issued.getLhs().getDefiningOp<tile::LoadOp>();
@@ -57,7 +59,7 @@ void issueProducts(tile::SweepOp sweep) {
   for (tile::IssueOp product : body.getOps<tile::IssueOp>())
     if (Value lhs = product.getLhs();
         isa<tile::RegistersType>(lhs.getType()) && lhs.getParentBlock() != &body)
-      shareInstead(lhs, sweep->getParentOfType<tile::KernelOp>());
+      shareInstead(lhs, sweep);
 }
 
 } // namespace samebits::passes

@@ -9,22 +9,22 @@ namespace {
 
 class Producer final : public Role {
 public:
-  Producer(Emitter& emit, tile::SweepOp sweep, const Rings& rings, const Target& target)
-      : Role(emit, sweep, rings), target(target) {}
+  Producer(Emitter& emit, tile::SweepOp sweep, const Channels& channels, const Target& target)
+      : Role(emit, sweep, channels), target(target) {}
 
 private:
   /// Positions, such as the last origin. Tiles, and flags about them, are the consumers'.
   bool carries(Type type) const override { return type.isInteger(32); }
   void end() override { wave::AwaitCopiesOp::create(emit); }
 
-  /// Repeats `op` if it computes scalars, from what the producer has.
+  /// Repeats `op` if it computes scalars or is its own, from what the producer has.
   void copy(Operation& op) override {
     auto has = [&](Value value) {
       return mapping.contains(value) || llvm::any_of(op.getRegions(), [&](Region& region) {
                return region.isAncestor(value.getParentRegion());
              });
     };
-    bool canRepeat = mlir::isMemoryEffectFree(&op);
+    bool canRepeat = mlir::isMemoryEffectFree(&op) || isForProducer(op);
     op.walk([&](Operation* inner) {
       canRepeat &= llvm::all_of(inner->getOperands(), has) &&
                    llvm::all_of(inner->getResultTypes(), std::mem_fn(&Type::isIntOrFloat));
@@ -33,19 +33,21 @@ private:
       emit.clone(op, mapping);
   }
 
-  void acquire(const SignalledRing& ring, Scalar use) override {
+  void acquire(tile::StageOp stage, Scalar use) override {
+    const auto [channel, ring] = channels.find(stage);
     // The phase before a signal's first counts as ended, so the first round does not wait.
-    wave::AwaitSignalOp::create(emit, ring.drained(use).value(), (ring.parity(use) ^ 1).value());
-    const Scalar filled = ring.filled(use);
-    if (!ring.isMapped()) {
+    if (&ring == &channel.rings.front())
+      wave::AwaitSignalOp::create(emit, channel.drained(use).value(), (channel.parity(use) ^ 1).value());
+    const Scalar filled = channel.filled(use);
+    if (!isMapped(ring)) {
       copyByLanes(ring, use);
       if (!isNarrow(ring))
         wave::SignalCopiesOp::create(emit, filled.value());
       return;
     }
     const Scalar thread = emit.emit<wave::ThreadOp>() % (target.wavesPerProduct * target.waveSize);
-    const Scalar isInMap = scalarFor(tile::StageOp(ring.stage).getMapped().back()).i32() >= 0;
-    emit.when(isInMap && eq(thread, 0), [&] { copyBoxes(ring, use); });
+    const Scalar isInMap = scalarFor(stage.getMapped().back()).i32() >= 0;
+    emit.when(isInMap && eq(thread, 0), [&] { copyBoxes(ring, use, filled); });
     // This is rare, so the producer waits and fences, and spares the consumers a branch in every step.
     emit.when(!isInMap, [&] {
       copyByLanes(ring, use);
@@ -60,13 +62,14 @@ private:
 
   /// For tiles in fp8 that have landed.
   void widenAndSignal(Scalar use) {
-    for (const SignalledRing& ring : llvm::make_filter_range(rings.streamed, isNarrow)) {
-      tile::WidenOp::create(emit, ring.bufferFor(use), *tile::StageOp(ring.stage).getStored());
-      wave::SignalOp::create(emit, ring.filled(use).value(), emit.boolean(true).value());
-    }
+    for (const Channel& channel : channels.streamed)
+      for (const Ring& ring : llvm::make_filter_range(channel.rings, isNarrow)) {
+        tile::WidenOp::create(emit, ring.bufferFor(use), *tile::StageOp(ring.stage).getStored());
+        wave::SignalOp::create(emit, channel.filled(use).value(), emit.boolean(true).value());
+      }
   }
 
-  void copyByLanes(const SignalledRing& ring, Scalar use) {
+  void copyByLanes(const Ring& ring, Scalar use) {
     tile::StageOp stage = ring.stage;
     const Values window = copiesOf(stage.getOperands());
     auto op = tile::CopyOp::create(emit, ring.bufferFor(use), window[0], window[1], window[2], window[3],
@@ -74,21 +77,20 @@ private:
     stage.getLocate().cloneInto(&op.getLocate(), mapping);
   }
 
-  void copyBoxes(const SignalledRing& ring, Scalar use) {
+  void copyBoxes(const Ring& ring, Scalar use, Scalar signal) {
     tile::StageOp stage = ring.stage;
     const Scalars mapped = emit.wrap(copiesOf(stage.getMapped()));
     const int panelBytes = stage.getType().getRows() * panelWidth;
     const int panelColumns = panelWidth / tile::bytesOf(stage.getType().getElementType());
     const int panels = ring.bytes / panelBytes;
-    const Scalar signal = ring.filled(use);
     const Scalar boxRows = mapped[1].i32();
-    const int boxes = ring.isMulticast() ? 2 : 1;
+    const int boxes = stage.getMulticast() ? 2 : 1;
     wave::ExpectBytesOp::create(emit, signal.value(), (boxRows * (boxes * panels * panelWidth)).value());
     const Scalar skipped = emit.emit<wave::WorkgroupOp>() % boxes * boxRows;
     for (int panel = 0; panel < panels; ++panel) {
       const Values operands{ring.offsetFor(use) + skipped * panelWidth + panel * panelBytes, mapped[0],
                             mapped[2].i32() + panel * panelColumns, mapped[3].i32() + skipped, signal};
-      if (ring.isMulticast())
+      if (stage.getMulticast())
         wave::MulticastBoxOp::create(emit, mlir::TypeRange(), operands);
       else
         wave::CopyBoxOp::create(emit, mlir::TypeRange(), operands);
@@ -96,14 +98,15 @@ private:
   }
 
   void copySweep(const Uses& before) override {
-    const bool widens = llvm::any_of(rings.streamed, isNarrow);
+    const bool widens = llvm::any_of(
+        channels.streamed, [](const Channel& channel) { return llvm::any_of(channel.rings, isNarrow); });
     // A step's tiles are widened while the next step's are in flight. With two buffers that would deadlock,
     // since consumers free one only once they have the next.
-    const bool lags = widens && rings.streamed.front().depth > 2;
+    const bool lags = widens && channels.streamed.front().depth() > 2;
     forEachStep(before.streamed, {}, [&](Scalar use, ValueRange) {
       for (Operation& op : sweep.getBody()->without_terminator()) {
         if (auto stage = dyn_cast<tile::StageOp>(op))
-          acquire(*rings.find(stage), use);
+          acquire(stage, use);
         else
           copy(op);
       }
@@ -128,9 +131,9 @@ private:
 
 } // namespace
 
-void buildProducer(Emitter& emit, Block& code, tile::KernelOp kernel, tile::SweepOp sweep, const Rings& rings,
-                   const Target& target) {
-  Producer(emit, sweep, rings, target).build(code, kernel);
+void buildProducer(Emitter& emit, Block& code, tile::KernelOp kernel, tile::SweepOp sweep,
+                   const Channels& channels, const Target& target) {
+  Producer(emit, sweep, channels, target).build(code, kernel);
 }
 
 } // namespace samebits::passes

@@ -25,7 +25,7 @@ Values Role::carried(ValueRange values, const Uses& uses) const {
 
 Role::Uses Role::receive(ValueRange originals, ValueRange copies) {
   mapping.map(ownOf(originals), copies.drop_back(2));
-  return {emit.wrap(copies.drop_back().back()), rings.reloads() ? emit.wrap(copies.back()) : emit.i32(0)};
+  return {emit.wrap(copies.drop_back().back()), channels.reloads() ? emit.wrap(copies.back()) : emit.i32(0)};
 }
 
 Values Role::copyBlock(Block& block, Uses uses) {
@@ -37,7 +37,7 @@ Values Role::copyBlock(Block& block, Uses uses) {
       copySweep(uses);
       uses.streamed = uses.streamed + stepCount();
     } else if (auto stage = dyn_cast<tile::StageOp>(op)) {
-      acquire(*rings.find(stage), uses.resident);
+      acquire(stage, uses.resident);
     } else if (!op.isAncestor(sweep)) {
       copy(op);
     } else if (auto branch = dyn_cast<scf::IfOp>(op)) {
@@ -45,7 +45,7 @@ Values Role::copyBlock(Block& block, Uses uses) {
     } else {
       uses = copyLoop(cast<scf::ForOp>(op), uses);
     }
-    if (op.isAncestor(sweep) && &block == rings.home() && rings.reloads()) {
+    if (op.isAncestor(sweep) && &block == channels.home() && channels.reloads()) {
       leaveResident(uses.resident);
       uses.resident = uses.resident + 1;
     }

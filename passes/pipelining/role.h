@@ -1,6 +1,7 @@
 #pragma once
 
-#include "passes/pipelining/signals.h"
+#include "ir/wave.h"
+#include "passes/pipelining/channels.h"
 
 namespace samebits::passes {
 
@@ -8,7 +9,8 @@ namespace samebits::passes {
 /// way to the sweep, and count the uses of each ring alike, which is how they agree on the buffers.
 class Role {
 public:
-  Role(Emitter& emit, tile::SweepOp sweep, const Rings& rings) : emit(emit), sweep(sweep), rings(rings) {}
+  Role(Emitter& emit, tile::SweepOp sweep, const Channels& channels)
+      : emit(emit), sweep(sweep), channels(channels) {}
   virtual ~Role() = default;
   Role(const Role&) = delete;
   Role& operator=(const Role&) = delete;
@@ -30,11 +32,13 @@ protected:
   /// Takes each op that is no stage, and neither is nor holds the sweep.
   virtual void copy(Operation& op) = 0;
   /// Takes a stage's place.
-  virtual void acquire(const SignalledRing& ring, Scalar use) = 0;
+  virtual void acquire(tile::StageOp stage, Scalar use) = 0;
   virtual void copySweep(const Uses& before) = 0;
   /// Follows the last sweep that reads this use of the resident tiles, if there may be another use.
   virtual void leaveResident(Scalar /*use*/) {}
 
+  /// A prefetch ahead of the sweep gains most from the producer's lead.
+  bool isForProducer(Operation& op) const { return isa<wave::PrefetchOp>(op) && !sweep->isAncestor(&op); }
   Scalar scalarFor(Value value) const { return emit.wrap(mapping.lookup(value)); }
   Values copiesOf(ValueRange values) const;
   /// The number of steps of the sweep.
@@ -44,7 +48,7 @@ protected:
 
   Emitter& emit;
   tile::SweepOp sweep;
-  const Rings& rings;
+  const Channels& channels;
   IRMapping mapping;
 
 private:
@@ -58,10 +62,15 @@ private:
 };
 
 /// One group of waves, which starts every copy to shared memory.
-void buildProducer(Emitter& emit, Block& code, tile::KernelOp kernel, tile::SweepOp sweep, const Rings& rings,
-                   const Target& target);
-/// All the others, which compute. If `group` is set, it is 0 or 1, and the two take turns at their products.
-void buildConsumers(Emitter& emit, Block& code, tile::KernelOp kernel, const Step& step, const Rings& rings,
-                    Scalar group, int waveSize);
+void buildProducer(Emitter& emit, Block& code, tile::KernelOp kernel, tile::SweepOp sweep,
+                   const Channels& channels, const Target& target);
+/// The groups that take turns at their products, in the order of their numbers. With one, none waits.
+struct Turns {
+  Scalar group;
+  int groups = 1;
+};
+/// All the others, which compute.
+void buildConsumers(Emitter& emit, Block& code, tile::KernelOp kernel, const Step& step,
+                    const Channels& channels, Turns turns, int waveSize);
 
 } // namespace samebits::passes

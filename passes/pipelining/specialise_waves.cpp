@@ -16,15 +16,24 @@ public:
 
   LogicalResult run() {
     readColumnsLate();
-    const Rings rings(target, step);
-    if (rings.bytes > target.sharedBytes)
-      return step.refuse(rings.bytes, target);
-    kernel.setClustered(llvm::any_of(rings.streamed, std::mem_fn(&SignalledRing::isMulticast)));
+    const SmallVector<tile::StoreOp> stores = scatteredStores();
+    Channels channels(target, step, stores.empty() ? 0 : consumers * target.rowsPerWave * lineBytes);
+    if (channels.bytes > channels.room) {
+      channels = Channels(target, step, 0);
+    } else {
+      for (tile::StoreOp store : stores) {
+        store.setByLines(true);
+        store.setLinesOffset(kernel.getSharedBytes());
+      }
+    }
+    if (channels.bytes > channels.room)
+      return step.refuse(channels.bytes, target);
+    kernel.setClustered(llvm::any_of(channels.streamed, std::mem_fn(&Channel::isMulticast)));
     Region code(kernel);
     code.takeBody(kernel.getCode());
-    emit.fill(kernel.getCode(), code.getArgumentTypes(), [&](Block&) { buildRoles(code.front(), rings); });
+    emit.fill(kernel.getCode(), code.getArgumentTypes(), [&](Block&) { buildRoles(code.front(), channels); });
     kernel.setWaves(consumers + target.wavesPerProduct);
-    kernel.setSharedBytes(rings.bytes);
+    kernel.setSharedBytes(channels.bytes);
     return success();
   }
 
@@ -38,17 +47,30 @@ private:
     }
   }
 
-  void initialiseSignals(const Rings& rings) {
+  /// A lane holds only 8 bytes of a row of f32 side by side, so such results are better passed through shared
+  /// memory.
+  SmallVector<tile::StoreOp> scatteredStores() {
+    SmallVector<tile::StoreOp> stores;
+    kernel.walk([&](tile::StoreOp store) {
+      const tile::RegistersType type = store.getTile().getType();
+      if (step.shares.empty() && type.getElementType().isF32() && mayMoveByLines(store, type))
+        stores.push_back(store);
+    });
+    return stores;
+  }
+
+  void initialiseSignals(const Channels& channels) {
     emit.when(eq(emit.emit<wave::ThreadOp>(), 0), [&] {
-      for (const SignalledRing& ring : rings.all())
-        for (int use = 0; use < ring.depth; ++use) {
-          wave::InitSignalOp::create(emit, ring.filled(emit.i32(use)).value(),
-                                     target.wavesPerProduct * (ring.isMapped() ? 1 : target.waveSize));
-          wave::InitSignalOp::create(emit, ring.drained(emit.i32(use)).value(),
-                                     consumers * (ring.isMulticast()     ? 2
-                                                  : ring.isReadByLanes() ? target.waveSize
-                                                                         : 1));
+      for (const Channel& channel : channels.all()) {
+        int arrivals = 0;
+        for (const Ring& ring : channel.rings)
+          arrivals += target.wavesPerProduct * (isMapped(ring) ? 1 : target.waveSize);
+        for (int use = 0; use < channel.depth(); ++use) {
+          wave::InitSignalOp::create(emit, channel.filled(emit.i32(use)).value(), arrivals);
+          wave::InitSignalOp::create(emit, channel.drained(emit.i32(use)).value(),
+                                     consumers * (channel.isMulticast() ? 2 : 1));
         }
+      }
       wave::ShowCopiesOp::create(emit); // The copy engine, too, must see the signals.
     });
     wave::BarrierOp::create(emit);
@@ -62,36 +84,40 @@ private:
   }
 
   /// What each consumer can leave to the producer, which spills with its least share.
-  int spareRegisters() const {
+  int spareRegisters(int groups) const {
     constexpr int spare = 16;
     size_t results = 0;
     for (Operation& op : body)
       if (isa<tile::IssueOp, tile::MatmulOp>(op))
         results += elementsOf(tile::typeOf(op.getResult(0))).size();
     const bool hasOperands = !body.getOps<tile::MatmulOp>().empty();
-    return !hasOperands && std::cmp_less_equal(results + 4 * spare, target.groups.tileRegisters) ? spare : 0;
+    return !hasOperands && std::cmp_less_equal(results + 4 * spare, target.groups.tileRegisters(groups))
+               ? spare
+               : 0;
   }
 
-  void buildRoles(Block& code, const Rings& rings) {
+  void buildRoles(Block& code, const Channels& channels) {
     const int groupThreads = target.wavesPerProduct * target.waveSize;
     const int consumerGroups = consumers / target.wavesPerProduct;
-    initialiseSignals(rings);
+    initialiseSignals(channels);
     const Scalar group = emit.emit<wave::UniformOp>(emit.emit<wave::ThreadOp>() / groupThreads);
     auto roles = scf::IfOp::create(emit, mlir::TypeRange(), eq(group, consumerGroups).value(), false, false);
     // One consumer group and the producer already have all the registers that a thread can name.
-    const bool isPair = consumerGroups == 2;
-    const int spare = spareRegisters();
+    const bool areSeveral = consumerGroups > 1;
+    const int claimed = target.groups.consumerRegisters(consumerGroups) - spareRegisters(consumerGroups);
+    // A launch gives each group an equal share, in eights.
+    const int launched = target.groups.registers / (consumerGroups + 1) / 8 * 8 * (consumerGroups + 1);
     emit.fill(roles.getThenRegion(), {}, [&](Block&) {
-      if (isPair)
-        wave::ShedRegistersOp::create(emit, target.groups.producerRegisters + 2 * spare);
-      buildProducer(emit, code, kernel, sweep, rings, target);
+      if (areSeveral)
+        wave::ShedRegistersOp::create(emit, launched - consumerGroups * claimed);
+      buildProducer(emit, code, kernel, sweep, channels, target);
       meetCluster();
       scf::YieldOp::create(emit);
     });
     emit.fill(roles.getElseRegion(), {}, [&](Block&) {
-      if (isPair)
-        wave::ClaimRegistersOp::create(emit, target.groups.consumerRegisters - spare);
-      buildConsumers(emit, code, kernel, step, rings, isPair && sweep.getStaggered() ? group : Scalar(),
+      if (areSeveral)
+        wave::ClaimRegistersOp::create(emit, claimed);
+      buildConsumers(emit, code, kernel, step, channels, {group, sweep.getStaggered() ? consumerGroups : 1},
                      target.waveSize);
       meetCluster();
       scf::YieldOp::create(emit);

@@ -1,5 +1,7 @@
 #include "passes/pipelining/step.h"
 
+#include "passes/kernel/layouts.h"
+
 namespace samebits::passes {
 
 Value Ring::bufferFor(Scalar use) const {
@@ -32,6 +34,14 @@ Step::Step(tile::SweepOp sweep) : sweep(sweep) {
     ring.onlyTrails = !trailing.empty() && !readers.front()->isBeforeInBlock(trailing.front());
     streamed.push_back(ring);
   });
+}
+
+int Step::placeShares(const Target& target, int offset) const {
+  for (tile::ShareOp share : shares) {
+    share.setOffset(offset);
+    offset += sharedBytesOf(share, share.getWaves() * target.waveSize);
+  }
+  return offset;
 }
 
 LogicalResult Step::refuse(int bytes, const Target& target) const {

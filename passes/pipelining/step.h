@@ -33,6 +33,8 @@ struct Ring {
 struct Step {
   explicit Step(tile::SweepOp sweep);
 
+  /// Gives the shares their places from byte `offset` on, and returns where they end.
+  int placeShares(const Target& target, int offset) const;
   /// Reports that the tiles take more shared memory than there is.
   LogicalResult refuse(int bytes, const Target& target) const;
 

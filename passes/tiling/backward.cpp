@@ -10,8 +10,11 @@ namespace samebits::passes {
 Backward::Backward(PlanBuilder& plan, attn::AttentionGradOp op)
     : plan(plan), op(op), scores(plan, op),
       outGradient(scores.queries.byHead(
-          AlignedRows(plan, plan.viewOf(op.getOutGradient()), scores.queries.positionAxis()).copyIn().view)),
-      terms(scores.queries.rowsByHead(plan.viewOf(op.getTerms()))) {}
+          AlignedRows(plan, plan.viewOf(op.getOutGradient()), scores.queries.positionAxis()).copyIn().view)) {
+  if (!plan.isDefined(op.getTerms()))
+    missingTerms.emplace(plan, op.getTerms().getDefiningOp<attn::RowTermsOp>(), &outGradient);
+  terms = scores.queries.rowsByHead(plan.viewOf(op.getTerms()));
+}
 
 Value Backward::cut(Tiles& tiles, const Step& step, PlaceOf placeOf, Value tile, double fill) {
   const Visit& visit = step.visit;
@@ -53,7 +56,9 @@ Value Backward::mapLogits(Tiles& tiles, const Step& step, PlaceOf placeOf, Value
 /// Shifts are nearly always zero. Left to a branch, they take no registers outside it.
 Value Backward::weightsWithRareShifts(Tiles& tiles, const Step& step, PlaceOf placeOf) {
   const Value shifts = step.terms[attn::ShiftTerm];
-  const Scalar isShifted = tiles.any(tiles.map(shifts, [](ArrayRef<Scalar> x) { return ne(x[0], 0); }));
+  const Scalar isShifted = step.isShifted.isSet()
+                               ? step.isShifted
+                               : tiles.any(tiles.map(shifts, [](ArrayRef<Scalar> x) { return ne(x[0], 0); }));
   Values logits{mapLogits(tiles, step, placeOf, {}, [](Scalar logit, ArrayRef<Scalar>) { return logit; })};
   logits = plan.emit.when(isShifted, logits, [&] {
     return Values{tiles.map({logits[0], shifts}, [](ArrayRef<Scalar> x) { return x[0] - x[1]; })};
@@ -64,9 +69,9 @@ Value Backward::weightsWithRareShifts(Tiles& tiles, const Step& step, PlaceOf pl
 
 Value Backward::weights(Tiles& tiles, const Step& step, PlaceOf placeOf) {
   const Visit& visit = step.visit;
-  // A narrow tile has registers to spare, and gains more from one block with all of its exponentials. So does
-  // any tile whose exponentials must be placed between its matrix instructions.
-  if (plan.target.multipliesAsynchronously && visit.columns > columnStep)
+  // A narrow tile whose shifts are in registers gains more from one block with all of its exponentials. So
+  // does any tile whose exponentials must be placed between its matrix instructions.
+  if (step.isShifted.isSet() || (plan.target.multipliesAsynchronously && visit.columns > columnStep))
     return weightsWithRareShifts(tiles, step, placeOf);
   const Value unmasked =
       mapLogits(tiles, step, placeOf, {step.terms[attn::ShiftTerm], step.terms[attn::LogarithmTerm]},
@@ -121,7 +126,7 @@ Values Backward::walk(Tiles& tiles, const Walk& walk, ValueRange inits,
       return tiles.sweep(classes.visited, walk.schedule.staggered, sums, [&](Scalar bit, ValueRange soFar) {
         TileClasses ofHead = classes;
         ofHead.segment = inHead;
-        TableTiles(scores, 0).prefetchNext(walk.own, ofHead, bit);
+        prefetchTables(scores, walk.own, ofHead, bit);
         return step({iterator, classes, inHead.corner, bit, walk.schedule.tile}, soFar);
       });
     };
@@ -144,14 +149,17 @@ Values Backward::walk(Tiles& tiles, const Walk& walk, ValueRange inits,
       });
 }
 
-Values Backward::termsOf(Tiles& tiles, const QueryBlock& own, Value rows) const {
-  return tiles.mapToMany(rows, [&](ArrayRef<Scalar> x) {
-    return llvm::map_to_vector(llvm::seq(*terms.shape.back().constant()), [&](int64_t term) {
-      Scalars indices = own.indicesOf(x[0]);
-      indices.push_back(plan.emit.i32(term));
-      return terms.read(indices, own.exists(x[0]));
-    });
+Scalars Backward::recordAt(Scalars row, Scalar exists) const {
+  row.emplace_back();
+  return llvm::map_to_vector(llvm::seq(termCount()), [&](int term) {
+    row.back() = plan.emit.i32(term);
+    return terms.read(row, exists);
   });
+}
+
+Values Backward::termsOf(Tiles& tiles, const QueryBlock& own, Value rows) const {
+  return tiles.mapToMany(rows,
+                         [&](ArrayRef<Scalar> x) { return recordAt(own.indicesOf(x[0]), own.exists(x[0])); });
 }
 
 /// A wide head leaves little room in registers and shared memory, so each slice scores the tiles again.
@@ -168,14 +176,14 @@ Values Backward::forEachSlice(ValueRange inits, function_ref<Values(Scalar, Valu
 void tileNode(PlanBuilder& plan, attn::AttentionGradOp op) {
   Backward backward(plan, op);
   auto has = [&](int sum) { return static_cast<bool>(op.findSum(sum)); };
-  bool hasCaptured = false;
-  for (const int sum : op.getSums()) {
-    if (sum < attn::FirstCaptured)
-      continue;
-    if (const std::optional<TableForm> form = backward.tableFormOf(sum))
-      backward.walkByTable(sum, *form);
-    else
-      hasCaptured = true;
+  const bool hasCaptured = llvm::any_of(
+      op.getSums(), [&](int sum) { return sum >= attn::FirstCaptured && !backward.tableFormOf(sum); });
+  // The walk by queries reads the gradient of `out` anyway, and has the registers for `out` unless it is
+  // wide.
+  if (backward.missingTerms && (!has(attn::QuerySum) || backward.scores.valueSize > 128 ||
+                                backward.scores.isWide() || backward.scores.mask.keyLists)) {
+    backward.missingTerms->launch();
+    backward.missingTerms.reset();
   }
   if (has(attn::QuerySum) && hasCaptured && backward.scores.isWide()) {
     backward.walkByQueries(true, false);
@@ -183,6 +191,10 @@ void tileNode(PlanBuilder& plan, attn::AttentionGradOp op) {
   } else if (has(attn::QuerySum) || hasCaptured) {
     backward.walkByQueries(has(attn::QuerySum), hasCaptured);
   }
+  for (const int sum : op.getSums())
+    if (const std::optional<TableForm> form =
+            sum < attn::FirstCaptured ? std::nullopt : backward.tableFormOf(sum))
+      backward.walkByTable(sum, *form);
   if (has(attn::KeySum) && has(attn::ValueSum) && !fitsKeyAndValueGradients(backward.scores)) {
     backward.walkByKeys(true, false);
     backward.walkByKeys(false, true);

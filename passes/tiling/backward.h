@@ -1,6 +1,7 @@
 #pragma once
 
 #include "passes/tiling/query_block.h"
+#include "passes/tiling/row_terms.h"
 #include "passes/tiling/table_form.h"
 
 namespace samebits::passes {
@@ -23,9 +24,10 @@ public:
     ScorePlace corner; ///< With the head.
     Scalar bit;
     int columns = 0;
+    bool isWhole = false; ///< The code is for tiles that are not cut.
 
     Scalar first() const { return classes.firstOf(bit); }
-    Scalar isCut() const { return classes.isCut(bit); }
+    Scalar isCut() const { return isWhole ? bit.emitter().boolean(false) : classes.isCut(bit); }
   };
 
   struct Step {
@@ -34,6 +36,7 @@ public:
     Value products;
     Values terms;                        ///< Indexed by attn::RowTerm.
     const QueryBlock* queries = nullptr; ///< If they are the rows, tables may come in tiles.
+    Scalar isShifted;                    ///< Whether a shift is not zero, if that is known.
   };
 
   struct Walk {
@@ -67,6 +70,9 @@ public:
     return ArrayRef(terms).drop_front(attn::RowTermCount);
   }
 
+  int termCount() const { return static_cast<int>(*terms.shape.back().constant()); }
+  /// The terms of the query at these indices, or zeros.
+  Scalars recordAt(Scalars row, Scalar exists) const;
   /// The records of a block's `rows`, as a tile of one column for each term.
   Values termsOf(Tiles& tiles, const QueryBlock& own, Value rows) const;
 
@@ -83,6 +89,8 @@ public:
   Scores scores;
   View outGradient;
   View terms;
+  /// While no kernel has stored `terms`.
+  std::optional<RowTerms> missingTerms;
 
 private:
   /// `tile`, with `fill` wherever a position is masked, does not exist, or takes no part.

@@ -7,6 +7,7 @@
 #include "passes/tiling/query_parts.h"
 #include "passes/tiling/scattered_sum.h"
 #include "passes/tiling/table_check.h"
+#include "passes/tiling/tensor_map.h"
 
 namespace samebits::passes {
 namespace {
@@ -32,6 +33,11 @@ struct Sums {
   Scalar shares;                   ///< The workgroups for each block.
   std::optional<QueryParts> parts; ///< Unless the sums are unordered, or always one part.
 };
+
+bool hasDerivative(Region& scoreGrad) {
+  return !scoreGrad.empty() &&
+         !scoreGrad.front().getTerminator()->getOperand(0).getDefiningOp<attn::VariableOp>();
+}
 
 /// The rows of one workgroup.
 class OwnKeys {
@@ -159,29 +165,28 @@ private:
   }
 
   Value load(const View& view) {
-    return tiles.load(view.element, paddedColumns(view), view.shape.back(),
-                      [&](Scalar row) { return rowIn(view, row); });
+    Scalars indices = Sequences::indicesOf(block.sequence, keyHead, block.first);
+    indices.push_back(emit.i32(0));
+    return tiles.load(
+        view.element, paddedColumns(view), view.shape.back(), [&](Scalar row) { return rowIn(view, row); },
+        mapTile(scores.plan, view, indices, schedule.rows,
+                block.first + schedule.rows <= block.sequence.length));
   }
 
-  /// With tensor maps this kernel measures 3% slower.
-  Value stage(const View& view, Scalar first, int columns) {
+  Value stage(const View& view, Scalar first, int columns, PlanBuilder* mapper = nullptr) {
     return scores.queries.stage(tiles, view.element, view, corner.queries, corner.head, first, schedule.tile,
-                                columns);
+                                columns, nullptr, mapper);
   }
 
-  /// Each term as a tile of one row.
-  Values termsOf(Scalar first) {
-    const auto count = static_cast<int>(*backward.terms.shape.back().constant());
-    const auto numbers = llvm::seq(count);
-    if (fitsRowTerms(scores)) {
-      const Value records = stage(backward.terms, first, count);
-      return llvm::map_to_vector(numbers, [&](int term) { return tiles.column(records, term); });
-    }
+  /// Each term as a tile of one row, from the staged `records` if there are any.
+  Values termsOf(Value records, Scalar first) {
+    if (records)
+      return llvm::map_to_vector(llvm::seq(backward.termCount()),
+                                 [&](int term) { return tiles.column(records, term); });
     return tiles.mapToMany(tiles.columnNumbers(schedule.tile, first), [&](ArrayRef<Scalar> x) {
-      const Scalars row =
-          Sequences::indicesOf(corner.queries, corner.head, minOf(x[0], corner.queries.length - 1));
-      return llvm::map_to_vector(
-          numbers, [&](int term) { return backward.terms.read({row[0], row[1], row[2], emit.i32(term)}); });
+      return backward.recordAt(
+          Sequences::indicesOf(corner.queries, corner.head, minOf(x[0], corner.queries.length - 1)),
+          emit.boolean(true));
     });
   }
 
@@ -198,40 +203,57 @@ private:
     })[0];
   }
 
+  /// The operands of the trailing products: the weights, and then the gradients of the scores if they count.
+  Values operandsOf(const Backward::Step& step, Value weightGradients) {
+    const ValueRange generator = Backward::generatorIn(step.terms);
+    const Value weights =
+        backward.weights(tiles, step, [&](Scalar row, Scalar column) { return placeOf(row, column); });
+    const Value rounded =
+        tiles.roundOperand(scores.weighting.drop(tiles, weights, rows, generator), scores.element);
+    if (!sums.key)
+      return {rounded};
+    const Values inputs{
+        rows, tiles.columnNumbers(schedule.tile, step.visit.first()), step.products, weights,
+        differencesOf(step.visit, weights,
+                      scores.weighting.backpropagate(tiles, weightGradients, corner, rows, generator),
+                      step.terms[attn::DeltaTerm])};
+    const Value gradients = tiles.map(inputs, [&](ArrayRef<Scalar> x) {
+      return backward.scoreGradient(placeOf(x[0], x[1]), x[2], x[3], x[4]);
+    });
+    return {rounded, tiles.roundOperand(gradients, scores.element)};
+  }
+
   Values step(const Backward::Visit& visit, ValueRange soFar) {
     corner = visit.corner;
     const Scalar first = visit.first();
-    const Values queries = llvm::map_to_vector(
-        scores.queryChunks, [&](const View& chunk) { return stage(chunk, first, paddedColumns(chunk)); });
-    const Value outGradients = stage(backward.outGradient, first, scores.valueSize);
+    const Values queries = llvm::map_to_vector(scores.queryChunks, [&](const View& chunk) {
+      return stage(chunk, first, paddedColumns(chunk), &scores.plan);
+    });
+    const Value outGradients = stage(backward.outGradient, first, scores.valueSize, &scores.plan);
     const Value products = tiles.dotChunks(key, queries);
     const Value weightGradients = sums.key ? tiles.dotRows(value, outGradients) : Value();
-    const Values terms = termsOf(first);
-    const Value weights = backward.weights(tiles, {visit, rows, products, terms},
-                                           [&](Scalar row, Scalar column) { return placeOf(row, column); });
-    const ValueRange generator = Backward::generatorIn(terms);
-    const Value rounded =
-        tiles.roundOperand(scores.weighting.drop(tiles, weights, rows, generator), scores.element);
-    Value gradients;
-    if (sums.key) {
-      const Values inputs{
-          rows, tiles.columnNumbers(schedule.tile, first), products, weights,
-          differencesOf(visit, weights,
-                        scores.weighting.backpropagate(tiles, weightGradients, corner, rows, generator),
-                        terms[attn::DeltaTerm])};
-      gradients =
-          tiles.roundOperand(tiles.map(inputs,
-                                       [&](ArrayRef<Scalar> x) {
-                                         return backward.scoreGradient(placeOf(x[0], x[1]), x[2], x[3], x[4]);
-                                       }),
-                             scores.element);
-    }
+    const Value records = fitsRowTerms(scores) ? stage(backward.terms, first, backward.termCount()) : Value();
+    Scalar isShifted;
+    if (records && scores.plan.target.multipliesAsynchronously && !scores.element.isF32())
+      isShifted = tiles.anyInColumn(records, attn::ShiftTerm);
+    const Values terms = termsOf(records, first);
+    auto forAnyTile = [&] {
+      return operandsOf({visit, rows, products, terms, nullptr, isShifted}, weightGradients);
+    };
+    auto forWholeTile = [&] {
+      Backward::Visit whole = visit;
+      whole.isWhole = true;
+      return operandsOf({whole, rows, products, terms, nullptr, emit.boolean(false)}, weightGradients);
+    };
+    const Values operands = schedule.separatesWholeTiles
+                                ? emit.either(!(visit.isCut() || isShifted), forWholeTile, forAnyTile)
+                                : forAnyTile();
 
     Values next(soFar);
     if (sums.value)
-      next.back() = tiles.matmul(rounded, outGradients, soFar.back());
+      next.back() = tiles.matmul(operands.front(), outGradients, soFar.back());
     if (sums.key)
-      next.front() = tiles.matmul(gradients,
+      next.front() = tiles.matmul(operands.back(),
                                   scores.isWide() ? stage(sliceOf(scores.query), first, backward.sliceWidth())
                                                   : queries.front(),
                                   soFar.front());
@@ -253,7 +275,7 @@ void Backward::walkByKeys(bool withKey, bool withValue) {
   if (scores.mask.keyLists)
     return walkByLists(withKey, withValue);
   Emitter& emit = plan.emit;
-  const Schedule schedule = keyGradientSchedule(scores);
+  const Schedule schedule = keyGradientSchedule(scores, withKey && hasDerivative(op.getScoreGrad()));
   const Scalar one = emit.i64(1);
   const Sequences owners =
       scores.keys.isPacked() ? scores.keys : Sequences::dense(scores.key.shape[0], scores.keys.capacity());
@@ -290,7 +312,8 @@ void Backward::walkByKeys(bool withKey, bool withValue) {
     sums.shares = sums.parts->shares();
   }
 
-  plan.forWork(withKey ? "key_gradient" : "value_gradient", blocks * sums.shares, schedule, [&](Scalar item) {
+  plan.forWork(withKey ? "key_gradient" : "value_gradient", blocks * sums.shares, schedule, [&](Scalar rank) {
+    const Scalar item = sums.parts ? sums.parts->itemAt(rank) : rank;
     KeyGroup(*this, schedule, keyBlocks, item, sums)
         .build(sharers.i32(), sums.parts ? sums.parts->shareOf(item) : item / blocks.i32());
   });

@@ -109,10 +109,8 @@ private:
     const Value weightGradients = sums.key ? tiles.dotRows(value, outGradients) : Value();
     const Value heads = tiles.columnNumbers(columnStep, firstHead);
     const Values terms = tiles.mapToMany(heads, [&](ArrayRef<Scalar> x) {
-      const Scalars row = Sequences::indicesOf(first.queries, headAt(x[0]), first.query);
-      return llvm::map_to_vector(llvm::seq(*backward.terms.shape.back().constant()), [&](int64_t term) {
-        return backward.terms.read({row[0], row[1], row[2], emit.i32(term)});
-      });
+      return backward.recordAt(Sequences::indicesOf(first.queries, headAt(x[0]), first.query),
+                               emit.boolean(true));
     });
     const Value weights = tiles.map(
         {rows, heads, products, terms[attn::ShiftTerm], terms[attn::LogarithmTerm]}, [&](ArrayRef<Scalar> x) {

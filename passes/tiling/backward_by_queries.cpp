@@ -24,8 +24,10 @@ public:
   QueryGroup(Backward& backward, const Schedule& schedule, const QueryBlock& own, const Sums& sums)
       : backward(backward), scores(backward.scores), emit(scores.plan.emit), schedule(schedule), own(own),
         sums(sums), tiles(emit, schedule.rows, !scores.mask.origins.exist()), rows(own.numbers(tiles)),
-        query(own.load(tiles, scores.queryChunks)), outGradient(own.load(tiles, backward.outGradient)),
-        terms(backward.termsOf(tiles, own, rows)) {}
+        query(own.load(tiles, scores.queryChunks, mapper())),
+        outGradient(own.load(tiles, backward.outGradient, backward.missingTerms ? nullptr : mapper())),
+        terms(backward.missingTerms ? gatherTerms(*backward.missingTerms)
+                                    : backward.termsOf(tiles, own, rows)) {}
 
   /// Returns whether the wave's sums came out non-finite.
   Scalar build(const SecondPass& secondPass) {
@@ -38,6 +40,19 @@ public:
   }
 
 private:
+  PlanBuilder* mapper() const { return sums.isSecondPass ? nullptr : &scores.plan; }
+
+  Values gatherTerms(const RowTerms& missing) {
+    for (const View& view : {missing.out, backward.outGradient})
+      own.prefetch(scores.plan.target, view);
+    const Value dot = tiles.dot(outGradient, own.load(tiles, missing.out));
+    return tiles.mapToMany({rows, dot}, [&](ArrayRef<Scalar> x) {
+      const Scalar exists = own.exists(x[0]);
+      return llvm::map_to_vector(missing.gather(own.indicesOf(minOf(x[0], own.end() - 1)), x[1], exists),
+                                 [&](Scalar term) { return choose(exists, term, 0); });
+    });
+  }
+
   Scalar buildSlice(const SecondPass& secondPass) {
     // The sums along rows come first among the carried tiles, then the query's gradient.
     Values inits(rowSumCount(), tiles.zeros(scores.plan.target.lanesPerRow));
@@ -192,7 +207,7 @@ void Backward::walkByQueries(bool withQuery, bool withCaptured) {
   const Schedule schedule = queryGradientSchedule(scores);
   const QueryBlocks blocks(scores, schedule.rows, scores.spread());
   const bool ownsRows = sums.query || !sums.byRow.empty();
-  const SecondPass secondPass(scores, ownsRows ? blocks.count() : plan.emit.i64(0));
+  const SecondPass secondPass(scores, ownsRows ? blocks.count() : plan.emit.i64(0), schedule.waves);
   const Sums byRows{sums.query, sums.byRow, {}, 0, /*isSecondPass=*/true};
   for (; sums.pass < passes; ++sums.pass) {
     plan.forWork(
@@ -204,6 +219,7 @@ void Backward::walkByQueries(bool withQuery, bool withCaptured) {
           if (sums.pass == 0)
             secondPass.note(item, schedule.waves, plan.emit.wrap(isNonFinite[0]));
         });
+    missingTerms.reset();
     sums.query.reset();
     sums.byRow.clear();
   }

@@ -26,39 +26,60 @@ Scalar longestDecoded(const Scores& scores, const Schedule& schedule) {
   if (!queries.isPacked())
     return choose(queries.capacity() <= most, queries.capacity(), 0);
   const Scalar average = ceilDiv(queries.total(), maxOf(queries.count(), 1));
-  const Scalar inOneBlock = maxOf(schedule.ownRows() / group, 1);
+  // If all sequences seem to be of one length, one wave's rows may do, which is fastest.
+  const Scalar rows = choose(eq(average * queries.count(), queries.total()),
+                             scores.plan.emit.i64(scores.plan.target.rowsPerWave), schedule.ownRows());
+  const Scalar inOneBlock = maxOf(rows / group, 1);
   const Scalar wanted = choose(average <= most, maxOf(average, inOneBlock), minOf(inOneBlock, mixedQueries));
   // With no more keys than queries, no sequence has earlier keys, and so none has many for its few queries.
   return choose(scores.keys.total() > queries.total(), minOf(minOf(wanted, most), queries.total()), 0);
 }
 
+Scalar needsMerge(const Forward& forward) {
+  const Scores& scores = forward.scores;
+  if (!scores.keys.isDense() || scores.mask.origins.exist() || forward.epilogue.exists())
+    return scores.plan.emit.i64(1);
+  return ne(TileIterator::segmentsIn(scores, scores.keys.capacity()), 1).i64();
+}
+
 } // namespace
 
 Decoding::Decoding(Forward& forward)
-    : forward(forward), scores(forward.scores), emit(scores.plan.emit), schedule(decodeSchedule(scores)),
-      longest(longestDecoded(scores, schedule)),
-      blocks(scores, Sequences::dense(scores.queries.count(), longest), schedule.ownRows(),
-             maxOf(scores.group, 1)),
-      itemsPerSlot(blocks.countInSequence()), list(scores, longest, itemsPerSlot) {}
+    : forward(forward), scores(forward.scores), emit(scores.plan.emit), usual(decodeSchedule(scores)),
+      longest(longestDecoded(scores, usual)), merges(needsMerge(forward)),
+      itemsPerSlot(blocksFor(usual).countInSequence()), list(scores, longest, itemsPerSlot) {}
+
+QueryBlocks Decoding::blocksFor(const Schedule& schedule) const {
+  return {scores, Sequences::dense(scores.queries.count(), longest), schedule.ownRows(),
+          maxOf(scores.group, 1)};
+}
 
 void Decoding::launch(const SecondPass& secondPass) {
   if (longest.constant() == 0)
     return;
   PlanBuilder& plan = scores.plan;
   auto workspace = [&](Scalar columns) {
-    return plan.allocate(emit.getF32Type(), {list.slotCount(), scores.heads, longest, columns});
+    return plan.allocateIf(ne(merges, 0), emit.getF32Type(),
+                           {list.slotCount(), scores.heads, longest, columns});
   };
   weighted = workspace(forward.out.shape.back());
   sums = workspace(emit.i64(2));
-  plan.forWork("decode", items(), schedule, [&](Scalar item) {
-    const SegmentList::Entry entry = list.at(item / itemsPerSlot.i32());
-    const QueryBlock own = blocks.at(blocks.firstOf(entry.batch) + item % itemsPerSlot.i32());
-    const Scalar isOurs = entry.exists && own.hasRows() && takes(own.corner.queries) &&
-                          entry.segment < TileIterator::segmentsIn(scores, own.corner.keys.length);
-    const Values isNonFinite = emit.when(isOurs, emit.boolean(false).value(),
-                                         [&] { return Values{sweep(own, entry.segment, secondPass)}; });
-    secondPass.note(item, schedule.waves, emit.wrap(isNonFinite[0]));
-  });
+  // A schedule with fewer rows is taken only where they hold all, so the items are the same.
+  for (const Choice& choice : decodeChoices(scores, longest * scores.group)) {
+    const QueryBlocks blocks = blocksFor(choice.schedule);
+    plan.forWork("decode", choose(choice.isTaken, items(), 0), choice.schedule, [&](Scalar item) {
+      const SegmentList::Entry entry = list.at(item / itemsPerSlot.i32());
+      const QueryBlock own = blocks.at(blocks.firstOf(entry.batch) + item % itemsPerSlot.i32());
+      const Scalar isOurs = entry.exists && own.hasRows() && takes(own.corner.queries) &&
+                            entry.segment < TileIterator::segmentsIn(scores, own.corner.keys.length);
+      const Values isNonFinite = emit.when(isOurs, emit.boolean(false).value(), [&] {
+        return Values{sweep(choice.schedule, own, entry.segment, secondPass)};
+      });
+      secondPass.note(item, choice.schedule.waves, emit.wrap(isNonFinite[0]));
+    });
+  }
+  if (merges.constant() == 0)
+    return;
   const Scalar isWide =
       productOf(emit, ArrayRef(weighted.shape).drop_front()) * scores.queries.count() >= manyElements;
   launchMerge(!isWide, {.columns = 1, .segments = 16});
@@ -67,7 +88,7 @@ void Decoding::launch(const SecondPass& secondPass) {
 
 void Decoding::launchMerge(Scalar needed, MergeStep step) {
   Scalars threads = weighted.shape;
-  threads.front() = choose(needed, scores.queries.count(), 0);
+  threads.front() = choose(needed && ne(merges, 0), scores.queries.count(), 0);
   threads.back() = threads.back() / step.columns; // Rows are padded to whole vectors.
   scores.plan.forEachPoint("merge", threads, [&](ArrayRef<Scalar> point) {
     const ScorePlace corner = scores.cornerOf(point[0].i32(), point[1].i32());
@@ -75,7 +96,8 @@ void Decoding::launchMerge(Scalar needed, MergeStep step) {
   });
 }
 
-Scalar Decoding::sweep(const QueryBlock& own, Scalar number, const SecondPass& secondPass) {
+Scalar Decoding::sweep(const Schedule& schedule, const QueryBlock& own, Scalar number,
+                       const SecondPass& secondPass) {
   const Scalar isSpoilt = checksPages()
                               ? TableCheck(scores, {})
                                     .findsBadPage(own.corner.keys.batch, number,
@@ -83,11 +105,17 @@ Scalar Decoding::sweep(const QueryBlock& own, Scalar number, const SecondPass& s
                               : emit.boolean(false);
   ForwardGroup group(scores, schedule, own);
   const RowTiles state = group.segmentAlone(number);
+  emit.when(eq(merges, 0), [&] { forward.finishRows(group, state); });
+  emit.when(ne(merges, 0), [&] { saveSegment(group, own.corner.queries, number, state, isSpoilt); });
+  return group.findsNonFinite(secondPass, state.weighted);
+}
+
+void Decoding::saveSegment(ForwardGroup& group, const Sequence& queries, Scalar number, const RowTiles& state,
+                           Scalar isSpoilt) {
   // A row's indices count from the start of a packed tensor, and these from that of its sequence.
   auto ownPart = [&](const View& whole) {
-    View part =
-        whole.at(list.firstSlotOf(own.corner.queries.batch) + number).repeated(scores.queries.count());
-    part.address = part.address - own.corner.queries.begin * (part.strides[2] * part.elementBytes());
+    View part = whole.at(list.firstSlotOf(queries.batch) + number).repeated(scores.queries.count());
+    part.address = part.address - queries.begin * (part.strides[2] * part.elementBytes());
     return part;
   };
   group.store(state.weighted, ownPart(weighted));
@@ -99,7 +127,6 @@ Scalar Decoding::sweep(const QueryBlock& own, Scalar number, const SecondPass& s
     });
     return Scalars();
   });
-  return group.findsNonFinite(secondPass, state.weighted);
 }
 
 void Decoding::merge(ArrayRef<Scalar> point, const ScorePlace& corner, MergeStep step) {

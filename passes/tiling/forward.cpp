@@ -9,13 +9,16 @@ namespace {
 class Prefill {
 public:
   /// Unless registers can hold the weighted sums of two segments, the earlier one waits in the workspace.
-  Prefill(Forward& forward, Scalar needed)
+  Prefill(Forward& forward, const Choices& choices, Scalar needed)
       : forward(forward), scores(forward.scores), emit(scores.plan.emit) {
     constexpr int runLength = runBytes / sizeof(float);
     const Sequences& queries = scores.queries;
     const Scalar hasSegments = TileIterator::segmentsIn(scores, scores.keys.capacity()) > 1;
+    Scalar isUsed = emit.boolean(spills(prefillSchedule(scores)));
+    for (const Choice& choice : choices)
+      isUsed = isUsed || (choice.isTaken && emit.boolean(spills(choice.schedule)));
     spill = scores.plan.allocateIf(
-        spills() ? needed && hasSegments : emit.boolean(false), emit.getF32Type(),
+        isUsed && needed && hasSegments, emit.getF32Type(),
         {emit.i64(scores.valueSize / runLength), queries.isPacked() ? emit.i64(1) : queries.count(),
          scores.heads / scores.spread(), queries.capacity() * scores.spread(), emit.i64(runLength)});
     if (queries.isPacked())
@@ -24,7 +27,7 @@ public:
   }
 
   /// Returns the weighted sums.
-  Value build(ForwardGroup& group, const QueryBlock& own) {
+  Value build(ForwardGroup& group) {
     const RowTiles state = walkSegments(group);
     const Values finished =
         group.forEachRow({state.reference, state.sum}, [&](auto row, auto x, Scalar exists) {
@@ -32,22 +35,17 @@ public:
           return Scalars{result.factor, result.lse};
         });
     const Value result = group.scaled(state.weighted, finished[0]);
-    group.store(forward.epilogue.exists() ? applyEpilogue(own, result, finished[1]) : result, forward.out);
+    group.store(forward.epilogue.exists()
+                    ? group.applyEpilogue(forward.epilogue, forward.operands, result, finished[1])
+                    : result,
+                forward.out);
     return result;
   }
 
 private:
-  bool spills() const {
-    return scores.valueSize > 64 || scores.headSize > 128 || scores.element.isF32() ||
+  bool spills(const Schedule& schedule) const {
+    return scores.valueSize > 64 || scores.headSize > 128 || schedule.waves > 8 || scores.element.isF32() ||
            !scores.plan.target.multipliesAsynchronously;
-  }
-
-  Value applyEpilogue(const QueryBlock& own, Value result, Value rowLse) {
-    Tiles tiles(emit, own.count);
-    const Values loaded =
-        llvm::map_to_vector(forward.operands, [&](const View& view) { return own.load(tiles, view); });
-    return forward.epilogue.apply(tiles, {result, rowLse, loaded}, own.numbers(tiles), emit.i32(0),
-                                  [&](Scalar row) { return own.indicesOf(minOf(row, own.end() - 1)); });
   }
 
   RowTiles walkSegments(ForwardGroup& group) {
@@ -60,7 +58,7 @@ private:
             const RowTiles earlier = RowTiles::of(carried);
             const Scalar hasEarlier = emit.wrap(carried.back());
             const Values zeros = emit.when(hasEarlier, earlier.weighted, [&] {
-              if (spills())
+              if (spills(group.schedule))
                 group.spill(earlier.weighted, spill);
               return Values{group.empty().weighted};
             });
@@ -68,10 +66,7 @@ private:
             const RowTiles later = group.sweepSegment(
                 classes, scores.plan.target.multipliesAsynchronously ? group.empty().weighted : zeros[0]);
             Values next = emit.when(hasEarlier, later.values(), [&] {
-              return group
-                  .merge({earlier.reference, earlier.sum, spills() ? group.reload(spill) : earlier.weighted},
-                         later)
-                  .values();
+              return group.merge(earlier, later, spills(group.schedule) ? &spill : nullptr).values();
             });
             next.push_back(emit.boolean(true));
             return next;
@@ -141,6 +136,13 @@ Softmax::Finished Forward::finishRow(ArrayRef<Scalar> row, Scalar reference, Sca
   return finished;
 }
 
+void Forward::finishRows(ForwardGroup& group, const RowTiles& state) const {
+  const Values factor = group.forEachRow({state.reference, state.sum}, [&](auto row, auto x, Scalar exists) {
+    return Scalars{finishRow(row, x[0], x[1], exists).factor};
+  });
+  group.store(group.scaled(state.weighted, factor[0]), out);
+}
+
 /// To the backward pass, a row of the tail is one that keeps no key.
 SmallVector<RowResult> Forward::results() const {
   SmallVector<RowResult> all{{out}};
@@ -168,30 +170,37 @@ void tileNode(PlanBuilder& plan, attn::AttentionOp op) {
   const Prologue prologue(plan, op.getQuery());
   if (prologue.exists())
     storeDecodedQueries(scores, prologue, decoding);
-  Prefill prefill(forward, scores.mask.exists() ? emit.boolean(true) : !decoding.takesAll());
-  const Schedule schedule = prefillSchedule(scores);
-  const QueryBlocks blocks(scores, schedule.rows, scores.spread());
-  const Scalar items = choose(decoding.takesAll(), 0, blocks.count());
+  const Choices choices = prefillChoices(scores);
+  Prefill prefill(forward, choices, scores.mask.exists() ? emit.boolean(true) : !decoding.takesAll());
+  auto blocksOf = [&](const Choice& choice) {
+    return QueryBlocks(scores, choice.schedule.ownRows(), scores.spread());
+  };
+  const Scalar items = choose(
+      decoding.takesAll(), 0,
+      choose(choices.front().isTaken, blocksOf(choices.front()).count(), blocksOf(choices.back()).count()));
   const Scalar firstNote = decoding.items();
-  const SecondPass secondPass(scores, firstNote + items);
+  const SecondPass secondPass(scores, firstNote + items, choices.front().schedule.waves);
 
-  plan.forWork("prefill", items, schedule, [&](Scalar item) {
-    const QueryBlock own = blocks.at(item);
-    const Scalar isOurs =
-        scores.keys.isDense() ? own.hasRows() : own.hasRows() && !decoding.takes(own.corner.queries);
-    const Values isNonFinite = emit.when(isOurs, emit.boolean(false).value(), [&] {
-      ForwardGroup group(scores, schedule, own, &prologue);
-      return Values{group.findsNonFinite(secondPass, prefill.build(group, own))};
+  for (const Choice& choice : choices) {
+    const QueryBlocks blocks = blocksOf(choice);
+    plan.forWork("prefill", choose(choice.isTaken, items, 0), choice.schedule, [&](Scalar item) {
+      const QueryBlock own = blocks.at(item);
+      const Scalar isOurs =
+          scores.keys.isDense() ? own.hasRows() : own.hasRows() && !decoding.takes(own.corner.queries);
+      const Values isNonFinite = emit.when(isOurs, emit.boolean(false).value(), [&] {
+        ForwardGroup group(scores, choice.schedule, own, &prologue);
+        return Values{group.findsNonFinite(secondPass, prefill.build(group))};
+      });
+      secondPass.note(firstNote.i32() + item, choice.schedule.waves, emit.wrap(isNonFinite[0]));
     });
-    secondPass.note(firstNote.i32() + item, schedule.waves, emit.wrap(isNonFinite[0]));
-  });
+  }
   decoding.launch(secondPass);
-  const Schedule careful = secondPassSchedule(plan.target, schedule);
+  const Schedule careful = secondPassSchedule(plan.target, prefillSchedule(scores));
   secondPass.launch(
       "second_pass", forward.results(), careful,
       [&](const QueryBlock& own) {
         ForwardGroup group(scores, careful, own, &prologue, /*isSecondPass=*/true);
-        prefill.build(group, own);
+        prefill.build(group);
       },
       emit.boolean(decoding.checksPages()) && decoding.takesAll());
   alignedOut.copyOut();

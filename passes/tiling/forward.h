@@ -16,6 +16,8 @@ public:
 
   /// Writes what a row gives besides `out`, if `writes`.
   Softmax::Finished finishRow(ArrayRef<Scalar> row, Scalar reference, Scalar sum, Scalar writes) const;
+  /// Writes all results of rows that have no other segment. There must be no epilogue.
+  void finishRows(ForwardGroup& group, const RowTiles& state) const;
   SmallVector<RowResult> results() const;
 
   PlanBuilder& plan;
@@ -52,7 +54,10 @@ public:
 
 private:
   /// Returns whether the wave's sums came out non-finite.
-  Scalar sweep(const QueryBlock& own, Scalar number, const SecondPass& secondPass);
+  Scalar sweep(const Schedule& schedule, const QueryBlock& own, Scalar number, const SecondPass& secondPass);
+  void saveSegment(ForwardGroup& group, const Sequence& queries, Scalar number, const RowTiles& state,
+                   Scalar isSpoilt);
+  QueryBlocks blocksFor(const Schedule& schedule) const;
   /// What a thread of the merge has in flight together.
   struct MergeStep {
     int columns = 1;
@@ -64,9 +69,9 @@ private:
   Forward& forward;
   Scores& scores;
   Emitter& emit;
-  Schedule schedule;
+  Schedule usual;
   Scalar longest; ///< The most queries of a decoded sequence.
-  QueryBlocks blocks;
+  Scalar merges;  ///< 1, or 0 if the host can tell that each sequence is one segment.
   Scalar itemsPerSlot;
   SegmentList list;
   /// Of each segment alone, as [slot, head, query, column].

@@ -14,16 +14,18 @@ class ListedForward {
 public:
   explicit ListedForward(Forward& forward)
       : forward(forward), scores(forward.scores), plan(scores.plan), emit(plan.emit),
-        schedule(decodeSchedule(scores)),
         segments(maxOf(TileIterator::segmentsIn(scores, scores.mask.keyLists->length()), 1)),
         weighted(workspace(forward.out.shape.back())), sums(workspace(emit.i64(2))) {}
 
   void launch() {
-    const QueryBlocks blocks(scores, schedule.ownRows(), scores.spread());
-    plan.forWork("sweep_lists", blocks.count() * segments, schedule, [&](Scalar item) {
-      const QueryBlock own = blocks.at(item / segments.i32());
-      emit.when(own.hasRows(), [&] { sweep(own, item % segments.i32()); });
-    });
+    for (const Choice& choice : decodeChoices(scores, scores.spread())) {
+      const QueryBlocks blocks(scores, choice.schedule.ownRows(), scores.spread());
+      plan.forWork("sweep_lists", choose(choice.isTaken, blocks.count() * segments, 0), choice.schedule,
+                   [&](Scalar item) {
+                     const QueryBlock own = blocks.at(item / segments.i32());
+                     emit.when(own.hasRows(), [&] { sweep(choice.schedule, own, item % segments.i32()); });
+                   });
+    }
     const Scalar one = emit.i64(1);
     const Scalar queries = choose(segments > 1, scores.queries.blockCount(1, one), 0);
     const Scalar threads = ceilDiv(forward.out.shape.back(), columnsPerThread);
@@ -49,16 +51,10 @@ private:
     return view;
   }
 
-  void sweep(const QueryBlock& own, Scalar number) {
+  void sweep(const Schedule& schedule, const QueryBlock& own, Scalar number) {
     ForwardGroup group(scores, schedule, own);
     const RowTiles state = group.segmentAlone(number);
-    emit.when(eq(segments, 1), [&] {
-      const Values factor =
-          group.forEachRow({state.reference, state.sum}, [&](auto row, auto x, Scalar exists) {
-            return Scalars{forward.finishRow(row, x[0], x[1], exists).factor};
-          });
-      group.store(group.scaled(state.weighted, factor[0]), forward.out);
-    });
+    emit.when(eq(segments, 1), [&] { forward.finishRows(group, state); });
     emit.when(segments > 1, [&] {
       group.store(state.weighted, weighted.at(number));
       group.forEachRow({state.reference, state.sum}, [&](auto row, auto x, Scalar exists) {
@@ -100,7 +96,6 @@ private:
   Scores& scores;
   PlanBuilder& plan;
   Emitter& emit;
-  Schedule schedule;
   Scalar segments;
   View weighted;
   View sums;

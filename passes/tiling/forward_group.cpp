@@ -1,41 +1,46 @@
 #include "passes/tiling/forward_group.h"
 
-#include "passes/tiling/table_tiles.h"
+#include "ir/fp8.h"
 
 namespace samebits::passes {
 
 using tile::Reduction;
 
-/// The state within a segment, where each lane has its own part of the sum. The last two follow from the
-/// reference, and are kept to save their instructions.
-struct ForwardGroup::Running : RowTiles {
-  Value offset;
-  Value alarm;
-
-  static Running of(ValueRange values) { return {RowTiles::of(values), values[3], values[4]}; }
-  Values carried() const { return {reference, sum, weighted, offset, alarm}; }
-};
-
 namespace {
 
-/// The results of `raise`.
-enum Raised { Reference, Rescaling, Shift, Offset, Alarm };
+constexpr int widestReload = 128;
+
+/// Each column's number, with its four lowest bits rotated left. By 1 that is the order in which a product
+/// takes columns of fp8, and by 3 its inverse.
+SmallVector<int> rotatedColumns(int count, int bits) {
+  return llvm::map_to_vector(llvm::seq(count), [&](int column) {
+    const int low = column & 15;
+    return column - low + ((low << bits | low >> (4 - bits)) & 15);
+  });
+}
 
 } // namespace
 
 ForwardGroup::ForwardGroup(Scores& scores, const Schedule& schedule, const QueryBlock& own,
                            const Prologue* prologue, bool isSecondPass)
-    : keyTiles(scores, own, schedule), scores(scores), emit(scores.plan.emit), schedule(schedule),
+    : schedule(schedule), keyTiles(scores, own, schedule), scores(scores), emit(scores.plan.emit),
       softmax(scores.softmax), tiles(emit, schedule.rows, !scores.mask.origins.exist()), own(own),
       valueColumns(
-          schedule.splitsKeys
-              ? paddedColumns(static_cast<int>(llvm::PowerOf2Ceil(scores.valueSize)) / schedule.waves)
-              : scores.valueSize),
-      wave(scores.plan.wave()), rows(own.numbers(tiles)), isSecondPass(isSecondPass) {
+          schedule.copies() == 1
+              ? scores.valueSize
+              : paddedColumns(static_cast<int>(llvm::PowerOf2Ceil(scores.valueSize)) / schedule.copies())),
+      copy(schedule.copies() == 1 ? emit.i32(0) : scores.plan.wave() / (schedule.waves / schedule.copies())),
+      rows(own.numbers(tiles)), isSecondPass(isSecondPass) {
   if (prologue && prologue->exists())
     query = {prologue->compute(tiles, own)};
+  else if (schedule.splitsValue)
+    query = own.stage(tiles, scores.queryChunks);
   else if (!scores.isWide() || scores.plan.target.multipliesAsynchronously)
-    query = own.load(tiles, scores.queryChunks);
+    query = own.load(tiles, scores.queryChunks, prologue && !isSecondPass ? &scores.plan : nullptr);
+  if (readsFp8(scores.key))
+    query = {tiles.convert(
+        tiles.pick(tiles.convert(query.front(), emit.getF32Type()), rotatedColumns(scores.headSize, 1)),
+        scores.element)};
   if (scores.weighting.drops())
     generator = tiles.mapToMany(rows, [&](ArrayRef<Scalar> x) {
       return scores.weighting.generatorOf(own.placeOf(minOf(x[0], own.end() - 1), {}));
@@ -79,18 +84,26 @@ RowTiles ForwardGroup::sweepSegment(const TileClasses& classes, Value zeros) {
       }));
   state.sum = tiles.reduceAcrossLanes(Reduction::Sum, state.sum);
   state.weighted = amongAccumulators(state.weighted);
+  if (readsFp8(scores.value))
+    state.weighted = tiles.pick(state.weighted, rotatedColumns(valueColumns, 3));
   return state;
 }
 
-RowTiles ForwardGroup::merge(const RowTiles& earlier, const RowTiles& later) {
+RowTiles ForwardGroup::merge(const RowTiles& earlier, const RowTiles& later, const View* spilled) {
   const Values row =
       tiles.mapToMany({earlier.reference, earlier.sum, later.reference, later.sum}, [&](ArrayRef<Scalar> x) {
         const Softmax::Merged merged = softmax.merge(x[0], x[1], x[2], x[3]);
         return Scalars{merged.reference, merged.sum, merged.earlierWeight, merged.laterWeight};
       });
-  return {row[0], row[1],
-          tiles.map({earlier.weighted, row[2], later.weighted, row[3]},
-                    [](ArrayRef<Scalar> x) { return Softmax::mergeValues(x[0], x[1], x[2], x[3]); })};
+  auto mergeChunk = [&](Value chunk, int first) {
+    const int columns = tile::typeOf(chunk).getColumns();
+    const Value other = spilled ? tiles.load(spilled->element, columns, emit.i32(columns),
+                                             [&](Scalar place) { return spilledRow(*spilled, place, first); })
+                                : earlier.weighted;
+    return tiles.map({other, row[2], chunk, row[3]},
+                     [](ArrayRef<Scalar> x) { return Softmax::mergeValues(x[0], x[1], x[2], x[3]); });
+  };
+  return {row[0], row[1], tiles.inChunks(later.weighted, spilled ? widestReload : valueColumns, mergeChunk)};
 }
 
 Value ForwardGroup::scaled(Value tile, Value factor) {
@@ -99,265 +112,55 @@ Value ForwardGroup::scaled(Value tile, Value factor) {
 
 Scalar ForwardGroup::findsNonFinite(const SecondPass& pass, Value weighted) {
   if (schedule.splitsKeys) // The last waves may have columns of no meaning.
-    weighted = tiles.map({weighted, tiles.columnNumbers(valueColumns, wave * valueColumns)},
+    weighted = tiles.map({weighted, tiles.columnNumbers(valueColumns, firstColumn())},
                          [&](ArrayRef<Scalar> x) { return choose(x[1] < scores.valueSize, x[0], 0); });
   return pass.findsNonFinite(tiles, weighted);
 }
 
-RowPlace ForwardGroup::spilledRow(const View& area, Scalar place) const {
+View ForwardGroup::ownColumnsOf(const View& view) const {
+  if (!schedule.splitsValue)
+    return view;
+  View half = view.columns(firstColumn(), valueColumns);
+  half.shape.back() = emit.i64(valueColumns);
+  return half;
+}
+
+RowPlace ForwardGroup::spilledRow(const View& area, Scalar place, int column) const {
   const Sequence& sequence = own.block.sequence;
   const Scalar row = own.rowAt(tiles, place);
-  return {area.addressOf({sequence.batch, own.corner.head / own.spread, sequence.begin * own.spread + row}),
+  return {area.addressOf({sequence.batch, own.corner.head / own.spread, sequence.begin * own.spread + row,
+                          (firstColumn() + column) / (runBytes / area.elementBytes())}),
           own.exists(row), area.strides[3] * area.elementBytes()};
 }
 
 void ForwardGroup::spill(Value tile, const View& area) {
   tiles.store(tile, area.element, emit.i32(valueColumns),
-              [&](Scalar place) { return spilledRow(area, place); });
+              [&](Scalar place) { return spilledRow(area, place, 0); });
 }
 
-Value ForwardGroup::reload(const View& area) {
-  return tiles.load(area.element, valueColumns, emit.i32(valueColumns),
-                    [&](Scalar place) { return spilledRow(area, place); });
+Value ForwardGroup::applyEpilogue(Epilogue& epilogue, ArrayRef<View> operands, Value result, Value lse) {
+  const Values loaded =
+      llvm::map_to_vector(operands, [&](const View& view) { return own.load(tiles, ownColumnsOf(view)); });
+  return epilogue.apply(tiles, {result, lse, loaded}, own.numbers(tiles), firstColumn(),
+                        [&](Scalar row) { return own.indicesOf(minOf(row, own.end() - 1)); });
 }
 
 void ForwardGroup::store(Value tile, const View& view) {
-  own.store(tiles, tile, view, schedule.splitsKeys ? wave * valueColumns : emit.i32(0));
+  own.store(tiles, tile, view, firstColumn());
 }
 
 Values ForwardGroup::forEachRow(ValueRange inputs,
                                 function_ref<Scalars(ArrayRef<Scalar>, ArrayRef<Scalar>, Scalar)> body) {
-  const Scalar isFirstCopy = schedule.splitsKeys ? eq(wave, 0) : emit.boolean(true);
   Values operands{rows};
   llvm::append_range(operands, inputs);
   return tiles.mapToMany(operands, [&](ArrayRef<Scalar> x) {
-    return body(own.indicesOf(x[0]), x.drop_front(), own.exists(x[0]) && isFirstCopy);
+    return body(own.indicesOf(x[0]), x.drop_front(), own.exists(x[0]) && eq(copy, 0));
   });
 }
 
-Value ForwardGroup::stage(const View& view, Scalar first, function_ref<Scalar(Scalar)> omits) {
-  return scores.keys.stage(tiles, scores.element, view, own.corner.keys, own.keyHead, first, schedule.tile,
-                           paddedColumns(view), omits, &scores.plan);
-}
-
-Value ForwardGroup::afterDropout(Value weights, Scalar first) {
-  if (generator.empty())
-    return weights;
-  return scores.weighting.drop(tiles, weights, own.corner,
-                               tiles.columnNumbers(tile::typeOf(weights).getColumns(), first), generator);
-}
-
-Value ForwardGroup::valueRow(Scalar position) {
-  const View& value = scores.value;
-  const RowPlace place = scores.keys.rowOf(value, own.corner.keys, own.keyHead, position);
-  if (value.element == scores.element)
-    return tiles.convert(
-        tiles.load(value.element, valueColumns, value.shape.back(), [&](Scalar) { return place; }),
-        emit.getF32Type());
-  const View row = View::contiguous(value.element, place.address, value.shape.back());
-  return tiles.map(tiles.columnNumbers(valueColumns, emit.i32(0)),
-                   [&](ArrayRef<Scalar> x) { return row.read(x[0], place.exists && x[0] < row.shape[0]); });
-}
-
-Value ForwardGroup::logitsOf(Value products, Scalar first, const TileClasses& classes, Scalar bit) {
-  const int width = tile::typeOf(products).getColumns();
-  const Sequence& keys = own.corner.keys;
-  const TableTiles tables(scores, isSecondPass ? 0 : width);
-  tables.prefetchNext(own, classes, bit);
-  Values inputs = tables.fetch(tiles, own, first);
-  inputs.insert(inputs.begin(), {products, rows, tiles.columnNumbers(width, first)});
-  const Value modified = tiles.map(inputs, [&](ArrayRef<Scalar> x) {
-    return scores.modified(x[0], own.placeOf(x[1], x[2]), tables.loads(), x.drop_front(3));
-  });
-  auto keepOnly = [&](Value tile, function_ref<Scalar(const ScorePlace&)> keeps) {
-    return tiles.map({tile, rows, tiles.columnNumbers(width, first)}, [&](ArrayRef<Scalar> x) {
-      return choose(keeps(own.placeOf(x[1], x[2])), x[0], -INFINITY);
-    });
-  };
-  return emit.when(classes.isCut(bit), modified, [&] {
-    const Value kept = keyTiles.applyMask(classes, bit, first, width, modified, keepOnly);
-    const Scalar overhangs =
-        first + width > keys.end || (keys.startsEarly ? first < 0 : emit.boolean(false)) || segment.isMixed;
-    // Counted from the end, so that the mask's numbers need not be kept for this.
-    return emit.when(overhangs, kept, [&] {
-      return Values{
-          tiles.map({kept, rows, tiles.columnNumbers(width, first - keys.end)}, [&](ArrayRef<Scalar> x) {
-            const Scalar exists = keys.startsEarly ? x[2] < 0 && x[2] >= -keys.end : x[2] < 0;
-            return choose(exists && keyTiles.takesPart(segment, own.placeOf(x[1], {})), x[0], -INFINITY);
-          })};
-    });
-  })[0];
-}
-
-Value ForwardGroup::addValuesWithCare(Value weighted, Value weights, Scalar first,
-                                      const NonFiniteKeys::InTile& apart) {
-  const Value values = stage(scores.value, first, [&](Scalar row) { return apart.has(row); });
-  auto addRow = [&](Scalar row, Value sums) {
-    const Value alone = tiles.map({weights, tiles.columnNumbers(schedule.tile, emit.i32(0))},
-                                  [&](ArrayRef<Scalar> x) { return choose(eq(x[1], row), x[0], 0); });
-    const Value weight = tiles.reduceAcrossLanes(
-        Reduction::Sum, tiles.reduceWithinLanes(Reduction::Sum, alone, scores.plan.target.lanesPerRow));
-    return tiles.map({sums, weight, valueRow(first + row)}, [](ArrayRef<Scalar> x) {
-      return choose(ne(x[1], 0), multiplyAdd(x[1], x[2], x[0]), x[0]);
-    });
-  };
-  weighted = emit.loop(
-      0, choose(apart.any(), emit.i32(schedule.tile), 0), 1, weighted, [&](Scalar row, ValueRange soFar) {
-        return emit.when(apart.has(row), soFar, [&] { return Values{addRow(row, soFar[0])}; });
-      })[0];
-  return tiles.matmul(tiles.roundOperand(weights, scores.element), values, weighted);
-}
-
-/// Whether a row of the wave may need `raise`. The other rows keep their bits there, so it cannot matter
-/// whether their wave goes there.
-Scalar ForwardGroup::alarms(Value largest, const Running& state) {
-  return tiles.any(tiles.map({largest, state.alarm}, [](ArrayRef<Scalar> x) { return x[0] > x[1]; }));
-}
-
-Scalar ForwardGroup::differsFrom(Value tile, double value) {
-  return tiles.any(tiles.map(tile, [&](ArrayRef<Scalar> x) { return ne(x[0], value); }));
-}
-
-/// Moves the reference of each row that has outgrown it.
-Values ForwardGroup::raise(Value reference, Value largest) {
-  return tiles.mapToMany({reference, tiles.reduceAcrossLanes(Reduction::Max, largest)},
-                         [&](ArrayRef<Scalar> x) {
-                           const Scalar raised = choose(softmax.outgrows(x[1], x[0]), x[1], x[0]);
-                           const Softmax::Base base = softmax.baseOf(raised);
-                           return Scalars{raised, softmax.rescaling(x[0], raised), base.shift, base.offset,
-                                          softmax.alarmOf(raised)};
-                         });
-}
-
-/// Makes a copy here that the toolchain would make on the way around a branch, at the price of two jumps.
-Value ForwardGroup::copied(Value tile) {
-  return scores.plan.target.hasAccumulatorRegisters ? tile::SettleOp::create(emit, tile) : tile;
-}
-
-/// A wave alone on its SIMD has a second register file, for accumulators. If the loop's own value of one met
-/// vector arithmetic, even in a rare branch, the toolchain would copy it out and back at every step.
-Value ForwardGroup::amongAccumulators(Value tile) {
-  return schedule.staggered || schedule.paired ? tile : copied(tile);
-}
-
-Value ForwardGroup::rescaled(Value weighted, Value factor) {
-  return amongAccumulators(times(amongAccumulators(weighted), factor));
-}
-
-Value ForwardGroup::times(Value tile, Value factor) {
-  return tiles.map({tile, factor}, [](ArrayRef<Scalar> x) { return x[0] * x[1]; });
-}
-
-Value ForwardGroup::minus(Value tile, Value shift) {
-  return tiles.map({tile, shift}, [](ArrayRef<Scalar> x) { return x[0] - x[1]; });
-}
-
-Value ForwardGroup::weightsOf(Value logits, Value offset) {
-  return tiles.map({logits, offset}, [&](ArrayRef<Scalar> x) { return softmax.weight(x[0], x[1]); });
-}
-
-ForwardGroup::Running ForwardGroup::step(Running state, const TileClasses& classes, Scalar bit) {
-  const Scalar first = classes.firstOf(bit);
-  const int lanes = scores.plan.target.lanesPerRow;
-  const Values keys =
-      llvm::map_to_vector(scores.keyChunks, [&](const View& chunk) { return stage(chunk, first); });
-  const Value logits = logitsOf(tiles.dotChunks(query, keys), first, classes, bit);
-  const Value largest = tiles.reduceWithinLanes(Reduction::Max, logits, lanes);
-  Values current = state.carried();
-  current.push_back(logits);
-  current = emit.when(alarms(largest, state), current, [&] {
-    const Values row = raise(state.reference, largest);
-    // Every segment starts here, with nothing to rescale yet, and nearly always with no shift.
-    const Value weighted = emit.when(differsFrom(state.reference, -INFINITY), state.weighted,
-                                     [&] { return Values{rescaled(state.weighted, row[Rescaling])}; })[0];
-    const Value shifted =
-        emit.when(differsFrom(row[Shift], 0), logits, [&] { return Values{minus(logits, row[Shift])}; })[0];
-    return Values{
-        copied(row[Reference]), times(state.sum, row[Rescaling]), weighted, row[Offset], row[Alarm], shifted};
-  });
-  state = Running::of(current);
-
-  Value weights = weightsOf(current.back(), state.offset);
-  state.sum = tiles.reduceWithinLanes(Reduction::Sum, weights, lanes, state.sum);
-  weights = afterDropout(weights, first);
-  if (nonFinite) {
-    state.weighted = addValuesWithCare(state.weighted, weights, first, nonFinite->inTile(bit));
-    return state;
-  }
-  const Value rounded = tiles.roundOperand(weights, scores.element);
-  state.weighted = tiles.matmul(rounded, stage(scores.value, first), state.weighted);
-  return state;
-}
-
-/// Several calls of `step` at once. Each wave weighs one block of keys, and the waves share first their
-/// largest logits, from which all make the same decisions, and then their weights.
-ForwardGroup::Running ForwardGroup::splitStep(Running state, const TileClasses& classes, Scalar bit) {
-  const int lanes = scores.plan.target.lanesPerRow;
-  const Scalar first = classes.firstOf(bit);
-  const Value keys = stage(scores.key, first);
-  const Value logits = logitsOf(Tiles::byWave(tiles.dotRows(query.front(), keys, tiles.zeros(columnStep))),
-                                first + wave * columnStep, classes, bit);
-  const SmallVector<Values> largestOf =
-      tiles.share(tiles.reduceWithinLanes(Reduction::Max, logits, lanes), schedule.waves);
-  auto largestIn = [&](int firstBlock, int count) {
-    Value largest = largestOf[firstBlock][0];
-    for (int block = firstBlock + 1; block < firstBlock + count; ++block)
-      largest = tiles.reduceWithinLanes(Reduction::Max, largestOf[block][0], lanes, largest);
-    return largest;
-  };
-  const int blocksPerTile = scores.numerics.keyTile / columnStep;
-  SmallVector<int> tileStarts; // In blocks, and in the order of the sweep.
-  for (int block = schedule.waves - blocksPerTile; block >= 0; block -= blocksPerTile)
-    tileStarts.push_back(block);
-
-  // The first tile's rescaling is done here, and each later one's just before its products.
-  enum { OwnOffset = 5, OwnLogits, LaterRescalings };
-  Values decided = state.carried();
-  decided.append({copied(state.offset), logits});
-  while (decided.size() < LaterRescalings + tileStarts.size() - 1)
-    decided.push_back(copied(tiles.splat(1, emit.f32(1))));
-  decided = emit.when(alarms(largestIn(0, schedule.waves), state), decided, [&] {
-    Values row{state.reference};
-    Values ownBase{state.offset, state.offset};
-    Values rescalings;
-    for (const int start : tileStarts) {
-      row = raise(row[Reference], largestIn(start, blocksPerTile));
-      rescalings.push_back(row[Rescaling]);
-      ownBase = tiles.mapToMany({row[Shift], row[Offset], ownBase[0], ownBase[1]}, [&](ArrayRef<Scalar> x) {
-        const Scalar isNoLater = wave < start + blocksPerTile;
-        return Scalars{choose(isNoLater, x[0], x[2]), choose(isNoLater, x[1], x[3])};
-      });
-    }
-    Values results{copied(row[Reference]),
-                   times(state.sum, rescalings[0]),
-                   rescaled(state.weighted, rescalings[0]),
-                   row[Offset],
-                   row[Alarm],
-                   ownBase[1],
-                   minus(logits, ownBase[0])};
-    llvm::append_range(results, llvm::drop_begin(rescalings));
-    return results;
-  });
-  state = Running::of(decided);
-
-  const Value weights = weightsOf(decided[OwnLogits], decided[OwnOffset]);
-  const SmallVector<Values> weighed =
-      tiles.share({tiles.roundOperand(afterDropout(weights, first + wave * columnStep), scores.element),
-                   tiles.reduceWithinLanes(Reduction::Sum, weights, lanes)},
-                  schedule.waves);
-  const Value values = stage(scores.value, first);
-  for (auto [index, start] : llvm::enumerate(tileStarts)) {
-    if (index > 0) {
-      state.sum = times(state.sum, decided[LaterRescalings + index - 1]);
-      state.weighted = times(state.weighted, decided[LaterRescalings + index - 1]);
-    }
-    for (int block = start; block < start + blocksPerTile; ++block) {
-      state.sum = tiles.reduceWithinLanes(Reduction::Sum, weighed[block][1], lanes, state.sum);
-      state.weighted =
-          Tiles::byWave(tiles.matmul(weighed[block][0], values, state.weighted), block * columnStep);
-    }
-  }
-  return state;
+/// A wave that loads its own operands of a product widens them on the way, so they stay narrow until then.
+bool ForwardGroup::readsFp8(const View& view) const {
+  return schedule.splitsKeys && scores.plan.target.multipliesInFragments && isFp8(view.element);
 }
 
 } // namespace samebits::passes

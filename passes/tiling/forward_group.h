@@ -1,5 +1,6 @@
 #pragma once
 
+#include "passes/tiling/epilogue.h"
 #include "passes/tiling/prologue.h"
 #include "passes/tiling/second_pass.h"
 
@@ -22,6 +23,7 @@ public:
   ForwardGroup(Scores& scores, const Schedule& schedule, const QueryBlock& own,
                const Prologue* prologue = nullptr, bool isSecondPass = false);
 
+  Schedule schedule;
   TileIterator keyTiles;
 
   /// Those that the rows run through.
@@ -32,13 +34,14 @@ public:
   RowTiles sweepSegment(const TileClasses& classes, Value zeros);
   /// Classifies and sweeps segment `number`. Empty if it has no tile to visit.
   RowTiles segmentAlone(Scalar number);
-  RowTiles merge(const RowTiles& earlier, const RowTiles& later);
+  /// The earlier weighted sum may be `spilled`.
+  RowTiles merge(const RowTiles& earlier, const RowTiles& later, const View* spilled);
   Value scaled(Value tile, Value factor);
   Scalar findsNonFinite(const SecondPass& pass, Value weighted);
 
   /// `area` is [batch, block's heads, row, run, element].
   void spill(Value tile, const View& area);
-  Value reload(const View& area);
+  Value applyEpilogue(Epilogue& epilogue, ArrayRef<View> operands, Value result, Value lse);
   /// Of a tile like RowTiles::weighted.
   void store(Value tile, const View& view);
   /// Runs `body` on each row's indices and its elements of `inputs`, and gives its results as tiles.
@@ -47,13 +50,29 @@ public:
                     function_ref<Scalars(ArrayRef<Scalar> indices, ArrayRef<Scalar>, Scalar isOwn)> body);
 
 private:
-  struct Running;
+  /// The state within a segment, where each lane has its own part of the sum. The last two follow from the
+  /// reference, and are kept to save their instructions.
+  struct Running : RowTiles {
+    Value offset;
+    Value alarm;
 
-  RowPlace spilledRow(const View& area, Scalar place) const;
+    static Running of(ValueRange values) { return {RowTiles::of(values), values[3], values[4]}; }
+    Values carried() const { return {reference, sum, weighted, offset, alarm}; }
+    Values with(Value tile) const { return {reference, sum, weighted, offset, alarm, tile}; }
+  };
+
+  /// Of the value, for this wave.
+  Scalar firstColumn() const { return copy * valueColumns; }
+  View ownColumnsOf(const View& view) const;
+  RowPlace spilledRow(const View& area, Scalar place, int column) const;
+  bool readsFp8(const View& view) const;
+
+  // forward_step.cpp
   Value stage(const View& view, Scalar first, function_ref<Scalar(Scalar row)> omits = nullptr);
-  Value afterDropout(Value weights, Scalar first);
+  Value dropped(Value weights, Scalar first);
   /// In f32, and the same in every row.
   Value valueRow(Scalar position);
+  Value addValues(Value weighted, Value weights, Value staged);
   /// Adds the tile's values, but for those rows that are not finite, which it adds one by one.
   Value addValuesWithCare(Value weighted, Value weights, Scalar first, const NonFiniteKeys::InTile& apart);
   /// The logits of `products`, whose keys start at `first`, in the tile of `bit`.
@@ -67,17 +86,18 @@ private:
   Value times(Value tile, Value factor);
   Value minus(Value tile, Value shift);
   Value weightsOf(Value logits, Value offset);
+  /// The carried state and the shifted logits, once each row that has outgrown its reference has moved it.
+  Values follow(const Running& state, Value logits, Value largest);
   Running step(Running state, const TileClasses& classes, Scalar bit);
   Running splitStep(Running state, const TileClasses& classes, Scalar bit);
 
   Scores& scores;
   Emitter& emit;
-  Schedule schedule;
   const Softmax& softmax;
   Tiles tiles;
   QueryBlock own;
   int valueColumns; ///< Those that one wave sums.
-  Scalar wave;
+  Scalar copy;      ///< Which of the tiles' copies of the rows this wave has.
   Value rows;
   Values query;
   Values generator; ///< Of dropout.

@@ -1,5 +1,9 @@
 #include "passes/tiling/query_block.h"
 
+#include "ir/wave.h"
+#include "passes/kernel/layouts.h"
+#include "passes/tiling/tensor_map.h"
+
 namespace samebits::passes {
 
 ScorePlace QueryBlock::placeOf(Scalar row, Scalar key) const {
@@ -20,16 +24,43 @@ Value QueryBlock::numbers(Tiles& tiles) const {
                    [&](ArrayRef<Scalar> x) { return rowAt(tiles, x[0]); });
 }
 
-Value QueryBlock::load(Tiles& tiles, const View& view) const {
+RowPlace QueryBlock::placeIn(const View& view, Scalar row) const {
+  return {view.addressOf(indicesOf(minOf(row, end() - 1))), spread.emitter().boolean(true)};
+}
+
+Value QueryBlock::load(Tiles& tiles, const View& view, PlanBuilder* mapper) const {
   const Scalar columns = view.shape.back();
-  return tiles.load(view.element, paddedColumns(*columns.constant()), columns, [&](Scalar place) {
-    return RowPlace{view.addressOf(indicesOf(minOf(rowAt(tiles, place), end() - 1))),
-                    spread.emitter().boolean(true)};
+  MappedTile mapped;
+  if (mapper && spread.constant() == 1 && tiles.height() == count && !corner.keys.list) {
+    Scalars indices = indicesOf(block.first);
+    indices.push_back(mapper->emit.i32(0));
+    mapped = mapTile(*mapper, view, indices, count, block.first + count <= end());
+  }
+  return tiles.load(
+      view.element, paddedColumns(view), columns,
+      [&](Scalar place) { return placeIn(view, rowAt(tiles, place)); }, mapped);
+}
+
+Values QueryBlock::load(Tiles& tiles, ArrayRef<View> chunks, PlanBuilder* mapper) const {
+  return llvm::map_to_vector(chunks, [&](const View& chunk) { return load(tiles, chunk, mapper); });
+}
+
+Values QueryBlock::stage(Tiles& tiles, ArrayRef<View> chunks) const {
+  Emitter& emit = spread.emitter();
+  return llvm::map_to_vector(chunks, [&](const View& view) {
+    return tiles.stage(view.element, count, paddedColumns(view),
+                       {emit.i64(0), emit.i32(0), emit.i32(count), view.shape.back().i32()},
+                       [&](Scalar place) { return placeIn(view, block.first + place); });
   });
 }
 
-Values QueryBlock::load(Tiles& tiles, ArrayRef<View> chunks) const {
-  return llvm::map_to_vector(chunks, [&](const View& chunk) { return load(tiles, chunk); });
+void QueryBlock::prefetch(const Target& target, const View& view) const {
+  if (!target.prefetches || !target.copiesAsynchronously)
+    return;
+  Emitter& emit = spread.emitter();
+  const Scalar row = placeIn(view, block.first + emit.emit<wave::ThreadOp>() % count).address;
+  for (int64_t byte = 0; byte < *view.shape.back().constant() * view.elementBytes(); byte += lineBytes)
+    wave::PrefetchOp::create(emit, (row + byte).value());
 }
 
 void QueryBlock::store(Tiles& tiles, Value tile, const View& view, Operand firstColumn) const {

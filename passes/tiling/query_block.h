@@ -19,9 +19,17 @@ struct QueryBlock : OwnRows {
   Value numbers(Tiles& tiles) const;
 
   /// The last row stands in for those past the end, which saves a branch.
-  Value load(Tiles& tiles, const View& view) const;
-  Values load(Tiles& tiles, ArrayRef<View> chunks) const;
+  /// With a `mapper`, the copy engine may bring the operand of a product.
+  Value load(Tiles& tiles, const View& view, PlanBuilder* mapper = nullptr) const;
+  Values load(Tiles& tiles, ArrayRef<View> chunks, PlanBuilder* mapper = nullptr) const;
+  /// Once, for all of its copies in a taller tile. Only asynchronous products can take that.
+  Values stage(Tiles& tiles, ArrayRef<View> chunks) const;
+  /// Has the producer, which runs ahead, bring the rows to the cache.
+  void prefetch(const Target& target, const View& view) const;
   void store(Tiles& tiles, Value tile, const View& view, Operand firstColumn = 0) const;
+
+private:
+  RowPlace placeIn(const View& view, Scalar row) const;
 };
 
 /// All queries, cut into blocks of `rows` rows that run through `spread` heads of a group for each position.

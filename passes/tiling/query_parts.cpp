@@ -19,7 +19,14 @@ QueryParts::QueryParts(const Scores& scores, int rows, ArrayRef<int> widths, Sca
                                   emit.i64(runLength)});
 }
 
-/// Under a causal mask, the last queries meet the most blocks whole, so they come first.
+/// Under a causal mask, a part has the most work for the blocks that lie furthest before its queries.
+Scalar QueryParts::itemAt(Scalar rank) const {
+  const Scalar blocks = blockCount.i32();
+  const Scalar shares = shareCount.i32();
+  const Scalar fromLast = rank % shares;
+  return fromLast * blocks + (rank / shares + blocks - blocks * fromLast / shares) % blocks;
+}
+
 Scalar QueryParts::shareOf(Scalar item) const {
   return choose(shareCount > 1, shareCount - 1, -1).i32() - item / blockCount.i32();
 }
@@ -41,21 +48,25 @@ std::pair<Scalar, Scalar> QueryParts::membersOf(Scalar share, const Segment& seg
   return {choose(share > 0, maxOf(first, 0), 0), choose(share >= 0, minOf(first + sweeps, group), group)};
 }
 
-RowPlace QueryParts::rowIn(const Place& place, size_t sum, Scalar row, Scalar exists) const {
-  const Scalar firstRun = emit.i32(llvm::sum_of(ArrayRef(widths).take_front(sum)) / runLength);
+RowPlace QueryParts::rowIn(const Place& place, size_t sum, Scalar row, int column, Scalar exists) const {
+  const Scalar firstRun = emit.i32((llvm::sum_of(ArrayRef(widths).take_front(sum)) + column) / runLength);
   return {saved.addressOf({place.item, place.slice, firstRun, row}), exists,
           saved.strides[2] * saved.elementBytes()};
 }
 
 void QueryParts::save(const Place& place, size_t sum, Value tile) const {
   place.tiles.store(tile, emit.getF32Type(), emit.i32(widths[sum]),
-                    [&](Scalar row) { return rowIn(place, sum, row, emit.boolean(true)); });
+                    [&](Scalar row) { return rowIn(place, sum, row, 0, emit.boolean(true)); });
 }
 
 Value QueryParts::addSaved(const Place& place, size_t sum, Scalar exists, Value tile) const {
-  const Value other = place.tiles.load(emit.getF32Type(), widths[sum], emit.i32(widths[sum]),
-                                       [&](Scalar row) { return rowIn(place, sum, row, exists); });
-  return place.tiles.map({other, tile}, [](ArrayRef<Scalar> x) { return x[0] + x[1]; });
+  const int widest = llvm::sum_of(widths) > 256 ? 64 : 128;
+  return place.tiles.inChunks(tile, widest, [&](Value chunk, int first) {
+    const int columns = tile::typeOf(chunk).getColumns();
+    const Value other = place.tiles.load(emit.getF32Type(), columns, emit.i32(columns),
+                                         [&](Scalar row) { return rowIn(place, sum, row, first, exists); });
+    return place.tiles.map({other, chunk}, [](ArrayRef<Scalar> x) { return x[0] + x[1]; });
+  });
 }
 
 // After the sums comes one number, since registers are scarce: twice the part that they belong to, and 1 more

@@ -19,6 +19,8 @@ public:
 
   /// The workgroups for each block.
   Scalar shares() const { return shareCount; }
+  /// The items of work, heaviest first.
+  Scalar itemAt(Scalar rank) const;
   /// The part that this item of work takes, or -1 for all.
   Scalar shareOf(Scalar item) const;
 
@@ -44,7 +46,7 @@ public:
 
 private:
   Scalar sweepsBefore(const Segment& segment) const;
-  RowPlace rowIn(const Place& place, size_t sum, Scalar row, Scalar exists) const;
+  RowPlace rowIn(const Place& place, size_t sum, Scalar row, int column, Scalar exists) const;
   void save(const Place& place, size_t sum, Value tile) const;
   Value addSaved(const Place& place, size_t sum, Scalar exists, Value tile) const;
 

@@ -1,5 +1,6 @@
 #include "passes/tiling/schedule.h"
 
+#include "ir/fp8.h"
 #include "passes/tiling/scores.h"
 
 namespace samebits::passes {
@@ -7,6 +8,7 @@ namespace samebits::passes {
 /// With eight waves, two share each SIMD and have 256 registers each. This much of that may hold tiles
 /// that stay for a whole sweep; the rest is for scores, operands on their way, and addresses.
 static constexpr int residentBudget = 128;
+static constexpr int decodingWaves = 4;
 
 static int registersFor(const Scores& scores, int operandColumns, int accumulatorColumns) {
   const Target& target = scores.plan.target;
@@ -19,7 +21,7 @@ static int stagedBytes(const Scores& scores) {
 }
 
 static Schedule scheduleOf(const Target& target, int waves, int tile, int segment) {
-  return {waves, waves * target.rowsPerWave, tile, segment / tile, waves == 8};
+  return {waves, waves * target.rowsPerWave, tile, segment / tile, waves >= 8};
 }
 
 /// Asynchronous products can leave the operands that stay for a sweep in shared memory, so two groups always
@@ -38,26 +40,97 @@ static int backwardTile(const Scores& scores) {
   return isAsynchronous(scores) && stagedBytes(scores) <= 512 ? 64 : 32;
 }
 
+/// The test is on a lane's sum of weights, which in f16's small headroom would often fail for no reason.
+static bool speculates(const Scores& scores) {
+  return isAsynchronous(scores) && scores.numerics.headroom > 16 && !scores.weighting.drops();
+}
+
+/// The forward pass, where the value is too wide for one group's registers.
+static Schedule twoHalvesSchedule(const Scores& scores) {
+  const Target& target = scores.plan.target;
+  Schedule schedule =
+      scheduleOf(target, 2 * target.wavesPerProduct, scores.numerics.keyTile, scores.numerics.keySegment);
+  schedule.splitsValue = true;
+  schedule.speculates = speculates(scores);
+  return schedule;
+}
+
 Schedule prefillSchedule(const Scores& scores) {
+  if (scores.valueSize > attn::widestSum)
+    return twoHalvesSchedule(scores);
   const int registers = registersFor(scores, scores.headSize, scores.valueSize);
   Schedule schedule = scheduleOf(scores.plan.target, wavesFor(scores, registers), scores.numerics.keyTile,
                                  scores.numerics.keySegment);
+  schedule.speculates = speculates(scores);
   schedule.mayPersist = isAsynchronous(scores) && !scores.isWide();
   return schedule;
 }
 
-Schedule decodeSchedule(const Scores& scores) {
-  constexpr int waves = 4;
+static std::optional<Schedule> splitSchedule(const Scores& scores) {
   const Target& target = scores.plan.target;
-  if (const int keys = waves * columnStep; target.wavesPerProduct == 1 && !scores.element.isF32() &&
-                                           !scores.isWide() &&
-                                           keys * stagedBytes(scores) <= target.sharedBytes) {
-    Schedule schedule = scheduleOf(target, waves, keys, scores.numerics.keySegment);
-    schedule.splitsKeys = true;
-    schedule.paired = stagedBytes(scores) <= 512;
-    return schedule;
-  }
-  Schedule schedule = scheduleOf(target, waves, scores.numerics.keyTile, scores.numerics.keySegment);
+  constexpr int keys = decodingWaves * columnStep;
+  // A producer needs two buffers, and leaves out the panels of a value that its last waves would read.
+  const bool fits = target.copiesAsynchronously
+                        ? 2 * keys * stagedBytes(scores) <= target.sharedBytes &&
+                              llvm::isPowerOf2_64(llvm::divideCeil(scores.valueSize, 64))
+                        : keys * stagedBytes(scores) <= target.sharedBytes;
+  if (scores.element.isF32() || scores.isWide() || !fits)
+    return std::nullopt;
+  Schedule schedule = scheduleOf(target, decodingWaves, keys, scores.numerics.keySegment);
+  schedule.splitsKeys = true;
+  // With a producer, each workgroup wants room for three steps.
+  schedule.paired =
+      target.copiesAsynchronously
+          ? stagedBytes(scores) <= 256 ||
+                (stagedBytes(scores) <= 512 && isFp8(scores.key.element) && isFp8(scores.value.element))
+          : stagedBytes(scores) <= 512;
+  return schedule;
+}
+
+static Choices either(const Choice& faster, const Schedule& usual) {
+  Choices choices{faster, {usual, !faster.isTaken}};
+  llvm::erase_if(choices, [](const Choice& choice) { return choice.isTaken.constant() == 0; });
+  return choices;
+}
+
+static Choices withValueInKey(const Scores& scores, const Schedule& usual) {
+  const Scalar column = scores.valueColumnInKey;
+  Choice faster{usual, column.isSet() ? column >= 0 : scores.plan.emit.boolean(false)};
+  faster.schedule.readsValueInKey = true;
+  return either(faster, usual);
+}
+
+Choices prefillChoices(const Scores& scores) {
+  const Schedule usual = prefillSchedule(scores);
+  // Two groups do not hide the exponentials of small heads. A third leaves no registers for what a mod loads
+  // by key.
+  const bool hasTables = llvm::any_of(scores.scoreMod.getOps<attn::LoadOp>(), [&](attn::LoadOp load) {
+    return Dependence(scores.scoreMod).onAny(load, {attn::Variable::KeyIndex});
+  });
+  if (!isAsynchronous(scores) || stagedBytes(scores) > 256 || hasTables)
+    return withValueInKey(scores, usual);
+  Schedule three = usual;
+  three.waves = 12;
+  three.rows = three.waves * scores.plan.target.rowsPerWave;
+  const Scalar rows = scores.queries.total() * scores.spread() / maxOf(scores.queries.count(), 1);
+  return either({three, roundUp(rows, three.rows) * 8 < roundUp(rows, usual.rows) * 9}, usual);
+}
+
+Choices decodeChoices(const Scores& scores, Scalar rows) {
+  const Schedule usual = decodeSchedule(scores);
+  const std::optional<Schedule> split = splitSchedule(scores);
+  return split && !usual.splitsKeys ? either({*split, rows <= split->ownRows()}, usual)
+                                    : withValueInKey(scores, usual);
+}
+
+Schedule decodeSchedule(const Scores& scores) {
+  if (scores.valueSize > attn::widestSum)
+    return twoHalvesSchedule(scores);
+  const Target& target = scores.plan.target;
+  if (const auto split = splitSchedule(scores); split && target.wavesPerProduct == 1)
+    return *split;
+  Schedule schedule = scheduleOf(target, decodingWaves, scores.numerics.keyTile, scores.numerics.keySegment);
+  schedule.speculates = speculates(scores);
   schedule.paired = !target.copiesAsynchronously && prefillSchedule(scores).staggered &&
                     schedule.tile * stagedBytes(scores) * 2 <= target.sharedBytes;
   return schedule;
@@ -77,13 +150,23 @@ static int keyGradientRegisters(const Scores& scores) {
   return registersFor(scores, scores.headSize + scores.valueSize, scores.headSize + scores.valueSize);
 }
 
-Schedule keyGradientSchedule(const Scores& scores) {
+Schedule keyGradientSchedule(const Scores& scores, bool hasDerivative) {
   const Target& target = scores.plan.target;
   const int waves = wavesFor(scores, keyGradientRegisters(scores));
   // A wave alone on its SIMD pays for every scalar instruction and barrier, so its steps should be long.
   const bool hasRoom =
       waves == 4 && target.transposesOnRead && !scores.element.isF32() && stagedBytes(scores) <= 512;
-  return scheduleOf(target, waves, hasRoom ? 64 : backwardTile(scores), scores.numerics.querySegment);
+  Schedule schedule =
+      scheduleOf(target, waves, hasRoom ? 64 : backwardTile(scores), scores.numerics.querySegment);
+  if (isAsynchronous(scores)) {
+    const bool isSmall = stagedBytes(scores) <= 256;
+    // A mod's derivative and dropout each need a third tile, for which heads of 128 leave no registers.
+    schedule.separatesWholeTiles =
+        isSmall || ((hasDerivative || scores.weighting.drops()) && schedule.tile > columnStep);
+    // Larger heads lack the room for the next item's keys. Groups make items too long to deal in advance.
+    schedule.mayPersist = isSmall && scores.group.constant() == 1;
+  }
+  return schedule;
 }
 
 Schedule tableGradientSchedule(const Scores& scores) {
@@ -95,7 +178,10 @@ Schedule tableGradientSchedule(const Scores& scores) {
 }
 
 Schedule secondPassSchedule(const Target& target, Schedule usual) {
-  return scheduleOf(target, 4, usual.tile, usual.sweepLength());
+  Schedule schedule =
+      scheduleOf(target, usual.splitsValue ? usual.waves : 4, usual.tile, usual.sweepLength());
+  schedule.splitsValue = usual.splitsValue;
+  return schedule;
 }
 
 Schedule plainSchedule(const Target& target) {
@@ -108,7 +194,7 @@ bool fitsKeyAndValueGradients(const Scores& scores) {
     return false;
   if (isAsynchronous(scores))
     return registersFor(scores, 0, scores.headSize + scores.valueSize + 2 * backwardTile(scores)) <=
-           target.groups.tileRegisters;
+           target.groups.tileRegisters(2);
   // Where no read transposes, each 16-bit tile is staged a second time, by columns.
   const bool stagesTwice = !target.transposesOnRead && !scores.element.isF32();
   if (stagesTwice && 2 * backwardTile(scores) * stagedBytes(scores) >= target.sharedBytes)

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ir/mlir.h"
+#include "ir/emitter.h"
 #include "target/target.h"
 
 // The sizes of workgroups and tiles that tuning may choose. What the bits follow, they take from Numerics.
@@ -14,21 +14,44 @@ struct Schedule {
   int tile = 32;      ///< The other side's positions in one step.
   int sweepTiles = 0; ///< The tiles in one sweep. In the forward pass they make a segment.
   bool staggered = false;
-  bool paired = false;     ///< Two workgroups should fit the registers of a compute unit.
+  bool paired = false; ///< Two workgroups should fit the registers of a compute unit.
+  /// A step weighs its keys before it knows their maximum, and starts again if a weight comes out too large.
+  bool speculates = false;
+  /// Tiles that need no mask and no shift have code of their own, which no branch forces to hold a whole tile
+  /// of each intermediate value.
+  bool separatesWholeTiles = false;
   bool mayPersist = false; ///< It has the registers for a loop over items of work.
 
   /// All waves hold the same rows. In a step, each scores one block of keys and sums one run of value
   /// columns.
   bool splitsKeys = false;
+  /// Two groups of waves hold the same rows and score the same keys. Each sums half of the value's columns.
+  bool splitsValue = false;
+  bool readsValueInKey = false; ///< The value's columns are some of the key's, and have no tile of their own.
 
   int sweepLength() const { return tile * sweepTiles; }
-  int ownRows() const { return splitsKeys ? rows / waves : rows; }
+  /// How often a tile holds each row.
+  int copies() const { return splitsKeys ? waves : splitsValue ? 2 : 1; }
+  int ownRows() const { return rows / copies(); }
 };
 
+/// One of the kernels for some work, among which a launch chooses.
+struct Choice {
+  Schedule schedule;
+  Scalar isTaken;
+};
+using Choices = SmallVector<Choice, 2>;
+
+/// These two serve any operands.
 Schedule prefillSchedule(const Scores& scores);
 Schedule decodeSchedule(const Scores& scores);
+/// Those, after a schedule that is faster for some operands, if there is one. `rows` bounds those of a block.
+Choices prefillChoices(const Scores& scores);
+Choices decodeChoices(const Scores& scores, Scalar rows);
+
 Schedule queryGradientSchedule(const Scores& scores);
-Schedule keyGradientSchedule(const Scores& scores);
+/// `hasDerivative` if the gradient passes through the mod by some arithmetic.
+Schedule keyGradientSchedule(const Scores& scores, bool hasDerivative = false);
 Schedule tableGradientSchedule(const Scores& scores);
 /// For work that is seldom done: the same tiles, in the smallest workgroup.
 Schedule secondPassSchedule(const Target& target, Schedule usual);

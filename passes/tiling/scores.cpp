@@ -19,6 +19,19 @@ static SmallVector<View, 2> chunksOf(const View& view) {
   return {view.columns(emit.i64(0), widest), view.columns(emit.i64(widest), widest)};
 }
 
+/// Where `part` starts among the columns of `whole`; -1 if it is no view of them that starts a panel.
+static Scalar columnOf(const View& part, const View& whole) {
+  constexpr int panelColumns = 64;
+  const Scalar bytes = part.address - whole.address;
+  const Scalar column = maxOf(bytes, 0) / whole.elementBytes();
+  Scalar isView =
+      bytes >= 0 && eq(column % panelColumns, 0) && column + paddedColumns(part) <= whole.shape.back();
+  for (int axis = 0; axis + 1 < whole.rank(); ++axis)
+    isView = isView && eq(part.shape[axis], whole.shape[axis]) &&
+             (part.shape[axis] <= 1 || eq(part.strides[axis], whole.strides[axis]));
+  return choose(isView, column, -1);
+}
+
 /// A row's maximum is taken before the exponential's multiplication, which must therefore keep the
 /// order of the scores, and have a reciprocal.
 static bool mustScaleEarly(Region& scoreMod, const Scale& scale) {
@@ -36,6 +49,11 @@ Scores::Scores(PlanBuilder& plan, const ShapingOperands& operands, Value value, 
       softmax(scalesEarly ? Scale(plan, 1) : scale, numerics), mask(*this, mask, plan.emit.boolean(true)),
       weighting(*this, this->mask.documents, weighting), queryChunks(chunksOf(query)),
       keyChunks(chunksOf(key)), scoreMod(scoreMod) {
+  // Such are the heads of latent attention. Where no read transposes, a value wants a tile of its own:
+  // gathering it from the key's is 75% slower in the model.
+  if (isWide() && !element.isF32() && key.element == this->value.element &&
+      (plan.target.transposesOnRead || plan.target.multipliesAsynchronously))
+    valueColumnInKey = columnOf(this->value, keyChunks.front());
   plan.require(maxOf(maxOf(queries.capacity() * group, keys.capacity()), maxOf(queries.count(), heads)) <=
                    attn::maxSequenceLength,
                "attention takes at most 2^29 keys, sequences, heads, and queries of one KV head");

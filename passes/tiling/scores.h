@@ -34,6 +34,9 @@ public:
   /// Runs of the columns of query and key, each of which is one tile. Only the widest heads have two.
   SmallVector<View, 2> queryChunks;
   SmallVector<View, 2> keyChunks;
+  /// If the value is a view of the key's first chunk, its first column there, and otherwise -1. It is unset
+  /// unless kernels for such a view are worth compiling.
+  Scalar valueColumnInKey;
 
   Region& scoreMod;
 

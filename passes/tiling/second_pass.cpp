@@ -6,7 +6,6 @@
 namespace samebits::passes {
 namespace {
 
-constexpr int notesPerStep = 16;
 constexpr int wordBits = 32;
 
 /// Sets the sign of each element of an i64 that is not finite. Adding 1 to a field of all ones carries there.
@@ -33,9 +32,10 @@ Scalar holdsNonFinite(Scalar address, Scalar exists, const View& view) {
 
 } // namespace
 
-SecondPass::SecondPass(Scores& scores, Scalar items) : scores(scores), emit(scores.plan.emit) {
+SecondPass::SecondPass(Scores& scores, Scalar items, int waves)
+    : scores(scores), emit(scores.plan.emit), wordsPerItem(waves > 8 ? 2 : 1) {
   if (scores.mask.exists() && !scores.mask.keyLists && items.constant() != 0)
-    notes = scores.plan.allocate(emit.getI64Type(), items);
+    notes = scores.plan.allocate(emit.getI64Type(), items * wordsPerItem);
 }
 
 Scalar SecondPass::findsNonFinite(Tiles& tiles, ValueRange sums) const {
@@ -52,13 +52,19 @@ void SecondPass::note(Scalar item, int waves, Scalar isNonFinite) const {
     return;
   emit.when(eq(scores.plan.lane(), 0), [&] {
     const Scalar wave = emit.emit<wave::ThreadOp>() / scores.plan.target.waveSize;
-    View::contiguous(emit.getIntegerType(64 / waves), notes->addressOf(item), emit.i64(waves))
-        .write(wave, isNonFinite);
+    // The waves of an item fill all of its words, if need be by writing twice.
+    const int count = static_cast<int>(llvm::PowerOf2Ceil(waves));
+    const View pieces = View::contiguous(emit.getIntegerType(64 * wordsPerItem / count),
+                                         notes->addressOf(item * wordsPerItem), emit.i64(count));
+    pieces.write(wave, isNonFinite);
+    emit.when(wave < count - waves && emit.boolean(count > waves),
+              [&] { pieces.write(wave + waves, isNonFinite); });
   });
 }
 
 Scalar SecondPass::isWanted() const {
   const int lanes = scores.plan.target.waveSize;
+  const int notesPerStep = scores.plan.target.wavesPerProduct * 16; // As many as the registers hold.
   const Scalar count = notes->shape[0].i32();
   const Values found =
       emit.loop(0, count, lanes * notesPerStep, emit.i64(0).value(), [&](Scalar first, ValueRange soFar) {
@@ -75,7 +81,7 @@ void SecondPass::launch(StringRef label, SmallVector<RowResult> results, const S
   const TableCheck tables(scores, std::move(results));
   if (!notes)
     return tables.launch(areChecked);
-  const QueryBlocks blocks(scores, schedule.rows, scores.spread());
+  const QueryBlocks blocks(scores, schedule.ownRows(), scores.spread());
   const Scalar items = blocks.count();
   const Scalar workgroups =
       minOf(maxOf(items, ceilDiv(tables.waveCount(), schedule.waves)), mostIdleWorkgroups);

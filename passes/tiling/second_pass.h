@@ -12,8 +12,8 @@ namespace samebits::passes {
 /// The launch that follows an attention's own. It also checks the tables of sequences.
 class SecondPass {
 public:
-  /// `items` is how many will `note`.
-  SecondPass(Scores& scores, Scalar items);
+  /// `items` is how many will `note`, with at most so many waves.
+  SecondPass(Scores& scores, Scalar items, int waves);
 
   /// In a kernel: whether this wave holds a NaN or an infinity of these tiles.
   Scalar findsNonFinite(Tiles& tiles, ValueRange sums) const;
@@ -30,7 +30,8 @@ private:
 
   Scores& scores;
   Emitter& emit;
-  std::optional<View> notes; ///< 64 bits for each item. Without a mask, or with lists, none.
+  int wordsPerItem;
+  std::optional<View> notes; ///< In words of 64 bits. Without a mask, or with lists, none.
 };
 
 /// The keys of one segment whose rows in `view` are not all finite.

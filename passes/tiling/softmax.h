@@ -40,6 +40,8 @@ public:
   Scalar outgrows(Scalar score, Scalar reference) const;
   /// A bound that a score passes if it outgrows the reference, or has to be shifted.
   Scalar alarmOf(Scalar reference) const;
+  /// Weights that sum to less than this have no score among them that outgrows their reference.
+  double safeSum() const { return std::exp2(numerics.headroom - 0.5); }
   /// What weights must be multiplied by when the reference rises from `from` to `to`.
   Scalar rescaling(Scalar from, Scalar to) const;
 

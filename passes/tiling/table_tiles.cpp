@@ -1,6 +1,7 @@
 #include "passes/tiling/table_tiles.h"
 
 #include "ir/halves.h"
+#include "passes/kernel/layouts.h"
 #include "passes/tiling/runs.h"
 #include "passes/tiling/table_form.h"
 
@@ -24,7 +25,7 @@ TableTiles::TableTiles(const Scores& scores, int width) : scores(scores), width(
   }
 }
 
-RowPlace TableTiles::placeIn(attn::LoadOp load, const ScorePlace& at) const {
+static RowPlace placeIn(const Scores& scores, attn::LoadOp load, const ScorePlace& at) {
   Emitter& emit = scores.plan.emit;
   const View view = scores.plan.viewOf(load.getTensor());
   Scalar exists = emit.boolean(true);
@@ -41,8 +42,7 @@ RowPlace TableTiles::placeIn(attn::LoadOp load, const ScorePlace& at) const {
   return {view.addressOf(indices), exists};
 }
 
-void TableTiles::prefetchNext(const OwnRows& own, const TileClasses& classes, Scalar bit) const {
-  constexpr int lineBytes = 128;
+void prefetchTables(const Scores& scores, const OwnRows& own, const TileClasses& classes, Scalar bit) {
   const Target& target = scores.plan.target;
   if (!target.prefetches || scores.mask.keyLists)
     return;
@@ -64,7 +64,7 @@ void TableTiles::prefetchNext(const OwnRows& own, const TileClasses& classes, Sc
       at.head = classes.segment.corner.head + row % own.spread;
       at.query = row / own.spread;
       at.key = (walksKeys ? first : own.block.first) + line % across * keysInLine;
-      const RowPlace place = placeIn(load, at);
+      const RowPlace place = placeIn(scores, load, at);
       emit.when(ne(later, 0) && line < lines && place.exists,
                 [&] { wave::PrefetchOp::create(emit, place.address.value()); });
     }
@@ -76,7 +76,7 @@ Values TableTiles::fetch(Tiles& tiles, const QueryBlock& own, Scalar first) cons
   return llvm::map_to_vector(taken, [&](attn::LoadOp load) {
     const View view = scores.plan.viewOf(load.getTensor());
     auto locate = [&](Scalar place) {
-      return placeIn(load, own.placeOf(minOf(own.rowAt(tiles, place), own.end() - 1), first));
+      return placeIn(scores, load, own.placeOf(minOf(own.rowAt(tiles, place), own.end() - 1), first));
     };
     const Scalar columns = minOf(view.shape.back() - first, width).i32();
     const Scalar isAligned = [&] {

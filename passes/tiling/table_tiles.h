@@ -16,15 +16,14 @@ public:
   ArrayRef<attn::LoadOp> loads() const { return taken; }
   /// For each of those, an f32 tile of the keys from `first` on.
   Values fetch(Tiles& tiles, const QueryBlock& own, Scalar first) const;
-  /// Has the cache fetch, of all such tables, what the sweep's tile after that of `bit` will read.
-  void prefetchNext(const OwnRows& own, const TileClasses& classes, Scalar bit) const;
 
 private:
-  RowPlace placeIn(attn::LoadOp load, const ScorePlace& at) const;
-
   const Scores& scores;
   int width;
   SmallVector<attn::LoadOp, 2> taken;
 };
+
+/// Has the cache fetch, of all such tables, what the sweep's tile after that of `bit` will read.
+void prefetchTables(const Scores& scores, const OwnRows& own, const TileClasses& classes, Scalar bit);
 
 } // namespace samebits::passes

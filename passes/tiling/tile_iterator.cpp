@@ -9,7 +9,7 @@ using attn::Side;
 Span OwnRows::spanOf(Scalar first, int rows) const {
   const int64_t heads = spread.constant().value_or(1);
   const int positions = static_cast<int>(llvm::divideCeil(rows, heads));
-  const bool isAligned = !startsAnywhere && spread.constant() && llvm::isPowerOf2_64(heads);
+  const bool isAligned = !startsAnywhere && spread.constant() && llvm::isPowerOf2_64(heads * rows);
   return {minOf(first, end() - 1) / spread, (minOf(first + rows, end()) - 1) / spread,
           positions + (isAligned ? 0 : granule)};
 }

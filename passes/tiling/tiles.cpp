@@ -59,6 +59,17 @@ Value Tiles::pick(Value tile, ArrayRef<int> columns) {
                               tile, columns);
 }
 
+Value Tiles::inChunks(Value tile, int width, function_ref<Value(Value, int)> body) {
+  const int columns = tile::typeOf(tile).getColumns();
+  if (columns <= width)
+    return body(tile, 0);
+  Values chunks;
+  for (int first = 0; first < columns; first += width)
+    chunks.push_back(
+        body(pick(tile, llvm::to_vector(llvm::seq(first, std::min(first + width, columns)))), first));
+  return tile::JoinOp::create(emit, tile.getType(), chunks);
+}
+
 Value Tiles::roundOperand(Value tile, Type element) {
   const Value rounded = convert(tile, element);
   if (rounded != tile)
@@ -122,10 +133,16 @@ Value Tiles::column(Value shared, int index) {
   return tile::ColumnOp::create(emit, registers(1, type.getRows(), type.getElementType()), shared, index);
 }
 
+Scalar Tiles::anyInColumn(Value shared, int index) {
+  return emit.emit<tile::AnyInColumnOp>(shared, uint32_t(index));
+}
+
 Value Tiles::dotRows(Value lhs, Value rhs, Value accumulator) {
   if (!accumulator)
     accumulator = zeros(cast<tile::SharedType>(rhs.getType()).getRows());
-  return tile::MatmulOp::create(emit, lhs, rhs, accumulator, /*by_rows=*/false);
+  if (isa<tile::SharedType>(lhs.getType()))
+    return tile::IssueOp::create(emit, lhs, rhs, accumulator, Value(), /*by_rows=*/false);
+  return tile::MatmulOp::create(emit, lhs, rhs, accumulator, Value(), /*by_rows=*/false);
 }
 
 Value Tiles::dotChunks(ValueRange lhs, ValueRange rhs) {
@@ -135,12 +152,12 @@ Value Tiles::dotChunks(ValueRange lhs, ValueRange rhs) {
   return sum;
 }
 
-Value Tiles::matmul(Value lhs, Value rhs, Value accumulator) {
-  return tile::MatmulOp::create(emit, lhs, rhs, accumulator, /*by_rows=*/true);
+Value Tiles::matmul(Value lhs, Value rhs, Value accumulator, Value firstColumn) {
+  return tile::MatmulOp::create(emit, lhs, rhs, accumulator, firstColumn, /*by_rows=*/true);
 }
 
 Value Tiles::transposedMatmul(Value lhs, Value rhs, Value accumulator) {
-  return tile::IssueOp::create(emit, lhs, rhs, accumulator, /*by_rows=*/true, /*lhs_by_rows=*/true);
+  return tile::IssueOp::create(emit, lhs, rhs, accumulator, Value(), /*by_rows=*/true, /*lhs_by_rows=*/true);
 }
 
 Value Tiles::byWave(Value product, int firstDepth) {

@@ -63,6 +63,9 @@ public:
 
   Value convert(Value tile, Type element);
   Value pick(Value tile, ArrayRef<int> columns);
+  /// Replaces an f32 tile by what `body` makes of each run of `width` columns, so that few registers are
+  /// needed beside its own.
+  Value inChunks(Value tile, int width, function_ref<Value(Value chunk, int firstColumn)> body);
   /// Rounds an operand of a matrix product, where the direction of a tie does not matter.
   Value roundOperand(Value tile, Type element);
   /// One column for each lane of a row.
@@ -79,12 +82,13 @@ public:
   Value stage(Type element, int tileRows, int tileColumns, const Window& window, Locate locate = nullptr);
 
   Value column(Value shared, int index);
+  Scalar anyInColumn(Value shared, int index);
   /// lhs * rhs^T
   Value dotRows(Value lhs, Value rhs, Value accumulator = {});
   /// The same for operands in chunks of columns.
   Value dotChunks(ValueRange lhs, ValueRange rhs);
-  /// accumulator + lhs * rhs
-  Value matmul(Value lhs, Value rhs, Value accumulator);
+  /// accumulator + lhs * rhs, or its columns from `firstColumn` on.
+  Value matmul(Value lhs, Value rhs, Value accumulator, Value firstColumn = {});
   /// accumulator + lhs^T * rhs, both staged. Only asynchronous products can do that.
   Value transposedMatmul(Value lhs, Value rhs, Value accumulator);
   /// Makes a product from above take only each wave's own part of `rhs`, from `firstDepth` on.

@@ -4,13 +4,11 @@ import importlib.util
 import json
 import os
 import re
-import subprocess
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[2]
-PROGRAM = ROOT / "build/bin/samebits"
 EXAMPLES = sorted(path.stem for path in (ROOT / "examples").glob("*.json"))
 ATTENTIONS = [name for name in EXAMPLES if name != "log_softmax"]
 SOURCE = ["--target", "sm_90", "--emit", "source"]
@@ -57,26 +55,6 @@ def write_computed_query(folder, outputs):
 
 def arguments_for(example):
     return [f"examples/{example}.json", *([] if example.startswith("paged") else ["--grad"])]
-
-
-def skip_if_unavailable(*arguments):
-    done = subprocess.run(
-        [PROGRAM, *arguments, "--target", "sm_90"], capture_output=True, text=True, cwd=ROOT
-    )
-    if done.returncode == 3 and re.search("no toolchain|no usable GPU|the device is", done.stderr):
-        pytest.skip(f"CUDA is optional: {done.stderr.splitlines()[0]}")
-
-
-@pytest.fixture(scope="module")
-def nvrtc(tmp_path_factory):
-    skip_if_unavailable(
-        "compile", "examples/c/causal.json", "-o", tmp_path_factory.mktemp("probe") / "bundle"
-    )
-
-
-@pytest.fixture(scope="module")
-def gpu():
-    skip_if_unavailable("run", "examples/c/causal.json", "--backend", "gpu")
 
 
 def longest_run_of_products(assembly):
@@ -138,17 +116,23 @@ def test_a_fused_query_has_the_unfused_bits_on_the_gpu(samebits, gpu, tmp_path):
     assert samebits("check", fused, "--grad", "--backend", "gpu", "--json")["ok"]
 
 
-def test_products_stay_asynchronous(samebits, nvrtc):
+@pytest.mark.parametrize(
+    "size, value_size, options", [(128, 128, ["--grad"]), (64, 64, ["--grad"]), (576, 512, [])]
+)
+def test_products_stay_asynchronous(samebits, nvrtc, tmp_path, size, value_size, options):
     """Where it cannot follow their registers, ptxas waits after each instruction, at half the speed."""
     tools = Path(importlib.util.find_spec("triton").origin).parent / "backends/nvidia/bin"
     path = {"PATH": f"{os.environ['PATH']}:{tools}"}
-    assembly = samebits("compile", *arguments_for("causal"), "--target", "sm_90", "--emit", "asm", env=path)
-    kernels = dict(re.findall(r"\.text\.(\w+?)_\d+:(.*?)(?=\.text\.\w+:|\Z)", assembly.stdout, re.DOTALL))
-    for name in ("prefill", "decode", "query_gradient", "key_gradient"):
-        assert longest_run_of_products(kernels[name]) >= 8, name
-        assert not re.search(r" (RED|REDG|ATOM|ATOMG)\b", kernels[name]), name
-    serialised = kernels["prefill"].replace("HGMMA", "WARPGROUP.DEPBAR HGMMA")
-    assert longest_run_of_products(serialised) == 1
+    graph = write_attention(tmp_path, "bf16", size, value_size)
+    assembly = samebits("compile", graph, *options, "--target", "sm_90", "--emit", "asm", env=path).stdout
+    kernels = re.findall(r"\.text\.(\w+?)_\d+:(.*?)(?=\.text\.\w+:|\Z)", assembly, re.DOTALL)
+    grouped = [(name, code) for name, code in kernels if "HGMMA" in code]
+    wanted = {"prefill", "decode", *(["query_gradient", "key_gradient"] if options else [])}
+    assert wanted <= {name for name, _ in grouped}
+    for name, code in grouped:
+        assert longest_run_of_products(code) >= 8, name
+        assert not re.search(r" (RED|REDG|ATOM|ATOMG)\b", code), name
+        assert longest_run_of_products(code.replace("HGMMA", "WARPGROUP.DEPBAR HGMMA")) == 1
 
 
 @pytest.mark.parametrize("example", ["paged_decode", "relative_bias", "llama_block", "log_softmax", "f32"])

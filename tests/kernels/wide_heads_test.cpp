@@ -46,5 +46,21 @@ TEST_P(WideHeads, ALatentCacheDecodesAsItPrefillsAndIsNotCopied) {
   EXPECT_FALSE(work.contains("map") || work.contains("copy"));
 }
 
+TEST_P(WideHeads, AViewOfTheKeyHasTheBitsOfACopyAndOnGfx950IsLoadedOnce) {
+  const std::string tensors = "q bf16 1,16,L,576; k bf16 1,1,2100,576";
+  const Graph latent =
+      graphOf(tensors, mapOf("v", "1,1,2100,512", "k[i0, i1, i2, i3]", "bf16") + attentionOf(""), outAndLse);
+  const Graph apart = graphOf(tensors + "; v bf16 1,1,2100,512", attentionOf(""), outAndLse);
+  const TensorMap inputs = inputsFor(latent, {{"L", 1}});
+  TensorMap withCopy = inputs;
+  withCopy.emplace("v", sliced({{"k", inputs.at("k")}}, 3, 0, 512).at("k"));
+  Work once;
+  Work twice;
+  EXPECT_TRUE(sameBits(runCounted(apart, withCopy, forwardOnly, twice),
+                       runCounted(latent, inputs, forwardOnly, once)));
+  const uint64_t valueBytes = std::string_view(GetParam()) == "gfx950" ? 2100 * 512 * 2 : 0;
+  EXPECT_LE(once["decode"].globalBytesRead + valueBytes, twice["decode"].globalBytesRead);
+}
+
 } // namespace
 } // namespace samebits

@@ -114,3 +114,25 @@ tile.sweep %bits() : () -> () {
 %a = builtin.unrealized_conversion_cast to !t
 // expected-error @below {{must give the types of its inputs, once for each wave}}
 %t:2 = tile.share %a : (!t) -> (!t, !tile.registers<64, 2, f32>)
+
+// -----
+
+!t = !tile.registers<32, 32, f32>
+!shared = !tile.shared<64, 32, f32>
+%a, %b, %first = builtin.unrealized_conversion_cast to !t, !shared, i32
+// expected-error @below {{has operands whose shapes do not meet}}
+%t = tile.matmul %a, %b, %a, %first : (!t, !shared, !t, i32) -> !t
+
+// -----
+
+!t = !tile.registers<32, 32, f32>
+%a = builtin.unrealized_conversion_cast to !t
+// expected-error @below {{must have the columns of its inputs}}
+%t = tile.join %a, %a : (!t, !t) -> !t
+
+// -----
+
+!t = !tile.registers<32, 16, f32>
+%a = builtin.unrealized_conversion_cast to !t
+// expected-error @below {{takes whole blocks of 32 columns}}
+%t = tile.join %a, %a : (!t, !t) -> !tile.registers<32, 32, f32>

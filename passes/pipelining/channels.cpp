@@ -1,0 +1,77 @@
+#include "passes/pipelining/channels.h"
+
+#include "passes/kernel/panels.h"
+
+namespace samebits::passes {
+
+static constexpr int signalBytes = 8;
+/// What the hardware keeps of shared memory for each workgroup.
+static constexpr int systemBytes = 1024;
+static constexpr int deepestRing = 4;
+/// A step with no vector work is short, so more must be in flight.
+static constexpr int deepestProductRing = 8;
+/// A consumer holds the last step's buffers until it has started on the next.
+static constexpr int shallowestRing = 2;
+
+SmallVector<Operation*> Channel::readers() const {
+  SmallVector<Operation*> all;
+  for (const Ring& ring : rings)
+    llvm::append_range(all, ring.stage->getUsers());
+  return all;
+}
+
+bool Channel::isMulticast() const {
+  return llvm::any_of(rings, [](Ring ring) { return ring.stage.getMulticast(); });
+}
+
+Scalar Channel::filled(Scalar use) const {
+  return use % depth() * signalBytes + signals;
+}
+
+Scalar Channel::drained(Scalar use) const {
+  return use % depth() * signalBytes + (signals + depth() * signalBytes);
+}
+
+Channels::Channels(const Target& target, const Step& step, int reserved) {
+  auto kernel = step.sweep->getParentOfType<tile::KernelOp>();
+  firstByte = step.placeShares(target, static_cast<int>(kernel.getSharedBytes()) + reserved);
+  room = kernel.getPaired() ? (target.sharedBytes - systemBytes) / 2 : target.sharedBytes;
+  layOut(step, 1, shallowestRing);
+  // With a second buffer for what is resident, the producer can start on the next item during this one.
+  for (int residentDepth = reloads() ? 2 : 1; residentDepth > 0; --residentDepth)
+    for (int depth = step.leading.empty() ? deepestProductRing : deepestRing; depth >= shallowestRing;
+         --depth)
+      if (layOut(step, residentDepth, depth); bytes <= room)
+        return;
+}
+
+void Channels::layOut(const Step& step, int residentDepth, int streamedDepth) {
+  constexpr int swizzlePeriod = 8 * panelWidth;
+  bytes = firstByte;
+  auto place = [&](ArrayRef<Ring> rings, int depth, bool areJoined,
+                   llvm::SmallVectorImpl<Channel>& channels) {
+    channels.clear();
+    for (Ring ring : rings) {
+      ring.depth = depth;
+      ring.bytes = footprintOf(ring.stage.getType());
+      ring.offset = static_cast<int>(llvm::alignTo(bytes, swizzlePeriod));
+      bytes = ring.offset + depth * ring.bytes;
+      (areJoined && !channels.empty() ? channels.back() : channels.emplace_back()).rings.push_back(ring);
+    }
+  };
+  place(step.resident, residentDepth, true, resident);
+  // Each signal costs a consumer some 100 cycles a step, but the shallowest rings cannot wait for each other.
+  place(step.streamed, streamedDepth, streamedDepth > shallowestRing, streamed);
+  for (Channel& channel : llvm::concat<Channel>(resident, streamed))
+    channel.signals = std::exchange(bytes, bytes + 2 * channel.depth() * signalBytes);
+}
+
+std::pair<const Channel&, const Ring&> Channels::find(tile::StageOp stage) const {
+  for (const Channel& channel : all())
+    for (const Ring& ring : channel.rings)
+      if (ring.stage == stage)
+        return {channel, ring};
+  llvm_unreachable("each stage has a ring");
+}
+
+} // namespace samebits::passes

@@ -1,0 +1,54 @@
+#pragma once
+
+#include "passes/pipelining/step.h"
+
+namespace samebits::passes {
+
+/// Whether the copy engine may fill it. Then each wave of the producer arrives once, and otherwise each lane.
+inline bool isMapped(const Ring& ring) {
+  return !tile::StageOp(ring.stage).getMapped().empty();
+}
+
+/// Rings that are filled together and given back together. Each of their places has two signals: one that
+/// all its copies have landed, and one that every consumer has read them.
+struct Channel {
+  SmallVector<Ring, 2> rings;
+  int signals = 0; ///< Their offset.
+
+  int depth() const { return rings.front().depth; }
+  SmallVector<Operation*> readers() const;
+  /// Then the consumers of both workgroups must have read a buffer before either fills it.
+  bool isMulticast() const;
+  Scalar filled(Scalar use) const;
+  Scalar drained(Scalar use) const;
+  Scalar parity(Scalar use) const { return use / depth() & 1; }
+};
+
+/// The shared memory of a kernel that has a producer.
+struct Channels {
+  SmallVector<Channel, 1> resident;
+  SmallVector<Channel, 2> streamed;
+  int bytes = 0;
+  int room = 0; ///< The most bytes that the workgroup may take.
+
+  /// Makes the rings as deep as fits. If even the shallowest do not, `bytes` is more than `room`.
+  /// `reserved` bytes stay free after those that the kernel already has.
+  Channels(const Target& target, const Step& step, int reserved);
+  auto all() const { return llvm::concat<const Channel>(resident, streamed); }
+  std::pair<const Channel&, const Ring&> find(tile::StageOp stage) const;
+  /// The block that stages the resident tiles, or null.
+  Block* home() const {
+    return resident.empty() ? nullptr : resident.front().rings.front().stage->getBlock();
+  }
+  /// Whether they are staged again for each item of work.
+  bool reloads() const {
+    return home() && resident.front().rings.front().stage->getParentOfType<scf::ForOp>();
+  }
+
+private:
+  void layOut(const Step& step, int residentDepth, int streamedDepth);
+
+  int firstByte;
+};
+
+} // namespace samebits::passes

@@ -1,0 +1,86 @@
+"""The schedules that only sm_90 has. `check` holds each to eager, and decoding to the bits of prefill."""
+
+import json
+import re
+
+import pytest
+
+CAUSAL = "q_pos >= kv_idx"
+# Tiles are taken from last to first, so these keys outgrow the reference of every row.
+JUMP = "score + (40 if kv_idx < 100 else 0) - (1e30 if h == 1 else 0)"
+
+
+def attention(heads, lengths, sizes, dtype="bf16", stored=None, grad=False, latent=False, after=None, **node):
+    def tensor(side, size, dtype):
+        return {"dtype": dtype, "shape": ["B", heads[side], ("Lq", "Lkv")[side], size]}
+
+    inputs = {"q": tensor(0, sizes[0], dtype), "k": tensor(1, sizes[0], stored or dtype)}
+    value, out = tensor(1, sizes[1], stored or dtype), tensor(0, sizes[1], dtype)
+    nodes = [{"op": "attention", "query": "q", "key": "k", "value": "v", "out": "o", **node}]
+    if latent:
+        nodes.insert(0, {"op": "map", "out": "v", "expr": "k[i0, i1, i2, i3]", **value})
+    else:
+        inputs["v"] = value
+    if after:
+        inputs["x"] = out
+        nodes.append({"op": "map", "out": "y", "expr": after, **out})
+    return {
+        "version": 1,
+        "inputs": {name: each | {"grad": grad} for name, each in inputs.items()},
+        "nodes": nodes,
+        "outputs": [nodes[-1]["out"]],
+        "sizes": {"B": 1, "Lq": lengths[0], "Lkv": lengths[1]},
+    }
+
+
+RESIDUAL = "o[i0, i1, i2, i3] + x[i0, i1, i2, i3] * (i3 % 5)"
+GRAPHS = {
+    "e4m3": attention((4, 1), (80, 2300), (128, 128), stored="e4m3", mask_mod=CAUSAL),
+    "e5m2 to f16": attention((4, 2), (80, 700), (64, 96), "f16", stored="e5m2"),
+    "foreign fp8": attention((2, 1), (80, 300), (48, 32), stored="e4m3fnuz"),
+    "two tiles a step": attention((4, 1), (80, 2300), (192, 128), mask_mod=CAUSAL, dropout=0.2, seed=3),
+    "a group too large for a wave": attention((24, 1), (9, 700), (128, 128), mask_mod=CAUSAL),
+    "a wrong guess": attention((2, 2), (200, 900), (128, 128), score_mod=JUMP, grad=True),
+    "three groups": attention((2, 2), (380, 2300), (64, 64), mask_mod=CAUSAL, score_mod=JUMP, grad=True),
+    "softcap": attention((2, 1), (300, 300), (128, 128), score_mod="5 * tanh(score)", grad=True),
+    "parts apart": attention((8, 1), (4300, 300), (64, 64), mask_mod="q_idx >= 14 * kv_idx", grad=True),
+    "latent": attention((16, 1), (9, 1200), (576, 512), latent=True, mask_mod=CAUSAL, after=RESIDUAL),
+    "a wide value apart": attention((2, 1), (100, 1200), (320, 512), mask_mod=CAUSAL),
+    "a short view": attention((4, 1), (40, 300), (288, 256), latent=True, grad=True),
+}
+
+
+def write(folder, name):
+    path = folder / "graph.json"
+    path.write_text(json.dumps(GRAPHS[name]))
+    return [path, *(["--grad"] if GRAPHS[name]["inputs"]["q"]["grad"] else [])]
+
+
+def kernels_of(samebits, folder, name, label):
+    ir = samebits("compile", *write(folder, name), "--target", "sm_90", "--emit", "tile").stdout
+    return [code for code in re.split(r"tile\.(?:for_work|dispatch) ", ir) if code.startswith(f'"{label}"')]
+
+
+@pytest.mark.parametrize("name", GRAPHS)
+def test_it_lowers(samebits, tmp_path, name):
+    arguments = *write(tmp_path, name), "--target", "sm_90", "--emit", "source"
+    source = samebits("compile", *arguments, env={"SAMEBITS_VERIFY_PASSES": 1}).stdout
+    assert max(map(int, re.findall(r"SB_SHARED\((\d+)\)", source))) <= 227 * 1024
+
+
+def test_a_latent_value_is_one_attention_and_has_no_tile_of_its_own(samebits, tmp_path):
+    for label in ("prefill", "decode"):
+        viewing, apart = kernels_of(samebits, tmp_path, "latent", label)
+        assert viewing.count("tile.stage") == apart.count("tile.stage") - 1
+
+
+def test_few_rows_read_fp8_as_it_is_stored(samebits, tmp_path):
+    few, many = kernels_of(samebits, tmp_path, "e4m3", "decode")
+    assert "shared<128, 128, f8E4M3FN>" in few and "shared<128, 128, f8E4M3FN>" not in many
+
+
+@pytest.mark.parametrize("name", GRAPHS)
+def test_it_keeps_the_promises_on_the_gpu(samebits, gpu, tmp_path, name):
+    report = samebits("check", *write(tmp_path, name), "--backend", "gpu", "--target", "sm_90", "--json")
+    assert report["ok"]
+    assert [each["verdict"] for each in report["promises"] if each["subject"] == "query cuts"] == ["holds"]
