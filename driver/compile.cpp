@@ -55,10 +55,11 @@ Compilation build(const Graph& graph, const LowerOptions& options, const std::ve
   audited.notes.insert(audited.notes.begin(), compiler.rejections().begin(), compiler.rejections().end());
   if (compiler.howItWasTried().empty())
     audited.notes.push_back(fmt::format("{}: {}", compiler.description(), untriedAdvice(options.target)));
-  return {.compiled = std::make_shared<CompiledProgram>(CompiledProgram{.program = std::move(lowered.program),
-                                                                        .objects = std::move(audited.objects),
-                                                                        .toolchain = compiler.description()}),
-          .notes = std::move(audited.notes)};
+  auto compiled = std::make_shared<CompiledProgram>(CompiledProgram{.program = std::move(lowered.program),
+                                                                    .objects = std::move(audited.objects),
+                                                                    .toolchain = compiler.description()});
+  validateProgram(graph, *compiled); // So that no bundle is written which cannot be loaded.
+  return {.compiled = std::move(compiled), .notes = std::move(audited.notes)};
 }
 
 } // namespace

@@ -286,9 +286,7 @@ def Tile_LoadOp : Tile_Op<"load", [MemoryEffects<[MemRead]>, SingleBlock]> {
 
 def Tile_StoreOp : Tile_Op<"store", [SingleBlock]> {
   let summary = "Writes rows to global memory, as `tile.load` reads them";
-  let description = [{ With `by_lines` they pass through the shared memory from byte `lines_offset` on. }];
-  let arguments = (ins Tile_Registers:$tile, I32:$columns, UnitAttr:$by_lines,
-                       DefaultValuedAttr<I32Attr, "0">:$lines_offset);
+  let arguments = (ins Tile_Registers:$tile, I32:$columns, UnitAttr:$by_lines);
   let regions = (region SizedRegion<1>:$locate);
   let assemblyFormat = "$tile `,` $columns attr-dict `:` qualified(type($tile)) $locate";
 }

@@ -84,8 +84,6 @@ Target sm90() {
   target.bf16 = {"mma_16x8x16_bf16", 16};
   target.f16 = {"mma_16x8x16_f16", 16};
   target.f32 = {"mma_16x8x8_f32", 8};
-  target.banks.read16 = {1, 2, 4};
-  target.banks.write8 = {1, 2, 4, 8};
   target.groups = {.registers = 512, .producerRegisters = 24, .scalarRegisters = 48};
   target.preludes = {"common", "hopper", "wgmma"};
   return target;

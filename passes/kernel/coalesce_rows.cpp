@@ -26,7 +26,9 @@ void awaitSweep(tile::SweepOp sweep, Operation* op) {
 template <typename Op> void coalesce(tile::KernelOp kernel, ArrayRef<tile::SweepOp> sweeps) {
   kernel.walk([&](Op op) {
     const tile::RegistersType type = op.getTile().getType();
-    if (!mayMoveByLines(op, type))
+    const bool isInRuns = op.getBody()->getTerminator()->getNumOperands() > 2;
+    if (isInRuns || type.getColumns() * tile::bytesOf(type.getElementType()) < lineBytes ||
+        op->template getParentOfType<tile::SweepOp>())
       return;
     op.setByLines(true);
     kernel.setSharedBytes(std::max<uint32_t>(kernel.getSharedBytes(), type.getRows() * lineBytes));
@@ -42,7 +44,7 @@ LogicalResult coalesceRows(ModuleOp module) {
   if (!target)
     return failure();
   for (tile::KernelOp kernel : module.getOps<tile::KernelOp>()) {
-    // A producer keeps shared memory busy at all times, and waves that share rows have few.
+    // Asynchronous copies move whole lines already, and waves that share rows have few.
     if (target->copiesAsynchronously ||
         kernel.walk([](tile::ShareOp) { return mlir::WalkResult::interrupt(); }).wasInterrupted())
       continue;

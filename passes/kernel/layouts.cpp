@@ -74,12 +74,6 @@ RegisterLayout lineLayout(const Target& target, tile::RegistersType type) {
   return layout;
 }
 
-bool mayMoveByLines(Operation* op, tile::RegistersType type) {
-  const bool isInRuns = op->getRegion(0).front().getTerminator()->getNumOperands() > 2;
-  return !isInRuns && type.getColumns() * tile::bytesOf(type.getElementType()) >= lineBytes &&
-         !op->getParentOfType<tile::SweepOp>();
-}
-
 Storage storageFor(tile::StageOp stage, bool isColumnMajor, int threads) {
   const tile::SharedType type = stage.getType();
   const int perWord = 4 / tile::bytesOf(stage.getStored().value_or(type.getElementType()));

@@ -12,8 +12,6 @@ RegisterLayout matrixLayout(const Target& target, int waves, int rows, int colum
 inline constexpr int lineBytes = 128;
 /// Gives each wave the same rows, and neighbouring lanes the pieces of one cache line.
 RegisterLayout lineLayout(const Target& target, tile::RegistersType type);
-/// Whether a `tile.load` or a `tile.store` of this type gains from that layout.
-bool mayMoveByLines(Operation* op, tile::RegistersType type);
 
 /// How a shared tile is stored, before its swizzle.
 struct Storage {

@@ -88,19 +88,19 @@ tile::RegistersType WaveLowering::inLines(tile::RegistersType type) const {
 }
 
 /// A line of every row at a time. Each wave has rows of its own, so none waits for another.
-LaneTile WaveLowering::relaid(const LaneTile& tile, tile::RegistersType type, int offset) {
+LaneTile WaveLowering::relaid(const LaneTile& tile, tile::RegistersType type) {
   const Type element = type.getElementType();
   const Storage storage{type.getRows(), lineBytes / tile::bytesOf(element), tile::bytesOf(element)};
-  const RowPieces from(tile.type, thread());
-  const RowPieces to(type, thread());
   const Bases writers = RegisterLayout::of(tile.type).threads;
   const Bases readers = RegisterLayout::of(type).threads;
   const SharedLayout layout = swizzledLayout(
-      target.banks, storage, {{writers, 4 * from.words(), true}, {readers, tile::vectorBytes, false}});
+      target.banks, storage, {{writers, tile::vectorBytes, true}, {readers, tile::vectorBytes, false}});
   const auto buffer = tile::SharedType::get(emit.getContext(), storage.rows, storage.columns, element,
                                             layout.toAttribute(emit.getContext()));
-  SharedAddresses writes(buffer, emit.i32(offset), writers);
-  SharedAddresses reads(buffer, emit.i32(offset), readers);
+  SharedAddresses writes(buffer, emit.i32(0), writers);
+  SharedAddresses reads(buffer, emit.i32(0), readers);
+  const RowPieces from(tile.type, thread());
+  const RowPieces to(type, thread());
   LaneTile result{type, Scalars(elementsOf(type).size() / tile.perRegister())};
   for (int line = 0; line * storage.columns < type.getColumns(); ++line) {
     auto forPiecesInLine = [&](const RowPieces& pieces,
@@ -145,8 +145,7 @@ void WaveLowering::lower(tile::StoreOp op) {
   const bool isInRuns = op.getBody()->getTerminator()->getNumOperands() > 2;
   LaneTile tile = tileOf(op.getTile());
   if (!isInRuns)
-    tile = op.getByLines() ? relaid(tile, inLines(tile.type), static_cast<int>(op.getLinesOffset()))
-                           : withLongRuns(tile);
+    tile = op.getByLines() ? relaid(tile, inLines(tile.type)) : withLongRuns(tile);
   // Left visible, the rows' numbers would be shared with a load's, and kept through the sweep between.
   const RowPieces pieces(tile.type, op.getByLines() ? emit.emit<wave::OpaqueOp>(thread()) : thread());
   const auto rows = pieces.byRow();

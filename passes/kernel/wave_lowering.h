@@ -81,7 +81,7 @@ private:
   void lower(tile::AnyInColumnOp op);
   void lower(tile::ShareOp op);
   /// The same rows in another layout, by way of shared memory.
-  LaneTile relaid(const LaneTile& tile, tile::RegistersType type, int offset = 0);
+  LaneTile relaid(const LaneTile& tile, tile::RegistersType type);
   tile::RegistersType inLines(tile::RegistersType type) const;
 
   // Where waves work in groups: lower_groups.cpp

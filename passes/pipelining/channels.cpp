@@ -32,9 +32,9 @@ Scalar Channel::drained(Scalar use) const {
   return use % depth() * signalBytes + (signals + depth() * signalBytes);
 }
 
-Channels::Channels(const Target& target, const Step& step, int reserved) {
+Channels::Channels(const Target& target, const Step& step) {
   auto kernel = step.sweep->getParentOfType<tile::KernelOp>();
-  firstByte = step.placeShares(target, static_cast<int>(kernel.getSharedBytes()) + reserved);
+  firstByte = step.placeShares(target, static_cast<int>(kernel.getSharedBytes()));
   room = kernel.getPaired() ? (target.sharedBytes - systemBytes) / 2 : target.sharedBytes;
   layOut(step, 1, shallowestRing);
   // With a second buffer for what is resident, the producer can start on the next item during this one.

@@ -32,8 +32,7 @@ struct Channels {
   int room = 0; ///< The most bytes that the workgroup may take.
 
   /// Makes the rings as deep as fits. If even the shallowest do not, `bytes` is more than `room`.
-  /// `reserved` bytes stay free after those that the kernel already has.
-  Channels(const Target& target, const Step& step, int reserved);
+  Channels(const Target& target, const Step& step);
   auto all() const { return llvm::concat<const Channel>(resident, streamed); }
   std::pair<const Channel&, const Ring&> find(tile::StageOp stage) const;
   /// The block that stages the resident tiles, or null.

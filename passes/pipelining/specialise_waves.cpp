@@ -16,16 +16,7 @@ public:
 
   LogicalResult run() {
     readColumnsLate();
-    const SmallVector<tile::StoreOp> stores = scatteredStores();
-    Channels channels(target, step, stores.empty() ? 0 : consumers * target.rowsPerWave * lineBytes);
-    if (channels.bytes > channels.room) {
-      channels = Channels(target, step, 0);
-    } else {
-      for (tile::StoreOp store : stores) {
-        store.setByLines(true);
-        store.setLinesOffset(kernel.getSharedBytes());
-      }
-    }
+    const Channels channels(target, step);
     if (channels.bytes > channels.room)
       return step.refuse(channels.bytes, target);
     kernel.setClustered(llvm::any_of(channels.streamed, std::mem_fn(&Channel::isMulticast)));
@@ -45,18 +36,6 @@ private:
         use.set(mlir::OpBuilder(use.getOwner()).clone(*column)->getResult(0));
       column.erase();
     }
-  }
-
-  /// A lane holds only 8 bytes of a row of f32 side by side, so such results are better passed through shared
-  /// memory.
-  SmallVector<tile::StoreOp> scatteredStores() {
-    SmallVector<tile::StoreOp> stores;
-    kernel.walk([&](tile::StoreOp store) {
-      const tile::RegistersType type = store.getTile().getType();
-      if (step.shares.empty() && type.getElementType().isF32() && mayMoveByLines(store, type))
-        stores.push_back(store);
-    });
-    return stores;
   }
 
   void initialiseSignals(const Channels& channels) {

@@ -13,7 +13,7 @@ namespace samebits::inline runtime {
 /// Kernel arguments may take 4 KiB on every target.
 inline constexpr size_t maxKernelArguments = 512;
 
-inline constexpr size_t maxTensorMaps = 4;
+inline constexpr size_t maxTensorMaps = 8;
 
 struct MapArgument {
   size_t index = 0; ///< Of the argument whose place it takes.

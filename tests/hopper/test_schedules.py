@@ -68,6 +68,14 @@ def test_it_lowers(samebits, tmp_path, name):
     assert max(map(int, re.findall(r"SB_SHARED\((\d+)\)", source))) <= 227 * 1024
 
 
+def test_a_wide_gradient_may_map_each_of_its_tiles(samebits, nvrtc, tmp_path):
+    graph = attention((1, 1), (70, 70), (576, 64), grad=True)
+    (path := tmp_path / "graph.json").write_text(json.dumps(graph))
+    samebits("compile", path, "--grad", "--target", "sm_90", "-o", tmp_path / "bundle")
+    source = samebits("compile", path, "--grad", "--target", "sm_90", "--emit", "source").stdout
+    assert max(line.count("SB_TENSOR_MAP") for line in source.splitlines()) == 6
+
+
 def test_a_latent_value_is_one_attention_and_has_no_tile_of_its_own(samebits, tmp_path):
     for label in ("prefill", "decode"):
         viewing, apart = kernels_of(samebits, tmp_path, "latent", label)
