@@ -113,12 +113,12 @@ public:
       parameters[index] = "SB_TENSOR_MAP " + name;
       name.insert(0, "(u64)&");
     }
-    const bool fillsHalf = kernel.getSharedBytes() * 4 > static_cast<uint32_t>(target.sharedBytes);
+    const bool fitsFour = kernel.getSharedBytes() * 4 <= static_cast<uint32_t>(target.sharedBytes);
     line("\nSB_{}KERNEL({}) void {}({}) {{",
          kernel.getClustered() ? "CLUSTERED_"
          : !kernel.getPaired() ? ""
-         : fillsHalf           ? "PAIRED_"
-                               : "SMALL_",
+         : fitsFour            ? "SMALL_"
+                               : "PAIRED_",
          kernel.getWaves() * target.waveSize, kernel.getSymName().str(), fmt::join(parameters, ", "));
     if (kernel.getSharedBytes() > 0)
       line("  SB_SHARED({});", kernel.getSharedBytes());

@@ -36,7 +36,7 @@ public:
     context.loadAllAvailableDialects();
     context.printOpOnDiagnostic(false);
     owned = importGraph(graph, context);
-    setOptions(*owned, options.target, options.deterministic);
+    setOptions(*owned, options.target, options.deterministic, options.backward);
 
     std::optional<Error> firstError;
     const mlir::ScopedDiagnosticHandler handler(&context, [&](mlir::Diagnostic& diagnostic) {

@@ -199,12 +199,6 @@ LogicalResult AttentionOp::verifyRegions() {
 LogicalResult AttentionGradOp::verify() {
   if (getSums().size() != getNumResults() || getOrders().size() != getNumResults())
     return emitOpError("needs one sum and one order for each result");
-  auto isOwned = [&](int sum) {
-    const mlir::OpResult result = findSum(sum);
-    return result && getOrder(result.getResultNumber()) == Order::Owned;
-  };
-  if (isOwned(QuerySum) && (isOwned(KeySum) || isOwned(ValueSum)))
-    return emitOpError("cannot own the sums of queries and of keys in one walk over the scores");
   return success();
 }
 

@@ -17,7 +17,7 @@ enum GradientSum : int { QuerySum, KeySum, ValueSum, FirstCaptured };
 enum RowTerm : int { ShiftTerm, LogarithmTerm, DeltaTerm, DotTerm, RowTermCount };
 inline constexpr int rowStateCount = 2;
 /// With dropout these follow in both.
-inline constexpr int generatorWords = 2;
+inline constexpr int generatorWords = 3;
 
 /// The most columns whose sums a wave's registers hold. A head with more is wide.
 inline constexpr int widestSum = 256;

@@ -180,7 +180,7 @@ def Attn_AttentionOp : Attn_Op<"attention", [Pure, AttrSizedOperandSegments, NoR
   let description = [{
     `row_state` has the shape of `lse` and one more axis of 2: the shift and the logarithm that the
     backward pass subtracts from a score, which `lse` alone cannot give back when scores are huge. With
-    dropout, the two words of the row's generator follow.
+    dropout, the three words of the row's generator follow.
     `scale_input` is a host input that takes the place of a `scale` of 1.
   }];
   let arguments = (ins Attn_Tensor:$query, Attn_Tensor:$key, Attn_Tensor:$value, Optional<Attn_Mask>:$mask,

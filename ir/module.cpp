@@ -10,16 +10,19 @@ namespace samebits::inline ir {
 
 static constexpr StringRef targetAttribute = "attn.target";
 static constexpr StringRef deterministicAttribute = "attn.deterministic";
+static constexpr StringRef backwardAttribute = "attn.backward";
 
 void registerDialects(mlir::DialectRegistry& registry) {
   registry.insert<attn::AttnDialect, tile::TileDialect, wave::WaveDialect, arith::ArithDialect,
                   math::MathDialect, scf::SCFDialect>();
 }
 
-void setOptions(ModuleOp module, StringRef target, bool deterministic) {
+void setOptions(ModuleOp module, StringRef target, bool deterministic, bool backward) {
   mlir::Builder builder(module);
   module->setAttr(targetAttribute, builder.getStringAttr(target));
   module->setAttr(deterministicAttribute, builder.getBoolAttr(deterministic));
+  if (backward)
+    module->setAttr(backwardAttribute, builder.getUnitAttr());
 }
 
 StringRef targetNameOf(ModuleOp module) {
@@ -30,6 +33,10 @@ StringRef targetNameOf(ModuleOp module) {
 bool isDeterministic(ModuleOp module) {
   const auto flag = module->getAttrOfType<mlir::BoolAttr>(deterministicAttribute);
   return !flag || flag.getValue();
+}
+
+bool hasBackward(ModuleOp module) {
+  return module->hasAttr(backwardAttribute);
 }
 
 void eraseDeadOps(Operation* root) {

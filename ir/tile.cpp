@@ -133,11 +133,11 @@ LogicalResult MatmulOp::verify() {
     return emitOpError("needs operands of one type and an f32 accumulator");
   const int depth = getByRows() ? rhs.getRows() : rhs.getColumns();
   const int width = getByRows() ? rhs.getColumns() : rhs.getRows();
-  const bool meets = getByWave() ? std::cmp_less_equal(getFirstDepth() + lhs.getColumns(), depth) &&
-                                       llvm::isPowerOf2_32(getType().getColumns())
-                                 : getFirstDepth() == 0 && lhs.getColumns() == depth &&
-                                       (getFirstColumn() ? getByRows() && getType().getColumns() <= width
-                                                         : getType().getColumns() == width);
+  const bool hasDepths = std::cmp_less_equal(getFirstDepth() + lhs.getColumns(), depth);
+  const bool meets = getByWave() ? hasDepths && llvm::isPowerOf2_32(getType().getColumns())
+                     : getFirstColumn()
+                         ? hasDepths && getByRows() && getType().getColumns() <= width
+                         : hasDepths && lhs.getColumns() == depth && getType().getColumns() == width;
   if (!meets || getType().getRows() != lhs.getRows())
     return emitOpError("has operands whose shapes do not meet");
   return success();

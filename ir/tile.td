@@ -327,7 +327,8 @@ def Tile_MatmulOp : Tile_Op<"matmul", [MemoryEffects<[MemRead]>, AllTypesMatch<[
     With `by_wave` it takes a part of `rhs`: the depths from `first_depth` on, and for wave w the w-th run
     of as many columns as the result has. A wave for which `rhs` has no such run gets columns of no meaning.
 
-    With `first_column`, a multiple of 64, it takes as many columns of `rhs` as the result has, from there on.
+    With `first_column`, a multiple of 64, it takes as many columns of `rhs` as the result has, from there on,
+    and the depths from `first_depth` on.
 
     Where waves multiply in fragments, `rhs` may be in fp8. Of each 16 of its columns, the even ones then
     count as the first eight.
@@ -353,6 +354,26 @@ def Tile_ShareOp : Tile_Op<"share"> {
   let extraClassDeclaration = [{
     int getWaves() { return static_cast<int>(getOutputs().size() / getInputs().size()); }
   }];
+}
+
+def Tile_BroadcastOp : Tile_Op<"broadcast", [AllTypesMatch<["inputs", "outputs"]>]> {
+  let summary = "Gives every group of waves the rows that the first holds of `inputs`, in place of its own";
+  let description = [{ They travel through the start of shared memory. }];
+  let arguments = (ins Variadic<Tile_Registers>:$inputs);
+  let results = (outs Variadic<Tile_Registers>:$outputs);
+  let assemblyFormat = "$inputs attr-dict `:` functional-type($inputs, $outputs)";
+}
+
+def Tile_SpillOp : Tile_Op<"spill", [MemoryEffects<[MemWrite]>]> {
+  let summary = "Each lane keeps its part of a tile at the start of shared memory, in place of the last";
+  let arguments = (ins Tile_Registers:$tile);
+  let assemblyFormat = "$tile attr-dict `:` qualified(type($tile))";
+}
+
+def Tile_ReloadOp : Tile_Op<"reload", [MemoryEffects<[MemRead]>]> {
+  let summary = "The tile of the last `tile.spill`";
+  let results = (outs Tile_Registers:$tile);
+  let assemblyFormat = "attr-dict `:` qualified(type($tile))";
 }
 
 def Tile_ColumnOp : Tile_Op<"column", [MemoryEffects<[MemRead]>]> {
@@ -424,7 +445,7 @@ def Tile_IssueOp : Tile_Op<"issue", [AllTypesMatch<["accumulator", "tile"]>]> {
   }];
   let arguments = (ins AnyTypeOf<[Tile_Registers, Tile_Shared]>:$lhs, Tile_Shared:$rhs,
                        Tile_Registers:$accumulator, Optional<I32>:$first_column, UnitAttr:$by_rows,
-                       UnitAttr:$lhs_by_rows);
+                       UnitAttr:$lhs_by_rows, DefaultValuedAttr<I32Attr, "0">:$first_depth);
   let results = (outs Tile_Registers:$tile);
   let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
 }

@@ -151,6 +151,8 @@ def Wave_MulticastBoxOp : Wave_Op<"multicast_box", "As `copy_box`, to the same p
 //===--- Groups of waves ---===//
 
 def Wave_MeetGroupOp : Wave_Op<"meet_group", "Waits for the waves of the group, and orders shared memory", [], (ins)>;
+def Wave_MeetGroupsOp : Wave_Op<"meet_groups", "The same for the workgroup's first `threads`", [],
+                                (ins I32Attr:$threads)>;
 def Wave_TakeTurnOp : Wave_Op<"take_turn", "Waits until `group`, one of `groups`, is given its turn", [],
                               (ins I32:$group, I32Attr:$groups)>;
 def Wave_GiveTurnOp : Wave_Op<"give_turn", "Lets `group` take one turn", [], (ins I32:$group, I32Attr:$groups)>;

@@ -8,8 +8,6 @@ namespace samebits::passes {
 
 LogicalResult analyseMasks(ModuleOp module);
 LogicalResult splitValues(ModuleOp module);
-/// Also those that only a forward pass can leave whole.
-void splitEveryValue(ModuleOp module);
 LogicalResult differentiate(ModuleOp module);
 LogicalResult fuseMaps(ModuleOp module);
 LogicalResult orderReductions(ModuleOp module);

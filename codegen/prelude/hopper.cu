@@ -133,6 +133,7 @@ SB_DEVICE void sb_multicast_box(u32 offset, u64 map, u32 column, u32 row, u32 si
 template <int Groups> SB_DEVICE void sb_take_turn(u32 group) { SB_TURN("sync"); }
 template <int Groups> SB_DEVICE void sb_give_turn(u32 group) { SB_TURN("arrive"); }
 SB_DEVICE void sb_meet_group() { asm volatile("bar.sync %0, 128;" ::"r"(4 + threadIdx.x / 128) : "memory"); }
+template <int Threads> SB_DEVICE void sb_meet_groups() { asm volatile("bar.sync 8, %0;" ::"n"(Threads) : "memory"); }
 template <int Count> SB_DEVICE void sb_shed_registers() {
   asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Count));
 }

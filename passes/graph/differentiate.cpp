@@ -317,7 +317,6 @@ private:
 } // namespace
 
 LogicalResult differentiate(ModuleOp module) {
-  splitEveryValue(module);
   for (attn::GraphOp graph : module.getOps<attn::GraphOp>())
     if (failed(Differentiation(graph).run()))
       return failure();

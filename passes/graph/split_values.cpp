@@ -1,6 +1,7 @@
 // A wave's registers hold the sums of only so many of the value's columns. An attention with more becomes
 // several, which score the same keys and each sum a part of the columns.
 
+#include "ir/module.h"
 #include "ir/regions.h"
 #include "passes/passes.h"
 #include "passes/target_of.h"
@@ -38,7 +39,8 @@ void split(attn::AttentionOp op) {
   op.erase();
 }
 
-/// Two groups of waves can each sum one half, and share the tiles of a wide query and key.
+/// In the forward pass, two groups of waves can each sum one half, and share the tiles of a wide query and
+/// key.
 bool fitsTwoGroups(const Target& target, attn::AttentionOp op) {
   const attn::TensorType query = op.getQuery().getType();
   return target.multipliesAsynchronously && !query.getElementType().isF32() &&
@@ -46,24 +48,17 @@ bool fitsTwoGroups(const Target& target, attn::AttentionOp op) {
          op.getValue().getType().getDims().back() == 2 * attn::widestSum;
 }
 
-void splitUnless(ModuleOp module, function_ref<bool(attn::AttentionOp)> staysWhole) {
-  for (attn::GraphOp graph : module.getOps<attn::GraphOp>())
-    for (const attn::AttentionOp op : llvm::to_vector(graph.getOps<attn::AttentionOp>()))
-      if (!staysWhole(op))
-        split(op);
-}
-
 } // namespace
 
 LogicalResult splitValues(ModuleOp module) {
   const Target* target = targetOf(module);
-  if (target)
-    splitUnless(module, [&](attn::AttentionOp op) { return fitsTwoGroups(*target, op); });
-  return success(target);
-}
-
-void splitEveryValue(ModuleOp module) {
-  splitUnless(module, [](attn::AttentionOp) { return false; });
+  if (!target)
+    return failure();
+  for (attn::GraphOp graph : module.getOps<attn::GraphOp>())
+    for (const attn::AttentionOp op : llvm::to_vector(graph.getOps<attn::AttentionOp>()))
+      if (hasBackward(module) || !fitsTwoGroups(*target, op))
+        split(op);
+  return success();
 }
 
 } // namespace samebits::passes

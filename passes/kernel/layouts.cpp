@@ -140,11 +140,8 @@ Bases operandWaves(tile::MatmulOp op, int waves) {
   return bases;
 }
 
-int sharedBytesOf(tile::ShareOp op, int threads) {
-  size_t bytes = 0;
-  for (const Value input : op.getInputs())
-    bytes += elementsOf(tile::typeOf(input)).size() * tile::bytesOf(tile::typeOf(input).getElementType());
-  return static_cast<int>(bytes) * threads;
+int bytesOf(tile::RegistersType type) {
+  return type.getRows() * type.getColumns() * tile::bytesOf(type.getElementType());
 }
 
 /// Tiles are stored in panels of 64 bytes across. Steps from panel to panel then touch no bank bit, so one

@@ -38,8 +38,8 @@ Bases operandLanes(const Target& target, tile::MatmulOp op);
 /// How much further on each wave starts, in a product by wave.
 Bases operandWaves(tile::MatmulOp op, int waves);
 
-/// The shared memory that the registers of a `tile.share` take.
-int sharedBytesOf(tile::ShareOp op, int threads);
+/// The shared memory that a tile's registers take.
+int bytesOf(tile::RegistersType type);
 
 /// Equal accesses of shared memory by all lanes.
 struct SharedAccess {

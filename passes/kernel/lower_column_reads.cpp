@@ -1,5 +1,6 @@
 // A map that reads memory by its column alone, as doc[kv_idx] does, would have each lane load all its
 // columns and all lanes load the same. Instead each lane loads one column, and the lanes trade the results.
+// So it is with a hash of the column, which shows by a product of two terms that both follow from it.
 
 #include "ir/lanes.h"
 #include "passes/kernel/wave_lowering.h"
@@ -33,7 +34,9 @@ ColumnReads::ColumnReads(tile::MapOp op) {
     if (!takesFrom(byColumn))
       continue;
     byColumn.insert(each.getResult(0));
-    if (isa<wave::ReadOp>(each) || takesFrom(loaded))
+    const bool hashes = isa<arith::MulIOp>(each) &&
+                        llvm::all_of(each.getOperands(), [&](Value x) { return byColumn.contains(x); });
+    if (isa<wave::ReadOp>(each) || hashes || takesFrom(loaded))
       loaded.insert(each.getResult(0));
   }
   for (const Value value : loaded)

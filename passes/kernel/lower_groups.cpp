@@ -201,14 +201,19 @@ void WaveLowering::lower(tile::IssueOp op) {
     return pack(ArrayRef(lhs.registers).slice(lhs.indexOf({0, depth}) / 2, lhs.indexOf({0, 16}) / 2));
   };
 
+  const int depths = !sharedLhs          ? tile::typeOf(op.getLhs()).getColumns()
+                     : op.getLhsByRows() ? sharedLhs.getRows()
+                                         : sharedLhs.getColumns();
   const Scalar right = describe(rhs, offsetOfRhs(op));
   Scalar sums = pack(lowered.at(op.getAccumulator()));
   wave::BeginProductOp::create(emit);
-  for (int depth = 0; depth < (op.getByRows() ? rhs.getRows() : rhs.getColumns()); depth += step)
+  for (int depth = 0; depth < depths; depth += step) {
+    const Position inRhs{0, static_cast<int>(op.getFirstDepth()) + depth};
     sums = emit.emit<wave::GroupMatrixOp>(
-        lhsAt(depth), advance(rhs, right, op.getByRows() ? Position{depth, 0} : Position{0, depth}), sums,
+        lhsAt(depth), advance(rhs, right, op.getByRows() ? inRhs.transposed() : inRhs), sums,
         uint32_t(depth > 0 || !isZero(op.getAccumulator())), uint32_t(op.getByRows()), uint32_t(isF16),
         uint32_t(op.getLhsByRows()));
+  }
   wave::EndProductOp::create(emit);
   lowered[op] = unpack(sums);
 }

@@ -241,43 +241,6 @@ void WaveLowering::lower(tile::CommitOp op) {
   }
 }
 
-/// A lane's registers go in pieces, each beside the same piece of the other lanes, so no bank conflicts.
-void WaveLowering::lower(tile::ShareOp op) {
-  const int waves = op.getWaves();
-  const Scalar lane = thread() & (target.waveSize - 1);
-  auto forEachPiece = [&](function_ref<void(size_t input, ArrayRef<Scalar> words, int offset)> body) {
-    int offset = static_cast<int>(op.getOffset());
-    for (auto [index, input] : llvm::enumerate(op.getInputs()))
-      for (ArrayRef<Scalar> rest = lowered.at(input); !rest.empty();) {
-        const ArrayRef<Scalar> words = rest.take_front(tile::vectorBytes / 4);
-        body(index, words, offset);
-        offset += static_cast<int>(words.size()) * 4 * waves * target.waveSize;
-        rest = rest.drop_front(words.size());
-      }
-  };
-  forEachPiece([&](size_t, ArrayRef<Scalar> words, int offset) {
-    const Scalars bits =
-        llvm::map_to_vector(words, [&](Scalar word) { return word.bitcast(emit.getI32Type()); });
-    wave::SharedStoreOp::create(emit, (thread() * (4 * words.size()) + offset).value(), pack(bits).value());
-  });
-  if (target.copiesAsynchronously) // The producer takes no part.
-    wave::MeetGroupOp::create(emit);
-  else
-    wave::BarrierOp::create(emit);
-  SmallVector<Scalars> results(op.getNumResults());
-  for (int wave = 0; wave < waves; ++wave)
-    forEachPiece([&](size_t input, ArrayRef<Scalar> words, int offset) {
-      const int bytes = static_cast<int>(words.size()) * 4;
-      appendWords(results[wave * op.getInputs().size() + input],
-                  tile::typeOf(op.getInputs()[input]).getElementType(),
-                  emit.emit<wave::SharedLoadOp>(wordsType(emit, bytes),
-                                                emit.emit<wave::OpaqueOp>(lane * bytes) +
-                                                    (offset + wave * target.waveSize * bytes)));
-    });
-  for (auto [output, registers] : llvm::zip_equal(op.getOutputs(), results))
-    lowered[output] = registers;
-}
-
 void WaveLowering::lower(tile::ColumnOp op) {
   const Bases threads =
       llvm::map_to_vector(RegisterLayout::of(op.getType()).threads, std::mem_fn(&Position::transposed));

@@ -55,8 +55,8 @@ void WaveLowering::lowerOp(Operation* op) {
       .Case<scf::IfOp, scf::ForOp, tile::SplatOp, tile::IotaOp, tile::MapOp, tile::ConvertOp, tile::ReduceOp,
             tile::AnyOp, tile::MatmulOp, tile::DotOp, tile::LoadOp, tile::StoreOp, tile::FetchOp,
             tile::BufferOp, tile::CommitOp, tile::ColumnOp, tile::AnyInColumnOp, tile::ShareOp,
-            tile::InLaneOp, tile::CopyOp, tile::WidenOp, tile::SettleOp, tile::IssueOp, tile::PickOp,
-            tile::JoinOp>([&](auto typed) { lower(typed); })
+            tile::BroadcastOp, tile::SpillOp, tile::ReloadOp, tile::InLaneOp, tile::CopyOp, tile::WidenOp,
+            tile::SettleOp, tile::IssueOp, tile::PickOp, tile::JoinOp>([&](auto typed) { lower(typed); })
       .Case<arith::AddIOp, arith::SubIOp>([&](auto sum) {
         lowered[sum] = {withConstantLast(isa<arith::SubIOp>(op), emit.wrap(flatten(op->getOperands())))};
       })

@@ -10,14 +10,14 @@
 
 namespace samebits::passes {
 
-/// What the region of a map loads by the column's number alone.
+/// What the region of a map loads or hashes by the column's number alone.
 struct ColumnReads {
   explicit ColumnReads(tile::MapOp op);
 
   tile::IotaOp iota;
   Value column;                    ///< The region's argument for `iota`.
   SmallVector<Operation*> perLane; ///< The ops that need no other argument.
-  llvm::SetVector<Value> loaded;   ///< Those of their results that come from such a load.
+  llvm::SetVector<Value> loaded;   ///< Those of their results that come from such a load or hash.
   Values traded;                   ///< Those of these that the other ops need.
 };
 
@@ -79,10 +79,15 @@ private:
   void lower(tile::CommitOp op);
   void lower(tile::ColumnOp op);
   void lower(tile::AnyInColumnOp op);
-  void lower(tile::ShareOp op);
   /// The same rows in another layout, by way of shared memory.
   LaneTile relaid(const LaneTile& tile, tile::RegistersType type);
   tile::RegistersType inLines(tile::RegistersType type) const;
+
+  // lower_register_images.cpp
+  void lower(tile::ShareOp op);
+  void lower(tile::BroadcastOp op);
+  void lower(tile::SpillOp op);
+  void lower(tile::ReloadOp op);
 
   // Where waves work in groups: lower_groups.cpp
   void lower(tile::CopyOp op);

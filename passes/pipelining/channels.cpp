@@ -32,11 +32,11 @@ Scalar Channel::drained(Scalar use) const {
   return use % depth() * signalBytes + (signals + depth() * signalBytes);
 }
 
-Channels::Channels(const Target& target, const Step& step) {
+Channels::Channels(const Target& target, const Step& step)
+    : home(step.resident.empty() ? nullptr : step.resident.front().stage->getBlock()) {
   auto kernel = step.sweep->getParentOfType<tile::KernelOp>();
-  firstByte = step.placeShares(target, static_cast<int>(kernel.getSharedBytes()));
+  firstByte = step.placeShares(static_cast<int>(kernel.getSharedBytes()));
   room = kernel.getPaired() ? (target.sharedBytes - systemBytes) / 2 : target.sharedBytes;
-  layOut(step, 1, shallowestRing);
   // With a second buffer for what is resident, the producer can start on the next item during this one.
   for (int residentDepth = reloads() ? 2 : 1; residentDepth > 0; --residentDepth)
     for (int depth = step.leading.empty() ? deepestProductRing : deepestRing; depth >= shallowestRing;
@@ -46,24 +46,28 @@ Channels::Channels(const Target& target, const Step& step) {
 }
 
 void Channels::layOut(const Step& step, int residentDepth, int streamedDepth) {
-  constexpr int swizzlePeriod = 8 * panelWidth;
-  bytes = firstByte;
-  auto place = [&](ArrayRef<Ring> rings, int depth, bool areJoined,
-                   llvm::SmallVectorImpl<Channel>& channels) {
+  auto gather = [&](ArrayRef<Ring> rings, int depth, bool areJoined,
+                    llvm::SmallVectorImpl<Channel>& channels) {
     channels.clear();
     for (Ring ring : rings) {
       ring.depth = depth;
       ring.bytes = footprintOf(ring.stage.getType());
-      ring.offset = static_cast<int>(llvm::alignTo(bytes, swizzlePeriod));
-      bytes = ring.offset + depth * ring.bytes;
       (areJoined && !channels.empty() ? channels.back() : channels.emplace_back()).rings.push_back(ring);
     }
   };
-  place(step.resident, residentDepth, true, resident);
+  gather(step.resident, residentDepth, true, resident);
   // Each signal costs a consumer some 100 cycles a step, but the shallowest rings cannot wait for each other.
-  place(step.streamed, streamedDepth, streamedDepth > shallowestRing, streamed);
+  gather(step.streamed, streamedDepth, streamedDepth > shallowestRing, streamed);
+  // Signals come first, where they may fill what the first ring's alignment would waste.
+  bytes = firstByte;
   for (Channel& channel : llvm::concat<Channel>(resident, streamed))
     channel.signals = std::exchange(bytes, bytes + 2 * channel.depth() * signalBytes);
+  constexpr int swizzlePeriod = 8 * panelWidth;
+  for (Channel& channel : llvm::concat<Channel>(resident, streamed))
+    for (Ring& ring : channel.rings) {
+      ring.offset = static_cast<int>(llvm::alignTo(bytes, swizzlePeriod));
+      bytes = ring.offset + ring.depth * ring.bytes;
+    }
 }
 
 std::pair<const Channel&, const Ring&> Channels::find(tile::StageOp stage) const {

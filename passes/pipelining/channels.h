@@ -28,6 +28,7 @@ struct Channel {
 struct Channels {
   SmallVector<Channel, 1> resident;
   SmallVector<Channel, 2> streamed;
+  Block* home; ///< The block that stages the resident tiles, or null.
   int bytes = 0;
   int room = 0; ///< The most bytes that the workgroup may take.
 
@@ -35,14 +36,8 @@ struct Channels {
   Channels(const Target& target, const Step& step);
   auto all() const { return llvm::concat<const Channel>(resident, streamed); }
   std::pair<const Channel&, const Ring&> find(tile::StageOp stage) const;
-  /// The block that stages the resident tiles, or null.
-  Block* home() const {
-    return resident.empty() ? nullptr : resident.front().rings.front().stage->getBlock();
-  }
-  /// Whether they are staged again for each item of work.
-  bool reloads() const {
-    return home() && resident.front().rings.front().stage->getParentOfType<scf::ForOp>();
-  }
+  /// Whether the resident tiles are staged again for each item of work.
+  bool reloads() const { return home && home->front().getParentOfType<scf::ForOp>(); }
 
 private:
   void layOut(const Step& step, int residentDepth, int streamedDepth);

@@ -3,6 +3,7 @@
 // unit goes from one to the other without a gap. Groups take turns at that run of products: while one
 // has the matrix unit, the others do their vector work.
 
+#include "ir/layout.h"
 #include "ir/wave.h"
 #include "passes/pipelining/role.h"
 
@@ -23,11 +24,15 @@ SmallVector<tile::IssueOp> asynchronousOf(ArrayRef<Operation*> products) {
 
 class Consumers final : public Role {
 public:
-  Consumers(Emitter& emit, const Step& step, const Channels& channels, Turns turns, int waveSize)
-      : Role(emit, step.sweep, channels), body(*sweep.getBody()), waveSize(waveSize),
+  Consumers(Emitter& emit, const Step& step, const Channels& channels, Turns turns, const Target& target)
+      : Role(emit, step.sweep, channels), body(*sweep.getBody()), waveSize(target.waveSize),
         leading(asynchronousOf(step.leading)), trailing(asynchronousOf(step.trailing)) {
     if (!leading.empty() && !trailing.empty())
       this->turns = turns;
+    if (trailing.size() > 1 && !leading.empty() && this->turns.groups > 1)
+      isCrowded =
+          step.resultRegisters() + std::ssize(elementsOf(tile::typeOf(trailing.back().getLhs()))) / 2 >
+          target.groups.consumerRegisters(turns.groups) - target.groups.scalarRegisters / 2;
   }
 
 private:
@@ -59,8 +64,17 @@ private:
   }
 
   void copy(Operation& op) override {
-    if (!isForProducer(op))
-      emit.clone(op, mapping);
+    if (isForProducer(op))
+      return;
+    // A product in a branch ends there.
+    emit.clone(op, mapping)->walk([&](tile::IssueOp product) {
+      if (llvm::any_of(product->getUsers(), llvm::IsaPred<tile::IssueOp>))
+        return;
+      Emitter after(product->getNextNode());
+      wave::AwaitProductsOp::create(after, 0);
+      auto settled = tile::SettleOp::create(after, product.getTile());
+      product.getTile().replaceAllUsesExcept(settled, settled);
+    });
   }
 
   /// The wait for a resident tile is left to the sweep, so that classifying its tiles hides some of it.
@@ -85,6 +99,11 @@ private:
     return !trailing.empty() && llvm::any_of(channel.readers(), [&](Operation* reader) {
       return !llvm::is_contained(leading, reader);
     });
+  }
+
+  /// Whether the next step's tile could not start to come until this step's first products have ended.
+  bool isScarce(const Channel& channel) const {
+    return channel.depth() == 2 && isHeldOver(channel) && !channel.rings.front().onlyTrails;
   }
 
   void release(const Channel& channel, Scalar use, Scalar guard) {
@@ -145,6 +164,8 @@ private:
   Values copyStep(Scalar use) {
     held.clear();
     hasWaited = false;
+    if (turns.groups == 1 && llvm::any_of(channels.streamed, std::bind_front(&Consumers::isScarce, this)))
+      awaitProducts(0, body.front(), use);
     for (Operation& op : body.without_terminator()) {
       awaitProductsFor(op, use);
       if (isa<tile::MatmulOp>(op))
@@ -185,9 +206,9 @@ private:
     running.push_back(product);
     if (!leading.empty() && product == leading.back())
       giveTurn();
-    // The next step needs the registers of all operands but the last one's.
+    // The next step needs the registers of all operands but the last one's, and those too if that is large.
     if (!trailing.empty() && product == trailing.back() && (trailing.size() > 1 || leading.empty()))
-      awaitProducts(1, *product, use);
+      awaitProducts(isCrowded ? 0 : 1, *product, use);
   }
 
   void awaitProductsFor(Operation& op, Scalar use) {
@@ -241,6 +262,7 @@ private:
   Turns turns;
   SmallVector<tile::IssueOp> leading;
   SmallVector<tile::IssueOp> trailing;
+  bool isCrowded = false;
   Scalar firstUse;
   // The state within a step.
   SmallVector<tile::IssueOp> running;
@@ -251,8 +273,8 @@ private:
 } // namespace
 
 void buildConsumers(Emitter& emit, Block& code, tile::KernelOp kernel, const Step& step,
-                    const Channels& channels, Turns turns, int waveSize) {
-  Consumers(emit, step, channels, turns, waveSize).build(code, kernel);
+                    const Channels& channels, Turns turns, const Target& target) {
+  Consumers(emit, step, channels, turns, target).build(code, kernel);
 }
 
 } // namespace samebits::passes

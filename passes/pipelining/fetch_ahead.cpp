@@ -66,7 +66,7 @@ private:
     staged.clear();
     if (form == Form::Serial)
       return placeSerially();
-    int end = form == Form::Borrowing ? 0 : shape.placeShares(target, 0);
+    int end = form == Form::Borrowing ? 0 : shape.placeShares(0);
     for (const Ring& found : shape.streamed) {
       RefilledRing ring{found};
       ring.offset = end;
@@ -80,8 +80,7 @@ private:
       return end;
     const RefilledRing* lender =
         llvm::find_if(staged, [&](const RefilledRing& ring) { return ring.refillBefore == firstTrailing; });
-    return lender != staged.end() &&
-                   shape.placeShares(target, lender->offset) <= lender->offset + lender->bytes
+    return lender != staged.end() && shape.placeShares(lender->offset) <= lender->offset + lender->bytes
                ? end
                : INT_MAX;
   }

@@ -45,7 +45,8 @@ void issueProducts(tile::SweepOp sweep) {
       continue;
     Emitter emit(product);
     auto issued = tile::IssueOp::create(emit, product.getLhs(), product.getRhs(), product.getAccumulator(),
-                                        product.getFirstColumn(), product.getByRows());
+                                        product.getFirstColumn(), product.getByRows(), /*lhs_by_rows=*/false,
+                                        product.getFirstDepth());
     product.replaceAllUsesWith(issued.getTile());
     product.erase();
     auto load = issued.getLhs().getDefiningOp<tile::LoadOp>();

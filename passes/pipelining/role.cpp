@@ -45,7 +45,7 @@ Values Role::copyBlock(Block& block, Uses uses) {
     } else {
       uses = copyLoop(cast<scf::ForOp>(op), uses);
     }
-    if (op.isAncestor(sweep) && &block == channels.home() && channels.reloads()) {
+    if (op.isAncestor(sweep) && &block == channels.home && channels.reloads()) {
       leaveResident(uses.resident);
       uses.resident = uses.resident + 1;
     }

@@ -71,6 +71,6 @@ struct Turns {
 };
 /// All the others, which compute.
 void buildConsumers(Emitter& emit, Block& code, tile::KernelOp kernel, const Step& step,
-                    const Channels& channels, Turns turns, int waveSize);
+                    const Channels& channels, Turns turns, const Target& target);
 
 } // namespace samebits::passes

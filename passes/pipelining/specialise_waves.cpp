@@ -65,14 +65,9 @@ private:
   /// What each consumer can leave to the producer, which spills with its least share.
   int spareRegisters(int groups) const {
     constexpr int spare = 16;
-    size_t results = 0;
-    for (Operation& op : body)
-      if (isa<tile::IssueOp, tile::MatmulOp>(op))
-        results += elementsOf(tile::typeOf(op.getResult(0))).size();
     const bool hasOperands = !body.getOps<tile::MatmulOp>().empty();
-    return !hasOperands && std::cmp_less_equal(results + 4 * spare, target.groups.tileRegisters(groups))
-               ? spare
-               : 0;
+    return !hasOperands && step.resultRegisters() + 4 * spare <= target.groups.tileRegisters(groups) ? spare
+                                                                                                     : 0;
   }
 
   void buildRoles(Block& code, const Channels& channels) {
@@ -97,7 +92,7 @@ private:
       if (areSeveral)
         wave::ClaimRegistersOp::create(emit, claimed);
       buildConsumers(emit, code, kernel, step, channels, {group, sweep.getStaggered() ? consumerGroups : 1},
-                     target.waveSize);
+                     target);
       meetCluster();
       scf::YieldOp::create(emit);
     });

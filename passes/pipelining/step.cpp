@@ -36,10 +36,18 @@ Step::Step(tile::SweepOp sweep) : sweep(sweep) {
   });
 }
 
-int Step::placeShares(const Target& target, int offset) const {
+int Step::resultRegisters() const {
+  size_t count = 0;
+  for (Operation* product : llvm::concat<Operation* const>(leading, trailing))
+    count += elementsOf(tile::typeOf(product->getResult(0))).size();
+  return static_cast<int>(count);
+}
+
+int Step::placeShares(int offset) const {
   for (tile::ShareOp share : shares) {
     share.setOffset(offset);
-    offset += sharedBytesOf(share, share.getWaves() * target.waveSize);
+    for (const Value input : share.getInputs())
+      offset += bytesOf(tile::typeOf(input));
   }
   return offset;
 }

@@ -33,8 +33,10 @@ struct Ring {
 struct Step {
   explicit Step(tile::SweepOp sweep);
 
+  /// What the results of its products take of a lane.
+  int resultRegisters() const;
   /// Gives the shares their places from byte `offset` on, and returns where they end.
-  int placeShares(const Target& target, int offset) const;
+  int placeShares(int offset) const;
   /// Reports that the tiles take more shared memory than there is.
   LogicalResult refuse(int bytes, const Target& target) const;
 

@@ -2,7 +2,6 @@
 
 #include "ir/wave.h"
 #include "passes/tiling/aligned_rows.h"
-#include "passes/tiling/nodes.h"
 #include "passes/tiling/table_tiles.h"
 
 namespace samebits::passes {
@@ -71,12 +70,21 @@ Value Backward::weights(Tiles& tiles, const Step& step, PlaceOf placeOf) {
   const Visit& visit = step.visit;
   // A narrow tile whose shifts are in registers gains more from one block with all of its exponentials. So
   // does any tile whose exponentials must be placed between its matrix instructions.
-  if (step.isShifted.isSet() || (plan.target.multipliesAsynchronously && visit.columns > columnStep))
+  if (step.isShifted.isSet() || (isAsynchronous(scores) && visit.columns > columnStep))
     return weightsWithRareShifts(tiles, step, placeOf);
   const Value unmasked =
       mapLogits(tiles, step, placeOf, {step.terms[attn::ShiftTerm], step.terms[attn::LogarithmTerm]},
                 [&](Scalar logit, ArrayRef<Scalar> x) { return scores.softmax.weight(logit - x[0], x[1]); });
   return cut(tiles, step, placeOf, unmasked, 0);
+}
+
+Value Backward::withoutMasked(Tiles& tiles, const Visit& visit, Value weights, Value differences) {
+  if (!scores.mask.exists() || plan.target.zeroAbsorbsNan)
+    return differences;
+  return plan.emit.when(visit.isCut(), differences, [&] {
+    return Values{
+        tiles.map({weights, differences}, [](ArrayRef<Scalar> x) { return choose(ne(x[0], 0), x[1], 0); })};
+  })[0];
 }
 
 Scalar Backward::scoreGradient(const ScorePlace& place, Scalar product, Scalar weight, Scalar difference,
@@ -136,7 +144,7 @@ Values Backward::walk(Tiles& tiles, const Walk& walk, ValueRange inits,
     TileClasses classes = iterator.classify(segment, TileOrder::Ascending);
     const auto [firstHead, endHead] = headsIn(segment);
     classes.visited = choose(firstHead < endHead, classes.visited & walk.share, 0);
-    classes.full = choose(walk.own.block.first + walk.own.count <= walk.own.end(), classes.full, 0);
+    classes.full = choose(iterator.hasAllRows(), classes.full, 0);
     return emit.when(ne(classes.visited, 0), carried, [&] {
       if (walk.beforeSweep)
         walk.beforeSweep(classes);
@@ -171,36 +179,6 @@ Values Backward::forEachSlice(ValueRange inits, function_ref<Values(Scalar, Valu
   if (!scores.isWide())
     return body(plan.emit.i32(0), inits);
   return plan.emit.loop(0, plan.emit.i32(scores.headSize), sliceWidth(), inits, body);
-}
-
-void tileNode(PlanBuilder& plan, attn::AttentionGradOp op) {
-  Backward backward(plan, op);
-  auto has = [&](int sum) { return static_cast<bool>(op.findSum(sum)); };
-  const bool hasCaptured = llvm::any_of(
-      op.getSums(), [&](int sum) { return sum >= attn::FirstCaptured && !backward.tableFormOf(sum); });
-  // The walk by queries reads the gradient of `out` anyway, and has the registers for `out` unless it is
-  // wide.
-  if (backward.missingTerms && (!has(attn::QuerySum) || backward.scores.valueSize > 128 ||
-                                backward.scores.isWide() || backward.scores.mask.keyLists)) {
-    backward.missingTerms->launch();
-    backward.missingTerms.reset();
-  }
-  if (has(attn::QuerySum) && hasCaptured && backward.scores.isWide()) {
-    backward.walkByQueries(true, false);
-    backward.walkByQueries(false, true);
-  } else if (has(attn::QuerySum) || hasCaptured) {
-    backward.walkByQueries(has(attn::QuerySum), hasCaptured);
-  }
-  for (const int sum : op.getSums())
-    if (const std::optional<TableForm> form =
-            sum < attn::FirstCaptured ? std::nullopt : backward.tableFormOf(sum))
-      backward.walkByTable(sum, *form);
-  if (has(attn::KeySum) && has(attn::ValueSum) && !fitsKeyAndValueGradients(backward.scores)) {
-    backward.walkByKeys(true, false);
-    backward.walkByKeys(false, true);
-  } else if (has(attn::KeySum) || has(attn::ValueSum)) {
-    backward.walkByKeys(has(attn::KeySum), has(attn::ValueSum));
-  }
 }
 
 } // namespace samebits::passes

@@ -57,6 +57,9 @@ public:
               function_ref<Values(const Visit&, ValueRange)> step);
   /// The softmax weights, which are zero where either position does not exist.
   Value weights(Tiles& tiles, const Step& step, PlaceOf placeOf);
+  /// A masked position's difference may be NaN, from its value or from its query's delta, and a weight of
+  /// zero would keep that.
+  Value withoutMasked(Tiles& tiles, const Visit& visit, Value weights, Value differences);
   /// The gradient of one scaled product. `difference` is the weight's gradient less the row's delta.
   Scalar scoreGradient(const ScorePlace& place, Scalar product, Scalar weight, Scalar difference,
                        OnTerm onTerm = nullptr);
@@ -79,9 +82,7 @@ public:
   /// If a captured tensor's gradient has a walk of its own.
   std::optional<TableForm> tableFormOf(int sum);
   void walkByTable(int sum, const TableForm& form);
-  void walkByQueries(bool withQuery, bool withCaptured);
-  void walkByKeys(bool withKey, bool withValue);
-  /// In its place, where queries list their keys.
+  /// In place of the walk by keys, where queries list their keys.
   void walkByLists(bool withKey, bool withValue);
 
   PlanBuilder& plan;

@@ -123,14 +123,11 @@ private:
         tiles.roundOperand(scores.weighting.drop(tiles, weights, first, rows, generator), scores.element);
     Value gradients;
     if (sums.key) {
-      const Values inputs{rows,
-                          heads,
-                          products,
-                          weights,
-                          scores.weighting.backpropagate(tiles, weightGradients, first, rows, generator),
-                          terms[attn::DeltaTerm]};
-      gradients = tiles.map(inputs, [&](ArrayRef<Scalar> x) {
-        return backward.scoreGradient(placeOf(x[0], x[1]), x[2], x[3], choose(ne(x[3], 0), x[4] - x[5], 0));
+      const Value differences = scores.weighting.differences(
+          tiles, scores.weighting.drop(tiles, weightGradients, first, rows, generator),
+          terms[attn::DeltaTerm], first);
+      gradients = tiles.map({rows, heads, products, weights, differences}, [&](ArrayRef<Scalar> x) {
+        return backward.scoreGradient(placeOf(x[0], x[1]), x[2], x[3], choose(ne(x[3], 0), x[4], 0));
       });
       gradients = tiles.roundOperand(gradients, scores.element);
     }

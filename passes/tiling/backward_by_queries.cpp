@@ -1,23 +1,9 @@
-// A workgroup owns a block of queries and walks the keys in order.
-
-#include "passes/tiling/aligned_rows.h"
-#include "passes/tiling/backward.h"
-#include "passes/tiling/scattered_sum.h"
-#include "passes/tiling/second_pass.h"
-
-#include <map>
+#include "passes/tiling/backward_by_queries.h"
 
 namespace samebits::passes {
 namespace {
 
-/// What one kernel of the walk adds to.
-struct Sums {
-  std::optional<View> query;
-  std::map<int, View> byRow;
-  std::map<int, ScatteredSum> scattered;
-  int pass = 0; ///< Of the scattered sums.
-  bool isSecondPass = false;
-};
+using Sums = QueryWalk::Sums;
 
 class QueryGroup {
 public:
@@ -121,19 +107,19 @@ private:
     const Value weights =
         backward.weights(tiles, {visit, rows, products, terms, sums.isSecondPass ? nullptr : &own},
                          [&](Scalar row, Scalar column) { return own.placeOf(row, column); });
-    weightGradients = scores.weighting.backpropagate(tiles, weightGradients, own.corner,
-                                                     tiles.columnNumbers(schedule.tile, first),
-                                                     Backward::generatorIn(terms));
+    weightGradients =
+        scores.weighting.drop(tiles, weightGradients, own.corner, tiles.columnNumbers(schedule.tile, first),
+                              Backward::generatorIn(terms));
     if (nonFinite)
       weightGradients = tiles.map({weights, weightGradients},
                                   [](ArrayRef<Scalar> x) { return choose(ne(x[0], 0), x[1], 0); });
 
-    const Values inputs{rows,
-                        tiles.columnNumbers(schedule.tile, first),
-                        products,
-                        weights,
-                        weightGradients,
-                        terms[attn::DeltaTerm]};
+    Value differences =
+        scores.weighting.differences(tiles, weightGradients, terms[attn::DeltaTerm], own.corner);
+    if (sums.round) // The second pass mends dQ alone, so what is stored must be clean at once.
+      differences = backward.withoutMasked(tiles, visit, weights, differences);
+    const Values inputs{
+        rows, tiles.columnNumbers(schedule.tile, first), products, weights, weightGradients, differences};
     const Values gradients = tiles.mapToMany(inputs, [&](ArrayRef<Scalar> x) {
       Scalars results(rowSumCount(), emit.f32(0));
       auto addToRow = [&](int sum, Scalar term, Scalar guard, bool isSlope) {
@@ -150,9 +136,9 @@ private:
         backward.scoreGradient(
             place, x[2], x[3], emit.f32(1),
             [&](int sum, Scalar term, Scalar guard, ArrayRef<Scalar>) { addToRow(sum, term, guard, true); });
-        results.back() = x[3] * x[4];
+        results.back() = x[3] * scores.weighting.scaled(x[4], own.corner);
       }
-      const Scalar gradient = backward.scoreGradient(place, x[2], x[3], x[4] - x[5], onTerm);
+      const Scalar gradient = backward.scoreGradient(place, x[2], x[3], x[5], onTerm);
       results.push_back(gradient);
       return results;
     });
@@ -161,9 +147,12 @@ private:
     for (size_t i = 0; i < rowSumCount(); ++i)
       next.push_back(tiles.reduceWithinLanes(tile::Reduction::Sum, gradients[i],
                                              scores.plan.target.lanesPerRow, soFar[i]));
-    if (sums.query)
-      next.push_back(tiles.matmul(tiles.roundOperand(gradients.back(), scores.element),
-                                  scores.isWide() ? slice() : keys.front(), soFar.back()));
+    if (!sums.query)
+      return next;
+    const Value rounded = tiles.roundOperand(gradients.back(), scores.element);
+    if (sums.round)
+      sums.round->store(tiles, own, rounded, first, eq(firstColumn, 0));
+    next.push_back(tiles.matmul(rounded, scores.isWide() ? slice() : keys.front(), soFar.back()));
     return next;
   }
 
@@ -184,17 +173,18 @@ private:
 
 } // namespace
 
-void Backward::walkByQueries(bool withQuery, bool withCaptured) {
-  Sums sums;
-  std::optional<AlignedRows> queryGradient;
+QueryWalk::QueryWalk(Backward& backward, bool withQuery, ArrayRef<int> captured, bool mayStore)
+    : backward(backward), scores(backward.scores), plan(scores.plan), schedule(queryGradientSchedule(scores)),
+      spread(mayStore ? plan.emit.i64(1) : scores.spread()) {
+  attn::AttentionGradOp op = backward.op;
+  if (mayStore)
+    schedule.judgeSquares();
   if (withQuery) {
     queryGradient.emplace(plan, plan.define(op.findSum(attn::QuerySum)), -1);
     sums.query = scores.queries.byHead(queryGradient->view);
   }
-  int passes = 1;
-  for (auto [sum, result] : llvm::zip_equal(op.getSums(), op->getResults())) {
-    if (sum < attn::FirstCaptured || !withCaptured || tableFormOf(sum))
-      continue;
+  for (const int sum : captured) {
+    const mlir::OpResult result = op.findSum(sum);
     const attn::Order order = op.getOrder(result.getResultNumber());
     if (op.scatters(sum)) {
       sums.scattered.try_emplace(sum, plan, plan.define(result), order);
@@ -203,35 +193,50 @@ void Backward::walkByQueries(bool withQuery, bool withCaptured) {
       sums.byRow[sum] = scores.queries.rowsByHead(plan.define(result));
     }
   }
+  secondPass.emplace(scores,
+                     ownsRows() ? QueryBlocks(scores, schedule.rows, spread).count() : plan.emit.i64(0),
+                     schedule.waves);
+}
 
-  const Schedule schedule = queryGradientSchedule(scores);
-  const QueryBlocks blocks(scores, schedule.rows, scores.spread());
-  const bool ownsRows = sums.query || !sums.byRow.empty();
-  const SecondPass secondPass(scores, ownsRows ? blocks.count() : plan.emit.i64(0), schedule.waves);
-  const Sums byRows{sums.query, sums.byRow, {}, 0, /*isSecondPass=*/true};
-  for (; sums.pass < passes; ++sums.pass) {
-    plan.forWork(
-        sums.query ? "query_gradient" : "captured_gradient", blocks.count(), schedule, [&](Scalar item) {
-          const QueryBlock own = blocks.at(item);
-          const Values isNonFinite = plan.emit.when(own.hasRows(), plan.emit.boolean(false).value(), [&] {
-            return Values{QueryGroup(*this, schedule, own, sums).build(secondPass)};
-          });
-          if (sums.pass == 0)
-            secondPass.note(item, schedule.waves, plan.emit.wrap(isNonFinite[0]));
+void QueryWalk::launch(const HeadRange& heads, const Sums& added) {
+  const QueryBlocks blocks(scores, schedule.rows, spread, heads);
+  const Scalar firstNote =
+      heads.first.isSet() ? blocks.count() / maxOf(heads.count, 1) * heads.first : plan.emit.i64(0);
+  plan.forWork(
+      added.query ? "query_gradient" : "captured_gradient", blocks.count(), schedule, [&](Scalar item) {
+        const QueryBlock own = blocks.at(item);
+        const Values isNonFinite = plan.emit.when(own.hasRows(), plan.emit.boolean(false).value(), [&] {
+          return Values{QueryGroup(backward, schedule, own, added).build(*secondPass)};
         });
-    missingTerms.reset();
-    sums.query.reset();
-    sums.byRow.clear();
-  }
+        if (added.pass == 0)
+          secondPass->note(firstNote.i32() + item, schedule.waves, plan.emit.wrap(isNonFinite[0]));
+      });
+}
+
+void QueryWalk::launch() {
+  launch(HeadRange::all(scores), sums);
+}
+
+void QueryWalk::launch(const StoredGradients::Round& round) {
+  Sums storing = sums;
+  storing.round = &round;
+  launch(round.heads, storing);
+}
+
+void QueryWalk::finish() {
+  backward.missingTerms.reset();
+  for (int pass = 1; pass < passes; ++pass)
+    launch(HeadRange::all(scores), {.scattered = sums.scattered, .pass = pass});
   SmallVector<RowResult> results;
-  if (byRows.query)
-    results.push_back({*byRows.query});
-  for (const View& view : llvm::make_second_range(byRows.byRow))
+  if (sums.query)
+    results.push_back({*sums.query});
+  for (const View& view : llvm::make_second_range(sums.byRow))
     results.push_back({view});
   const Schedule careful = secondPassSchedule(plan.target, schedule);
-  if (ownsRows)
-    secondPass.launch("second_gradient_pass", results, careful, [&](const QueryBlock& own) {
-      QueryGroup(*this, careful, own, byRows).build(secondPass);
+  const Sums byRows{.query = sums.query, .byRow = sums.byRow, .isSecondPass = true};
+  if (ownsRows())
+    secondPass->launch("second_gradient_pass", results, careful, [&](const QueryBlock& own) {
+      QueryGroup(backward, careful, own, byRows).build(*secondPass);
     });
   for (const auto& [sum, scattered] : sums.scattered)
     scattered.finish();

@@ -158,17 +158,13 @@ private:
         tiles, {{iterator, classes, own.corner, bit, schedule.tile}, rows, products, terms, &own},
         [&](Scalar row, Scalar key) { return own.placeOf(row, key); });
     const Value keys = tiles.columnNumbers(schedule.tile, at.key);
-    const Values inputs{rows,
-                        keys,
-                        products,
-                        weights,
-                        scores.weighting.backpropagate(tiles, weightGradients, own.corner, keys,
-                                                       Backward::generatorIn(terms)),
-                        terms[attn::DeltaTerm],
-                        total};
+    const Value differences = scores.weighting.differences(
+        tiles, scores.weighting.drop(tiles, weightGradients, own.corner, keys, Backward::generatorIn(terms)),
+        terms[attn::DeltaTerm], own.corner);
+    const Values inputs{rows, keys, products, weights, differences, total};
     return tiles.map(inputs, [&](ArrayRef<Scalar> x) {
       Scalar next = x.back();
-      backward.scoreGradient(own.placeOf(x[0], x[1]), x[2], x[3], x[4] - x[5],
+      backward.scoreGradient(own.placeOf(x[0], x[1]), x[2], x[3], x[4],
                              [&](int number, Scalar term, Scalar guard, ArrayRef<Scalar>) {
                                if (number == sum)
                                  next = next + choose(guard, term, 0);

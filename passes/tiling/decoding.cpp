@@ -16,6 +16,15 @@ struct RowState {
   Scalars weighted;
 };
 
+/// The sums of the widest values cost more to write and merge than segments gain, once equal blocks of rows
+/// fill the card by themselves.
+Scalar isBetterWhole(const Scores& scores, const Schedule& schedule) {
+  if (!schedule.splitsValue || !scores.keys.isDense() || scores.mask.exists())
+    return scores.plan.emit.boolean(false);
+  const Scalar blocks = QueryBlocks(scores, schedule.ownRows(), scores.spread()).count();
+  return blocks * 6 >= roundUp(blocks, scores.plan.target.computeUnits) * 5;
+}
+
 /// The host does not know the lengths of packed queries, only their average.
 Scalar longestDecoded(const Scores& scores, const Schedule& schedule) {
   const Sequences& queries = scores.queries;
@@ -24,7 +33,7 @@ Scalar longestDecoded(const Scores& scores, const Schedule& schedule) {
   if (scores.mask.origins.varyByRow())
     most = minOf(most, 1);
   if (!queries.isPacked())
-    return choose(queries.capacity() <= most, queries.capacity(), 0);
+    return choose(queries.capacity() <= most && !isBetterWhole(scores, schedule), queries.capacity(), 0);
   const Scalar average = ceilDiv(queries.total(), maxOf(queries.count(), 1));
   // If all sequences seem to be of one length, one wave's rows may do, which is fastest.
   const Scalar rows = choose(eq(average * queries.count(), queries.total()),
@@ -118,15 +127,7 @@ void Decoding::saveSegment(ForwardGroup& group, const Sequence& queries, Scalar 
     part.address = part.address - queries.begin * (part.strides[2] * part.elementBytes());
     return part;
   };
-  group.store(state.weighted, ownPart(weighted));
-  group.forEachRow({state.reference, state.sum}, [&](auto indices, auto x, Scalar exists) {
-    emit.when(exists, [&] {
-      const View area = ownPart(sums);
-      area.write({indices[0], indices[1], indices[2], emit.i32(0)}, x[0]);
-      area.write({indices[0], indices[1], indices[2], emit.i32(1)}, choose(isSpoilt, NAN, x[1]));
-    });
-    return Scalars();
-  });
+  group.save(state, ownPart(weighted), ownPart(sums), isSpoilt);
 }
 
 void Decoding::merge(ArrayRef<Scalar> point, const ScorePlace& corner, MergeStep step) {

@@ -16,7 +16,8 @@ public:
     const Scalar hasSegments = TileIterator::segmentsIn(scores, scores.keys.capacity()) > 1;
     Scalar isUsed = emit.boolean(spills(prefillSchedule(scores)));
     for (const Choice& choice : choices)
-      isUsed = isUsed || (choice.isTaken && emit.boolean(spills(choice.schedule)));
+      isUsed = isUsed || (choice.isTaken && emit.boolean(spills(choice.schedule) &&
+                                                         choice.schedule.keptColumns < scores.valueSize));
     spill = scores.plan.allocateIf(
         isUsed && needed && hasSegments, emit.getF32Type(),
         {emit.i64(scores.valueSize / runLength), queries.isPacked() ? emit.i64(1) : queries.count(),
@@ -27,20 +28,7 @@ public:
   }
 
   /// Returns the weighted sums.
-  Value build(ForwardGroup& group) {
-    const RowTiles state = walkSegments(group);
-    const Values finished =
-        group.forEachRow({state.reference, state.sum}, [&](auto row, auto x, Scalar exists) {
-          const Softmax::Finished result = forward.finishRow(row, x[0], x[1], exists);
-          return Scalars{result.factor, result.lse};
-        });
-    const Value result = group.scaled(state.weighted, finished[0]);
-    group.store(forward.epilogue.exists()
-                    ? group.applyEpilogue(forward.epilogue, forward.operands, result, finished[1])
-                    : result,
-                forward.out);
-    return result;
-  }
+  Value build(ForwardGroup& group) { return forward.finishRows(group, walkSegments(group)); }
 
 private:
   bool spills(const Schedule& schedule) const {
@@ -136,11 +124,15 @@ Softmax::Finished Forward::finishRow(ArrayRef<Scalar> row, Scalar reference, Sca
   return finished;
 }
 
-void Forward::finishRows(ForwardGroup& group, const RowTiles& state) const {
-  const Values factor = group.forEachRow({state.reference, state.sum}, [&](auto row, auto x, Scalar exists) {
-    return Scalars{finishRow(row, x[0], x[1], exists).factor};
-  });
-  group.store(group.scaled(state.weighted, factor[0]), out);
+Value Forward::finishRows(ForwardGroup& group, const RowTiles& state) {
+  const Values finished =
+      group.forEachRow({state.reference, state.sum}, [&](auto row, auto x, Scalar exists) {
+        const Softmax::Finished result = finishRow(row, x[0], x[1], exists);
+        return Scalars{result.factor, result.lse};
+      });
+  const Value result = group.scaled(state.weighted, finished[0]);
+  group.store(epilogue.exists() ? group.applyEpilogue(epilogue, operands, result, finished[1]) : result, out);
+  return result;
 }
 
 /// To the backward pass, a row of the tail is one that keeps no key.

@@ -16,8 +16,8 @@ public:
 
   /// Writes what a row gives besides `out`, if `writes`.
   Softmax::Finished finishRow(ArrayRef<Scalar> row, Scalar reference, Scalar sum, Scalar writes) const;
-  /// Writes all results of rows that have no other segment. There must be no epilogue.
-  void finishRows(ForwardGroup& group, const RowTiles& state) const;
+  /// Writes all results of rows that have no other segment. Returns their scaled sums.
+  Value finishRows(ForwardGroup& group, const RowTiles& state);
   SmallVector<RowResult> results() const;
 
   PlanBuilder& plan;

@@ -55,16 +55,8 @@ private:
     ForwardGroup group(scores, schedule, own);
     const RowTiles state = group.segmentAlone(number);
     emit.when(eq(segments, 1), [&] { forward.finishRows(group, state); });
-    emit.when(segments > 1, [&] {
-      group.store(state.weighted, weighted.at(number));
-      group.forEachRow({state.reference, state.sum}, [&](auto row, auto x, Scalar exists) {
-        emit.when(exists, [&] {
-          for (const int term : {0, 1})
-            sums.write({number, row[0], row[1], row[2], emit.i32(term)}, x[term]);
-        });
-        return Scalars();
-      });
-    });
+    emit.when(segments > 1,
+              [&] { group.save(state, weighted.at(number), sums.at(number), emit.boolean(false)); });
   }
 
   /// Takes every `step`-th column from `first` on.

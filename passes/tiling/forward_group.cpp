@@ -76,11 +76,12 @@ RowTiles ForwardGroup::sweepSegment(const TileClasses& classes, Value zeros) {
   const RowTiles none = empty();
   const Running first{
       {none.reference, tiles.zeros(scores.plan.target.lanesPerRow), zeros}, none.sum, none.reference};
+  const auto takeStep = schedule.splitsKeys ? &ForwardGroup::splitStep
+                        : schedule.isLed    ? &ForwardGroup::ledStep
+                                            : &ForwardGroup::step;
   RowTiles state = RowTiles::of(
       tiles.sweep(classes.visited, schedule.staggered, first.carried(), [&](Scalar bit, ValueRange carried) {
-        return std::invoke(schedule.splitsKeys ? &ForwardGroup::splitStep : &ForwardGroup::step, this,
-                           Running::of(carried), classes, bit)
-            .carried();
+        return std::invoke(takeStep, this, Running::of(carried), classes, bit).carried();
       }));
   state.sum = tiles.reduceAcrossLanes(Reduction::Sum, state.sum);
   state.weighted = amongAccumulators(state.weighted);
@@ -95,15 +96,21 @@ RowTiles ForwardGroup::merge(const RowTiles& earlier, const RowTiles& later, con
         const Softmax::Merged merged = softmax.merge(x[0], x[1], x[2], x[3]);
         return Scalars{merged.reference, merged.sum, merged.earlierWeight, merged.laterWeight};
       });
-  auto mergeChunk = [&](Value chunk, int first) {
-    const int columns = tile::typeOf(chunk).getColumns();
-    const Value other = spilled ? tiles.load(spilled->element, columns, emit.i32(columns),
-                                             [&](Scalar place) { return spilledRow(*spilled, place, first); })
-                                : earlier.weighted;
+  auto mergeChunk = [&](Value other, Value chunk) {
     return tiles.map({other, row[2], chunk, row[3]},
                      [](ArrayRef<Scalar> x) { return Softmax::mergeValues(x[0], x[1], x[2], x[3]); });
   };
-  return {row[0], row[1], tiles.inChunks(later.weighted, spilled ? widestReload : valueColumns, mergeChunk)};
+  if (!spilled)
+    return {row[0], row[1], mergeChunk(earlier.weighted, later.weighted)};
+  auto reloadAndMerge = [&](Value chunk, int first) {
+    const int columns = tile::typeOf(chunk).getColumns();
+    auto locate = [&](Scalar place) { return spilledRow(*spilled, place, first); };
+    return mergeChunk(first < schedule.keptColumns
+                          ? tiles.reload(columns)
+                          : tiles.load(spilled->element, columns, emit.i32(columns), locate),
+                      chunk);
+  };
+  return {row[0], row[1], tiles.inChunks(later.weighted, widestReload, reloadAndMerge, schedule.keptColumns)};
 }
 
 Value ForwardGroup::scaled(Value tile, Value factor) {
@@ -134,8 +141,23 @@ RowPlace ForwardGroup::spilledRow(const View& area, Scalar place, int column) co
 }
 
 void ForwardGroup::spill(Value tile, const View& area) {
-  tiles.store(tile, area.element, emit.i32(valueColumns),
-              [&](Scalar place) { return spilledRow(area, place, 0); });
+  const int kept = schedule.keptColumns;
+  if (kept > 0)
+    tiles.spill(tiles.columnsOf(tile, 0, kept));
+  if (kept < valueColumns)
+    tiles.store(tiles.columnsOf(tile, kept, valueColumns), area.element, emit.i32(valueColumns - kept),
+                [&](Scalar place) { return spilledRow(area, place, kept); });
+}
+
+void ForwardGroup::save(const RowTiles& state, const View& weighted, const View& sums, Scalar isSpoilt) {
+  store(state.weighted, weighted);
+  forEachRow({state.reference, state.sum}, [&](auto row, auto x, Scalar exists) {
+    emit.when(exists, [&] {
+      sums.write({row[0], row[1], row[2], emit.i32(0)}, x[0]);
+      sums.write({row[0], row[1], row[2], emit.i32(1)}, choose(isSpoilt, NAN, x[1]));
+    });
+    return Scalars();
+  });
 }
 
 Value ForwardGroup::applyEpilogue(Epilogue& epilogue, ArrayRef<View> operands, Value result, Value lse) {

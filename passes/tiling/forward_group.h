@@ -39,8 +39,11 @@ public:
   Value scaled(Value tile, Value factor);
   Scalar findsNonFinite(const SecondPass& pass, Value weighted);
 
-  /// `area` is [batch, block's heads, row, run, element].
+  /// To shared memory, and what does not fit there to `area`, which is [batch, block's heads, row, run,
+  /// element].
   void spill(Value tile, const View& area);
+  /// Leaves a segment's results to a merge. The last axis of `sums` takes the reference and the sum.
+  void save(const RowTiles& state, const View& weighted, const View& sums, Scalar isSpoilt);
   Value applyEpilogue(Epilogue& epilogue, ArrayRef<View> operands, Value result, Value lse);
   /// Of a tile like RowTiles::weighted.
   void store(Value tile, const View& view);
@@ -72,7 +75,9 @@ private:
   Value dropped(Value weights, Scalar first);
   /// In f32, and the same in every row.
   Value valueRow(Scalar position);
-  Value addValues(Value weighted, Value weights, Value staged);
+  Values stageKeys(Scalar first);
+  /// `weights` are those of the staged rows from `firstKey` on.
+  Value addValues(Value weighted, Value weights, Value staged, int firstKey = 0);
   /// Adds the tile's values, but for those rows that are not finite, which it adds one by one.
   Value addValuesWithCare(Value weighted, Value weights, Scalar first, const NonFiniteKeys::InTile& apart);
   /// The logits of `products`, whose keys start at `first`, in the tile of `bit`.
@@ -90,6 +95,7 @@ private:
   Values follow(const Running& state, Value logits, Value largest);
   Running step(Running state, const TileClasses& classes, Scalar bit);
   Running splitStep(Running state, const TileClasses& classes, Scalar bit);
+  Running ledStep(Running state, const TileClasses& classes, Scalar bit);
 
   Scores& scores;
   Emitter& emit;

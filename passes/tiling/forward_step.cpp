@@ -66,10 +66,15 @@ Value ForwardGroup::logitsOf(Value products, Scalar first, const TileClasses& cl
   })[0];
 }
 
-Value ForwardGroup::addValues(Value weighted, Value weights, Value staged) {
-  if (schedule.readsValueInKey)
-    return tiles.matmul(weights, staged, weighted, firstColumn() + scores.valueColumnInKey.i32());
-  return tiles.matmul(weights, staged, weighted, schedule.splitsValue ? firstColumn() : Value());
+Values ForwardGroup::stageKeys(Scalar first) {
+  return llvm::map_to_vector(scores.keyChunks, [&](const View& chunk) { return stage(chunk, first); });
+}
+
+Value ForwardGroup::addValues(Value weighted, Value weights, Value staged, int firstKey) {
+  const Value column = schedule.readsValueInKey ? firstColumn() + scores.valueColumnInKey.i32()
+                       : schedule.splitsValue   ? firstColumn()
+                                                : Value();
+  return tiles.matmul(weights, staged, weighted, column, firstKey);
 }
 
 Value ForwardGroup::addValuesWithCare(Value weighted, Value weights, Scalar first,
@@ -153,8 +158,7 @@ Values ForwardGroup::follow(const Running& state, Value logits, Value largest) {
 ForwardGroup::Running ForwardGroup::step(Running state, const TileClasses& classes, Scalar bit) {
   const Scalar first = classes.firstOf(bit);
   const int lanes = scores.plan.target.lanesPerRow;
-  const Values keys =
-      llvm::map_to_vector(scores.keyChunks, [&](const View& chunk) { return stage(chunk, first); });
+  const Values keys = stageKeys(first);
   const Value products = tiles.dotChunks(query, keys);
   // These take and give the carried state, and then one tile: logits, or the weights that meet the values.
   auto largestOf = [&](ValueRange now) { return tiles.reduceWithinLanes(Reduction::Max, now.back(), lanes); };
@@ -259,8 +263,57 @@ ForwardGroup::Running ForwardGroup::splitStep(Running state, const TileClasses& 
     for (int block = start; block < start + blocksPerTile; ++block) {
       state.sum = tiles.reduceWithinLanes(Reduction::Sum, weighed[block][1], lanes, state.sum);
       state.weighted =
-          Tiles::byWave(tiles.matmul(weighed[block][0], values, state.weighted), block * columnStep);
+          Tiles::byWave(addValues(state.weighted, weighed[block][0], values, block * columnStep));
     }
+  }
+  return state;
+}
+
+/// Two calls of `step` at once. The first group scores and weighs both tiles, since a product twice as wide
+/// takes hardly longer, and hands the second what it needs for its half of the value.
+ForwardGroup::Running ForwardGroup::ledStep(Running state, const TileClasses& classes, Scalar bit) {
+  const int lanes = scores.plan.target.lanesPerRow;
+  const int width = scores.numerics.keyTile;
+  const std::array starts{width, 0};
+  const Scalar first = classes.firstOf(bit);
+  const Values keys = stageKeys(first);
+  const Value one = tiles.splat(1, emit.f32(1));
+  const Value none = tiles.convert(tiles.zeros(width), scores.element);
+  // After the first two, which only the first group needs, come the row's state and each tile's two results.
+  const Values led = emit.when(
+      eq(copy, 0), {state.offset, state.alarm, state.reference, state.sum, one, none, one, none}, [&] {
+        const Value logits = logitsOf(tiles.dotChunks(query, keys), first, classes, bit);
+        Running now = state;
+        Values ofTiles;
+        for (const int start : starts) {
+          const Value part = tiles.columnsOf(logits, start, start + width);
+          const Value largest = tiles.reduceWithinLanes(Reduction::Max, part, lanes);
+          const Values row =
+              emit.when(alarms(largest, now), {now.reference, one, part, now.offset, now.alarm}, [&] {
+                Values raised = raise(now.reference, largest);
+                raised[Shift] = minus(part, raised[Shift]);
+                return raised;
+              });
+          const Value weights = weightsOf(row[Shift], row[Offset]);
+          now = {{row[Reference],
+                  tiles.reduceWithinLanes(Reduction::Sum, weights, lanes, times(now.sum, row[Rescaling]))},
+                 row[Offset],
+                 row[Alarm]};
+          ofTiles.append(
+              {row[Rescaling], tiles.roundOperand(dropped(weights, first + start), scores.element)});
+        }
+        Values results{now.offset, now.alarm, now.reference, now.sum};
+        results.append(ofTiles);
+        return results;
+      });
+  const ValueRange handed = ArrayRef(led).drop_front(2);
+  const Values shared = tile::BroadcastOp::create(emit, handed.getTypes(), handed).getOutputs();
+  state = {{shared[0], shared[1], state.weighted}, led[0], led[1]};
+  for (auto [index, start] : llvm::enumerate(starts)) {
+    const Value factor = shared[2 + 2 * index];
+    state.weighted = emit.when(differsFrom(factor, 1), state.weighted,
+                               [&] { return Values{times(state.weighted, factor)}; })[0];
+    state.weighted = addValues(state.weighted, shared[3 + 2 * index], keys.front(), start);
   }
   return state;
 }

@@ -4,15 +4,23 @@
 
 namespace samebits::passes {
 
+/// The key heads that one launch takes.
+struct HeadRange {
+  Scalar first; ///< Unset for 0.
+  Scalar count;
+
+  static HeadRange all(const Scores& scores) { return {{}, scores.keyHeads}; }
+};
+
 /// Deals items of work to key heads. The head varies fastest: AMD's workgroups go to the chiplets in turn, so
 /// each cache then serves few heads. Where one cache serves all, and long sequences would overflow it, heads
 /// are taken a few at a time.
 class HeadOrder {
 public:
   /// All heads together.
-  explicit HeadOrder(const Scores& scores) : keyHeads(scores.keyHeads), together(keyHeads) {}
+  explicit HeadOrder(const Scores& scores) : heads(HeadRange::all(scores)), together(heads.count) {}
   /// Each head has `items`, which read so many positions of one sequence between them.
-  HeadOrder(const Scores& scores, Scalar items, Scalar positions);
+  HeadOrder(const Scores& scores, const HeadRange& heads, Scalar items, Scalar positions);
 
   struct Place {
     Scalar keyHead;
@@ -21,7 +29,7 @@ public:
   Place at(Scalar number) const;
 
 private:
-  Scalar keyHeads;
+  HeadRange heads;
   Scalar items;
   Scalar together;
 };

@@ -45,6 +45,8 @@ public:
   /// May be asked for inside a kernel too.
   Scalar host(const HostQuery& query);
 
+  /// Keeps a number from folding into the kernels that read it, so that launches can share them.
+  Scalar argument(Scalar value);
   /// In a kernel: what is emitted from here on is computed by the host, ahead of the launch.
   void leaveKernel();
 
@@ -99,7 +101,6 @@ public:
 
 private:
   void requireLaunchable(Scalar workgroups, int waves);
-  Scalar argument(Scalar value);
   Scalar elementOnHost(attn::InputOp input);
 
   tile::PlanOp plan;

@@ -31,11 +31,8 @@ RowPlace QueryBlock::placeIn(const View& view, Scalar row) const {
 Value QueryBlock::load(Tiles& tiles, const View& view, PlanBuilder* mapper) const {
   const Scalar columns = view.shape.back();
   MappedTile mapped;
-  if (mapper && spread.constant() == 1 && tiles.height() == count && !corner.keys.list) {
-    Scalars indices = indicesOf(block.first);
-    indices.push_back(mapper->emit.i32(0));
-    mapped = mapTile(*mapper, view, indices, count, block.first + count <= end());
-  }
+  if (mapper && spread.constant() == 1 && tiles.height() == count && !corner.keys.list)
+    mapped = mapRows(*mapper, view, block, corner.head, count);
   return tiles.load(
       view.element, paddedColumns(view), columns,
       [&](Scalar place) { return placeIn(view, rowAt(tiles, place)); }, mapped);
@@ -74,17 +71,22 @@ void QueryBlock::store(Tiles& tiles, Value tile, const View& view, Operand first
 }
 
 QueryBlocks::QueryBlocks(const Scores& scores, int rows, Scalar spread)
+    : QueryBlocks(scores, rows, spread, HeadRange::all(scores)) {}
+
+QueryBlocks::QueryBlocks(const Scores& scores, int rows, Scalar spread, const HeadRange& range)
     : scores(scores), numbering(scores.queries), rows(rows), spread(spread),
-      order(scores, count() / maxOf(scores.keyHeads, 1),
+      heads(range.first.isSet() ? range.count * scores.group : scores.heads),
+      order(scores, range, count() / maxOf(range.count, 1),
             scores.keys.total() / maxOf(scores.queries.count(), 1)) {}
 
 QueryBlocks::QueryBlocks(const Scores& scores, Sequences numbering, int rows, Scalar spread)
-    : scores(scores), numbering(std::move(numbering)), rows(rows), spread(spread), order(scores) {}
+    : scores(scores), numbering(std::move(numbering)), rows(rows), spread(spread), heads(scores.heads),
+      order(scores) {}
 
 Scalar QueryBlocks::count() const {
   if (scores.mask.keyLists)
-    return numbering.blockCount(1, scores.plan.emit.i64(1)) * ceilDiv(spread, rows) * (scores.heads / spread);
-  return numbering.blockCount(rows, spread) * (scores.heads / spread);
+    return numbering.blockCount(1, scores.plan.emit.i64(1)) * ceilDiv(spread, rows) * (heads / spread);
+  return numbering.blockCount(rows, spread) * (heads / spread);
 }
 
 /// Late blocks come first, since under a causal mask they take longest.

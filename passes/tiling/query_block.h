@@ -37,14 +37,14 @@ private:
 class QueryBlocks {
 public:
   QueryBlocks(const Scores& scores, int rows, Scalar spread);
+  /// Only those of some key heads.
+  QueryBlocks(const Scores& scores, int rows, Scalar spread, const HeadRange& range);
   /// Only as many blocks of each sequence as it has in `numbering`.
   QueryBlocks(const Scores& scores, Sequences numbering, int rows, Scalar spread);
 
   Scalar count() const;
   /// For dense numbering: the blocks of one sequence, and the number of its first.
-  Scalar countInSequence() const {
-    return ceilDiv(numbering.capacity() * spread, rows) * (scores.heads / spread);
-  }
+  Scalar countInSequence() const { return ceilDiv(numbering.capacity() * spread, rows) * (heads / spread); }
   Scalar firstOf(Scalar batch) const {
     return (numbering.count().i32() - 1 - batch) * countInSequence().i32();
   }
@@ -58,6 +58,7 @@ private:
   Sequences numbering;
   int rows;
   Scalar spread;
+  Scalar heads;
   HeadOrder order;
 };
 

@@ -9,14 +9,17 @@ static constexpr int runLength = runBytes / sizeof(float);
 QueryParts::QueryParts(const Scores& scores, int rows, ArrayRef<int> widths, Scalar blocks, int slices,
                        Scalar maySplit)
     : scores(scores), emit(scores.plan.emit), widths(widths), blockCount(blocks) {
-  const Numerics& numerics = scores.numerics;
-  const Scalar sweeps = ceilDiv(scores.queries.capacity(), numerics.querySegment) * scores.group;
-  const Scalar most = choose(scores.group > 1, ceilDiv(sweeps, numerics.sweepsInPart), 1);
+  const Scalar most = mostIn(scores);
   shareCount = choose(maySplit && blocks * 2 <= scores.plan.target.computeUnits * 3, maxOf(most, 1), 1);
   saved = scores.plan.allocateIf(most > 1, emit.getF32Type(),
                                  {blocks * shareCount, emit.i64(slices),
                                   emit.i64(llvm::sum_of(widths) / runLength), emit.i64(rows),
                                   emit.i64(runLength)});
+}
+
+Scalar QueryParts::mostIn(const Scores& scores) {
+  const Scalar sweeps = ceilDiv(scores.queries.capacity(), scores.numerics.querySegment) * scores.group;
+  return choose(scores.group > 1, ceilDiv(sweeps, scores.numerics.sweepsInPart), 1);
 }
 
 /// Under a causal mask, a part has the most work for the blocks that lie furthest before its queries.

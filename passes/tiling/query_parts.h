@@ -17,6 +17,8 @@ public:
   QueryParts(const Scores& scores, int rows, ArrayRef<int> widths, Scalar blocks, int slices,
              Scalar maySplit);
 
+  /// The most parts that a block has.
+  static Scalar mostIn(const Scores& scores);
   /// The workgroups for each block.
   Scalar shares() const { return shareCount; }
   /// The items of work, heaviest first.

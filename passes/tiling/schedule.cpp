@@ -24,9 +24,7 @@ static Schedule scheduleOf(const Target& target, int waves, int tile, int segmen
   return {waves, waves * target.rowsPerWave, tile, segment / tile, waves >= 8};
 }
 
-/// Asynchronous products can leave the operands that stay for a sweep in shared memory, so two groups always
-/// fit, and they are faster the wider a tile is.
-static bool isAsynchronous(const Scores& scores) {
+bool isAsynchronous(const Scores& scores) {
   return scores.plan.target.multipliesAsynchronously && !scores.element.isF32();
 }
 
@@ -63,6 +61,9 @@ Schedule prefillSchedule(const Scores& scores) {
                                  scores.numerics.keySegment);
   schedule.speculates = speculates(scores);
   schedule.mayPersist = isAsynchronous(scores) && !scores.isWide();
+  // More would cost the second buffer of queries, which short rows need.
+  if (schedule.mayPersist && scores.valueSize > 64)
+    schedule.keptColumns = 64;
   return schedule;
 }
 
@@ -97,6 +98,13 @@ static Choices withValueInKey(const Scores& scores, const Schedule& usual) {
   const Scalar column = scores.valueColumnInKey;
   Choice faster{usual, column.isSet() ? column >= 0 : scores.plan.emit.boolean(false)};
   faster.schedule.readsValueInKey = true;
+  // With no tile of values, there is room for two of keys.
+  if (Schedule& schedule = faster.schedule; usual.splitsValue) {
+    schedule.isLed = true;
+    schedule.staggered = false;
+    schedule.tile *= 2;
+    schedule.sweepTiles /= 2;
+  }
   return either(faster, usual);
 }
 
@@ -111,6 +119,7 @@ Choices prefillChoices(const Scores& scores) {
     return withValueInKey(scores, usual);
   Schedule three = usual;
   three.waves = 12;
+  three.keptColumns = scores.valueSize;
   three.rows = three.waves * scores.plan.target.rowsPerWave;
   const Scalar rows = scores.queries.total() * scores.spread() / maxOf(scores.queries.count(), 1);
   return either({three, roundUp(rows, three.rows) * 8 < roundUp(rows, usual.rows) * 9}, usual);
@@ -150,23 +159,43 @@ static int keyGradientRegisters(const Scores& scores) {
   return registersFor(scores, scores.headSize + scores.valueSize, scores.headSize + scores.valueSize);
 }
 
-Schedule keyGradientSchedule(const Scores& scores, bool hasDerivative) {
+Schedule keyGradientSchedule(const Scores& scores, KeyStep step) {
   const Target& target = scores.plan.target;
   const int waves = wavesFor(scores, keyGradientRegisters(scores));
   // A wave alone on its SIMD pays for every scalar instruction and barrier, so its steps should be long.
   const bool hasRoom =
-      waves == 4 && target.transposesOnRead && !scores.element.isF32() && stagedBytes(scores) <= 512;
-  Schedule schedule =
-      scheduleOf(target, waves, hasRoom ? 64 : backwardTile(scores), scores.numerics.querySegment);
+      isAsynchronous(scores)
+          ? step == KeyStep::Nothing || (step == KeyStep::Weights && !scores.isWide())
+          : waves == 4 && target.transposesOnRead && !scores.element.isF32() && stagedBytes(scores) <= 512;
+  // Small heads have just the registers for twice that, unless a mod or a mask needs any.
+  const bool isLean = isAsynchronous(scores) && stagedBytes(scores) <= 256 && scores.scoreMod.empty() &&
+                      !scores.weighting.drops() && !scores.mask.hasTables() && !scores.mask.origins.exist();
+  const int tile = isLean ? 128 : hasRoom ? 64 : backwardTile(scores);
+  Schedule schedule = scheduleOf(target, waves, tile, scores.numerics.querySegment);
   if (isAsynchronous(scores)) {
     const bool isSmall = stagedBytes(scores) <= 256;
     // A mod's derivative and dropout each need a third tile, for which heads of 128 leave no registers.
-    schedule.separatesWholeTiles =
-        isSmall || ((hasDerivative || scores.weighting.drops()) && schedule.tile > columnStep);
+    const bool hasThirdTile =
+        step == KeyStep::GradientsThroughMod || (step == KeyStep::Gradients && scores.weighting.drops());
+    schedule.separatesWholeTiles = isSmall || (hasThirdTile && schedule.tile > columnStep);
     // Larger heads lack the room for the next item's keys. Groups make items too long to deal in advance.
-    schedule.mayPersist = isSmall && scores.group.constant() == 1;
+    schedule.mayPersist = (isSmall || step == KeyStep::Nothing) && scores.group.constant() == 1;
   }
   return schedule;
+}
+
+/// A group that has the matrix unit to itself takes 0.7 of the time for a step.
+Choices keyGradientChoices(const Scores& scores, const Schedule& usual, Scalar busy) {
+  const Target& target = scores.plan.target;
+  Schedule narrow = usual;
+  narrow.waves = target.wavesPerProduct;
+  narrow.judgedRows = usual.rows;
+  narrow.rows = narrow.waves * target.rowsPerWave;
+  narrow.staggered = narrow.mayPersist = false;
+  const bool mayHalve = isAsynchronous(scores) && narrow.rows < usual.rows && !usual.judgesSquares &&
+                        !scores.mask.origins.varyByRow();
+  return either({narrow, mayHalve ? busy * 2 <= target.computeUnits : scores.plan.emit.boolean(false)},
+                usual);
 }
 
 Schedule tableGradientSchedule(const Scores& scores) {
@@ -200,6 +229,10 @@ bool fitsKeyAndValueGradients(const Scores& scores) {
   if (stagesTwice && 2 * backwardTile(scores) * stagedBytes(scores) >= target.sharedBytes)
     return false;
   return keyGradientRegisters(scores) <= (target.hasAccumulatorRegisters ? 2 : 1) * residentBudget;
+}
+
+bool gainsFromStoredGradients(const Scores& scores) {
+  return isAsynchronous(scores) && !fitsKeyAndValueGradients(scores);
 }
 
 bool fitsTableGradient(const Scores& scores) {

@@ -25,11 +25,22 @@ struct Schedule {
   /// All waves hold the same rows. In a step, each scores one block of keys and sums one run of value
   /// columns.
   bool splitsKeys = false;
-  /// Two groups of waves hold the same rows and score the same keys. Each sums half of the value's columns.
+  /// Two groups of waves hold the same rows. Each sums half of the value's columns.
   bool splitsValue = false;
+  bool isLed = false;           ///< Only the first of them scores the keys, two tiles at a time.
   bool readsValueInKey = false; ///< The value's columns are some of the key's, and have no tile of their own.
+  int keptColumns = 0;          ///< Of earlier segments' sums, those that wait in shared memory.
+  /// A NaN in a query reaches the gradients of all keys in the tiles that are visited. So the schedules that
+  /// a launch chooses from decide that for the same rows: so many, if not 0.
+  int judgedRows = 0;
+  /// Tiles then take the class of their square of positions, as in the walk along the other side.
+  bool judgesSquares = false;
 
   int sweepLength() const { return tile * sweepTiles; }
+  void judgeSquares() {
+    judgedRows = rows;
+    judgesSquares = true;
+  }
   /// How often a tile holds each row.
   int copies() const { return splitsKeys ? waves : splitsValue ? 2 : 1; }
   int ownRows() const { return rows / copies(); }
@@ -42,6 +53,10 @@ struct Choice {
 };
 using Choices = SmallVector<Choice, 2>;
 
+/// Asynchronous products can leave the operands that stay for a sweep in shared memory, so two groups always
+/// fit, and they are faster the wider a tile is.
+bool isAsynchronous(const Scores& scores);
+
 /// These two serve any operands.
 Schedule prefillSchedule(const Scores& scores);
 Schedule decodeSchedule(const Scores& scores);
@@ -50,8 +65,16 @@ Choices prefillChoices(const Scores& scores);
 Choices decodeChoices(const Scores& scores, Scalar rows);
 
 Schedule queryGradientSchedule(const Scores& scores);
-/// `hasDerivative` if the gradient passes through the mod by some arithmetic.
-Schedule keyGradientSchedule(const Scores& scores, bool hasDerivative = false);
+/// What a step of the walk by keys computes beside its trailing products.
+enum class KeyStep {
+  Nothing, ///< It sums dK alone, from stored gradients of the scores.
+  Weights,
+  Gradients,
+  GradientsThroughMod, ///< By some arithmetic.
+};
+Schedule keyGradientSchedule(const Scores& scores, KeyStep step = KeyStep::Gradients);
+/// Blocks of half as many keys, if the usual ones would keep no more than half of the card `busy`.
+Choices keyGradientChoices(const Scores& scores, const Schedule& usual, Scalar busy);
 Schedule tableGradientSchedule(const Scores& scores);
 /// For work that is seldom done: the same tiles, in the smallest workgroup.
 Schedule secondPassSchedule(const Target& target, Schedule usual);
@@ -60,6 +83,9 @@ Schedule plainSchedule(const Target& target);
 
 /// Whether one kernel has the registers and the shared memory for the gradients of both key and value.
 bool fitsKeyAndValueGradients(const Scores& scores);
+
+/// Whether reading the gradients of the scores back is faster than computing them a second time.
+bool gainsFromStoredGradients(const Scores& scores);
 
 /// Whether a step can bring a block of queries as well as a tile of keys.
 bool fitsTableGradient(const Scores& scores);

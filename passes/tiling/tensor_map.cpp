@@ -59,4 +59,10 @@ MappedTile mapTile(PlanBuilder& plan, const View& view, ArrayRef<Scalar> indices
   return {matrix.map, matrix.boxRows, column.i64(), choose(isWhole && matrix.rows > 0, row, -1).i64()};
 }
 
+MappedTile mapRows(PlanBuilder& plan, const View& view, const RowBlock& block, Scalar head, int rows) {
+  Scalars indices = Sequences::indicesOf(block.sequence, head, block.first);
+  indices.push_back(plan.emit.i32(0));
+  return mapTile(plan, view, indices, rows, block.first + rows <= block.sequence.length);
+}
+
 } // namespace samebits::passes

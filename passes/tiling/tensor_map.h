@@ -1,7 +1,6 @@
 #pragma once
 
-#include "passes/tiling/plan_builder.h"
-#include "passes/tiling/tiles.h"
+#include "passes/tiling/sequences.h"
 
 namespace samebits::passes {
 
@@ -13,5 +12,8 @@ namespace samebits::passes {
 /// hold anything.
 MappedTile mapTile(PlanBuilder& plan, const View& view, ArrayRef<Scalar> indices, int tileRows,
                    Scalar isWhole, bool needsZeroRows = true);
+
+/// The same for a workgroup's own rows, which run from `block` on in one head of a view by head.
+MappedTile mapRows(PlanBuilder& plan, const View& view, const RowBlock& block, Scalar head, int rows);
 
 } // namespace samebits::passes

@@ -64,6 +64,10 @@ Scalar TileIterator::segmentsIn(const Scores& scores, Scalar keyCount) {
   return ceilDiv(keyCount, scores.numerics.keySegment) + (scores.mask.origins.exist() ? 1 : 0);
 }
 
+Scalar TileIterator::firstJudged() const {
+  return judgedRows() > own.count ? own.block.first & -judgedRows() : own.block.first;
+}
+
 Scalar TileIterator::originAt(Scalar position) const {
   return scores.mask.origins.of(own.corner.movedTo(otherThan(own.corner.columns), position));
 }
@@ -158,11 +162,11 @@ Values TileIterator::forEachSegment(Scalar headCount, ValueRange inits, Visit vi
 }
 
 /// Classifying a segment waits for memory if the mask has tables. Each lane then first tests a whole run of
-/// segments, so that those which keep nothing cost no such wait.
+/// segments, so that those which keep nothing cost no such wait. Squares must have no test but their own.
 Values TileIterator::forEachSegmentOf(const Pass& pass, Scalar headCount, ValueRange inits,
                                       Visit visit) const {
   const int length = schedule.sweepLength();
-  if (!scores.mask.hasTables())
+  if (!scores.mask.hasTables() || schedule.judgesSquares)
     return emit.loop(0, pass.extent, length, inits,
                      [&](Scalar distance, ValueRange carried) { return visit(pass.at(distance), carried); });
   const int lanes = scores.plan.target.waveSize;
@@ -175,7 +179,7 @@ Values TileIterator::forEachSegmentOf(const Pass& pass, Scalar headCount, ValueR
     const Segment last = pass.at(minOf((lane + 1) << runBits, pass.extent) - 1);
     const Scalar first = maxOf(pass.at(lane << runBits).start, 0);
     const Span columns{first, minOf(last.start, last.corner.sequenceOf(last.corner.columns).end - 1)};
-    Span rows = own.spanOf(own.block.first, own.count);
+    Span rows = own.spanOf(firstJudged(), judgedRows());
     rows.maxCount = 0;
     return Values{ballot(testInHeads(pass.corner, headCount, Box::of(pass.corner, rows, columns)).mayKeep)};
   })[0]);
@@ -214,9 +218,12 @@ TileClasses TileIterator::classify(const Segment& segment, TileOrder order) cons
     exists = exists && classes.firstOf(lane) > -schedule.tile;
   auto inside = [&](Scalar position) { return columns.startsEarly ? maxOf(position, 0) : position; };
   // A lane without a tile tests the first positions, so that all its reads are in range.
-  const Scalar first = choose(exists, classes.firstOf(lane), inside(segment.start));
-  const Span span{inside(first), minOf(first + schedule.tile, columns.end) - 1,
-                  schedule.tile + (columns.origin.isSet() ? granule : 0)};
+  Scalar first = choose(exists, classes.firstOf(lane), inside(segment.start));
+  const int width = schedule.judgesSquares ? judgedRows() : schedule.tile;
+  if (schedule.judgesSquares)
+    first = first & -width;
+  const Span span{inside(first), minOf(first + width, columns.end) - 1,
+                  width + (columns.origin.isSet() ? granule : 0)};
   auto test = [&](Scalar firstRow, int rows) {
     Span positions = own.spanOf(firstRow, rows);
     if (segment.rows.first.isSet())
@@ -225,10 +232,10 @@ TileClasses TileIterator::classify(const Segment& segment, TileOrder order) cons
     return testInHeads(place, own.spread, Box::of(place, positions, span));
   };
 
-  Mask::Verdict verdict = test(own.block.first, own.count);
+  Mask::Verdict verdict = test(firstJudged(), judgedRows());
   // All waves visit a tile, but those that multiply together may find it full for their own rows.
   if (const int rows = target.rowsPerWave * target.wavesPerProduct;
-      own.count > rows * own.spread.constant().value_or(1)) {
+      judgedRows() > rows * own.spread.constant().value_or(1) && !schedule.judgesSquares) {
     const Mask::Verdict inWave =
         test(own.block.first + scores.plan.wave() / target.wavesPerProduct * rows, rows);
     verdict = {verdict.mayKeep, inWave.keepsAll, inWave.isPlain};
@@ -236,7 +243,7 @@ TileClasses TileIterator::classify(const Segment& segment, TileOrder order) cons
   if (usesPlainPart())
     classes.plain = ballot(verdict.isPlain);
   classes.visited = ballot(exists && verdict.mayKeep);
-  Scalar isWhole = first + schedule.tile <= columns.end;
+  Scalar isWhole = first + width <= columns.end;
   if (columns.startsEarly)
     isWhole = isWhole && first >= 0;
   classes.full = ballot(verdict.keepsAll && isWhole);

@@ -72,9 +72,14 @@ public:
   /// Whether the row of `place` takes part in the segment.
   Scalar takesPart(const Segment& segment, const ScorePlace& place) const;
 
+  /// Whether the sequence has all the rows by which tiles are judged.
+  Scalar hasAllRows() const { return firstJudged() + judgedRows() <= own.end(); }
+
 private:
   class Pass;
 
+  int judgedRows() const { return std::max(schedule.judgedRows, own.count); }
+  Scalar firstJudged() const;
   bool usesPlainPart() const;
   Scalar originAt(Scalar position) const;
   /// The origin of each position of the rows, a wave's worth at a time, and `behind` positions earlier.

@@ -59,15 +59,17 @@ Value Tiles::pick(Value tile, ArrayRef<int> columns) {
                               tile, columns);
 }
 
-Value Tiles::inChunks(Value tile, int width, function_ref<Value(Value, int)> body) {
+Value Tiles::columnsOf(Value tile, int first, int end) {
+  return end - first == tile::typeOf(tile).getColumns() ? tile
+                                                        : pick(tile, llvm::to_vector(llvm::seq(first, end)));
+}
+
+Value Tiles::inChunks(Value tile, int width, function_ref<Value(Value, int)> body, int skew) {
   const int columns = tile::typeOf(tile).getColumns();
-  if (columns <= width)
-    return body(tile, 0);
   Values chunks;
-  for (int first = 0; first < columns; first += width)
-    chunks.push_back(
-        body(pick(tile, llvm::to_vector(llvm::seq(first, std::min(first + width, columns)))), first));
-  return tile::JoinOp::create(emit, tile.getType(), chunks);
+  for (int first = 0, end = skew > 0 ? skew : width; first < columns; first = std::exchange(end, end + width))
+    chunks.push_back(body(columnsOf(tile, first, std::min(end, columns)), first));
+  return chunks.size() == 1 ? chunks.front() : tile::JoinOp::create(emit, tile.getType(), chunks);
 }
 
 Value Tiles::roundOperand(Value tile, Type element) {
@@ -152,18 +154,17 @@ Value Tiles::dotChunks(ValueRange lhs, ValueRange rhs) {
   return sum;
 }
 
-Value Tiles::matmul(Value lhs, Value rhs, Value accumulator, Value firstColumn) {
-  return tile::MatmulOp::create(emit, lhs, rhs, accumulator, firstColumn, /*by_rows=*/true);
+Value Tiles::matmul(Value lhs, Value rhs, Value accumulator, Value firstColumn, int firstDepth) {
+  return tile::MatmulOp::create(emit, lhs, rhs, accumulator, firstColumn, /*by_rows=*/true, /*by_wave=*/false,
+                                firstDepth);
 }
 
 Value Tiles::transposedMatmul(Value lhs, Value rhs, Value accumulator) {
   return tile::IssueOp::create(emit, lhs, rhs, accumulator, Value(), /*by_rows=*/true, /*lhs_by_rows=*/true);
 }
 
-Value Tiles::byWave(Value product, int firstDepth) {
-  auto op = product.getDefiningOp<tile::MatmulOp>();
-  op.setByWave(true);
-  op.setFirstDepth(firstDepth);
+Value Tiles::byWave(Value product) {
+  product.getDefiningOp<tile::MatmulOp>().setByWave(true);
   return product;
 }
 
@@ -175,6 +176,14 @@ SmallVector<Values> Tiles::share(ValueRange inputs, int waves) {
   return llvm::map_to_vector(llvm::seq(waves), [&](int wave) {
     return Values(ArrayRef(all).slice(wave * inputs.size(), inputs.size()));
   });
+}
+
+void Tiles::spill(Value tile) {
+  tile::SpillOp::create(emit, tile);
+}
+
+Value Tiles::reload(int columns) {
+  return tile::ReloadOp::create(emit, registers(rows, columns, emit.getF32Type()));
 }
 
 Values Tiles::sweep(Scalar bits, bool staggered, ValueRange inits,

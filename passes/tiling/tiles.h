@@ -63,9 +63,10 @@ public:
 
   Value convert(Value tile, Type element);
   Value pick(Value tile, ArrayRef<int> columns);
-  /// Replaces an f32 tile by what `body` makes of each run of `width` columns, so that few registers are
-  /// needed beside its own.
-  Value inChunks(Value tile, int width, function_ref<Value(Value chunk, int firstColumn)> body);
+  Value columnsOf(Value tile, int first, int end);
+  /// Replaces an f32 tile by what `body` makes of each run of columns, so that few registers are needed
+  /// beside its own. The first run has `skew` columns, if any, and the others `width`.
+  Value inChunks(Value tile, int width, function_ref<Value(Value chunk, int firstColumn)> body, int skew = 0);
   /// Rounds an operand of a matrix product, where the direction of a tie does not matter.
   Value roundOperand(Value tile, Type element);
   /// One column for each lane of a row.
@@ -87,14 +88,18 @@ public:
   Value dotRows(Value lhs, Value rhs, Value accumulator = {});
   /// The same for operands in chunks of columns.
   Value dotChunks(ValueRange lhs, ValueRange rhs);
-  /// accumulator + lhs * rhs, or its columns from `firstColumn` on.
-  Value matmul(Value lhs, Value rhs, Value accumulator, Value firstColumn = {});
+  /// accumulator + lhs * rhs, or its columns from `firstColumn` on, with the rows of `rhs` from `firstDepth`
+  /// on.
+  Value matmul(Value lhs, Value rhs, Value accumulator, Value firstColumn = {}, int firstDepth = 0);
   /// accumulator + lhs^T * rhs, both staged. Only asynchronous products can do that.
   Value transposedMatmul(Value lhs, Value rhs, Value accumulator);
-  /// Makes a product from above take only each wave's own part of `rhs`, from `firstDepth` on.
-  static Value byWave(Value product, int firstDepth = 0);
+  /// Makes a product from above take only each wave's own part of `rhs`.
+  static Value byWave(Value product);
   /// For each wave, its rows of `inputs`.
   SmallVector<Values> share(ValueRange inputs, int waves);
+  /// An f32 tile, by way of shared memory.
+  void spill(Value tile);
+  Value reload(int columns);
 
   Values sweep(Scalar bits, bool staggered, ValueRange inits,
                function_ref<Values(Scalar bit, ValueRange)> step);

@@ -2,15 +2,27 @@
 
 namespace samebits::passes {
 
-static constexpr auto keyStep = static_cast<int32_t>(0x9e3779b9);
+namespace {
+
+enum Word { Addend, Multiplier, Origin };
+
+/// One to one, so that any two keys of a row are independent.
+Scalar hashed(Scalar key, Scalar origin) {
+  constexpr auto step = static_cast<int32_t>(0x9e3779b9);
+  const Scalar counter = key * step - origin * step;
+  const Scalar mixed = counter ^ shiftRightUnsigned(counter, 16);
+  return mixed * (mixed * 2 + 1);
+}
 
 /// One step of SplitMix64.
-static Scalar scrambled(Scalar bits) {
+Scalar scrambled(Scalar bits) {
   bits = bits + 0x9e3779b97f4a7c15;
   bits = (bits ^ shiftRightUnsigned(bits, 30)) * 0xbf58476d1ce4e5b9;
   bits = (bits ^ shiftRightUnsigned(bits, 27)) * 0x94d049bb133111eb;
   return bits ^ shiftRightUnsigned(bits, 31);
 }
+
+} // namespace
 
 Scalar Weighting::scaled(Scalar x, const ScorePlace& place) const {
   return op ? x * matrix.evaluate(op.getFactor(), place)[0] : x;
@@ -21,35 +33,34 @@ Scalars Weighting::generatorOf(const ScorePlace& place) const {
   const Scalar bits = scrambled(scrambled(matrix.evaluate(op.getSeed(), place)[0]) +
                                 matrix.evaluate(op.getPosition(), place)[0] - origin);
   const Type word = matrix.plan.emit.getF32Type();
-  return {(bits.i32() - origin.i32() * keyStep).bitcast(word), ((bits >> 32).i32() | 1).bitcast(word)};
-}
-
-Value Weighting::drop(Tiles& tiles, Value tile, Value keys, ValueRange generator) const {
-  if (!drops())
-    return tile;
-  Emitter& emit = matrix.plan.emit;
-  const Scalar threshold = matrix.evaluate(op.getThreshold(), {})[0].i32();
-  return tiles.map({tile, keys, generator[0], generator[1]}, [&](ArrayRef<Scalar> x) {
-    const Scalar counter = x[1] * keyStep + x[2].bitcast(emit.getI32Type());
-    const Scalar number = (counter ^ shiftRightUnsigned(counter, 16)) * x[3].bitcast(emit.getI32Type());
-    return choose(emit.emit<arith::CmpIOp>(arith::CmpIPredicate::uge, number, threshold), x[0], 0);
-  });
+  return {bits.i32().bitcast(word), (bits >> 32).i32().bitcast(word), origin.i32().bitcast(word)};
 }
 
 Value Weighting::drop(Tiles& tiles, Value tile, const ScorePlace& corner, Value positions,
                       ValueRange generator) const {
-  if (drops() && corner.keys.list)
-    positions = tiles.map(positions, [&](ArrayRef<Scalar> x) { return corner.keys.list->keyAt(x[0]); });
-  return drop(tiles, tile, positions, generator);
+  if (!drops())
+    return tile;
+  Emitter& emit = matrix.plan.emit;
+  const Scalar threshold = matrix.evaluate(op.getThreshold(), {})[0].i32();
+  // With one origin for all queries, a key is hashed once for them all.
+  const Scalar origin = origins.varyByRow()
+                            ? Scalar()
+                            : origins.documentStart(corner.movedTo(attn::Side::Query, emit.i32(0))).i32();
+  Values inputs{tile, positions};
+  llvm::append_range(inputs, generator.drop_back(origin.isSet() ? 1 : 0));
+  return tiles.map(inputs, [&](ArrayRef<Scalar> x) {
+    auto word = [&](Word index) { return x[2 + index].bitcast(emit.getI32Type()); };
+    const Scalar key = corner.keys.list ? corner.keys.list->keyAt(x[1]) : x[1];
+    const Scalar number =
+        hashed(key, origin.isSet() ? origin : word(Origin)) * word(Multiplier) + word(Addend);
+    return choose(emit.emit<arith::CmpIOp>(arith::CmpIPredicate::uge, number, threshold), x[0], 0);
+  });
 }
 
-Value Weighting::backpropagate(Tiles& tiles, Value gradients, const ScorePlace& corner, Value keys,
-                               ValueRange generator) const {
-  if (!op)
-    return gradients;
-  const Scalar factor = matrix.evaluate(op.getFactor(), corner)[0];
-  return drop(tiles, tiles.map(gradients, [&](ArrayRef<Scalar> x) { return x[0] * factor; }), corner, keys,
-              generator);
+Value Weighting::differences(Tiles& tiles, Value gradients, Value deltas, const ScorePlace& corner) const {
+  const Scalar factor = scaled(matrix.plan.emit.f32(1), corner);
+  return tiles.map({gradients, deltas},
+                   [&](ArrayRef<Scalar> x) { return op ? multiplyAdd(x[0], factor, -x[1]) : x[0] - x[1]; });
 }
 
 } // namespace samebits::passes

@@ -6,7 +6,7 @@ namespace samebits::passes {
 
 /// What happens to the weights after the softmax has summed them: dropout, and a factor for each key head.
 ///
-/// Each query has a generator of two words, which the forward pass saves with its state. It gives any key's
+/// Each query has a generator of three words, which the forward pass saves with its state. It gives any key's
 /// number at once, so no tiling can change the mask. docs/numerics.md defines it.
 class Weighting {
 public:
@@ -22,13 +22,11 @@ public:
   Scalar scaled(Scalar x, const ScorePlace& place) const;
   /// For a query that exists. The words are given as the bits of f32s.
   Scalars generatorOf(const ScorePlace& place) const;
-  /// `tile`, with zero at the dropped positions. `keys` holds their indices.
-  Value drop(Tiles& tiles, Value tile, Value keys, ValueRange generator) const;
-  /// The same, where `positions` may count along the list of `corner`.
+  /// `tile`, with zero at the dropped keys. Their `positions` may count along the list of `corner`.
   Value drop(Tiles& tiles, Value tile, const ScorePlace& corner, Value positions, ValueRange generator) const;
-  /// The gradients of the softmax's weights, from those of the weights that met the values.
-  Value backpropagate(Tiles& tiles, Value gradients, const ScorePlace& corner, Value keys,
-                      ValueRange generator) const;
+  /// The gradients of the softmax's weights less their rows' deltas, from those of the weights that met the
+  /// values, once they are dropped.
+  Value differences(Tiles& tiles, Value gradients, Value deltas, const ScorePlace& corner) const;
 
 private:
   const ScoreMatrix& matrix;

@@ -41,7 +41,7 @@ Weighting::Weighting(const AttentionNode& node, const Frame& frame, const Sequen
         const uint64_t origin = origins[rows.size()];
         const uint64_t bits = scrambled(scrambled(seed) + positions[rows.size()] - origin);
         rows.push_back(
-            {static_cast<uint32_t>(bits - origin * keyStep), static_cast<uint32_t>(bits >> 32) | 1});
+            {static_cast<uint32_t>(bits), static_cast<uint32_t>(bits >> 32), static_cast<uint32_t>(origin)});
       }
     }
   }
@@ -49,8 +49,9 @@ Weighting::Weighting(const AttentionNode& node, const Frame& frame, const Sequen
 
 bool Weighting::keeps(const Block& queries, int row, int64_t key) const {
   const Stream stream = streams[queries.batch * heads + queries.head][queries.first + row];
-  const uint32_t counter = stream.start + static_cast<uint32_t>(key) * keyStep;
-  return (counter ^ (counter >> 16)) * stream.multiplier >= threshold;
+  const uint32_t counter = (static_cast<uint32_t>(key) - stream.origin) * keyStep;
+  const uint32_t mixed = counter ^ (counter >> 16);
+  return mixed * (2 * mixed + 1) * stream.multiplier + stream.addend >= threshold;
 }
 
 } // namespace samebits::eager

@@ -21,8 +21,9 @@ public:
 private:
   /// The generator of one row.
   struct Stream {
-    uint32_t start = 0;
+    uint32_t addend = 0;
     uint32_t multiplier = 0;
+    uint32_t origin = 0;
   };
 
   bool keeps(const Block& queries, int row, int64_t key) const;

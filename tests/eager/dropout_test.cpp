@@ -58,5 +58,22 @@ TEST(Dropout, IsUncorrelatedAlongKeysQueriesHeadsSequencesAndSeeds) {
             100);
 }
 
+/// All rows share the hash of a key, so a flaw there would hide in a mean over the keys.
+TEST(Dropout, TiesNoKeysTogetherAcrossRows) {
+  const std::vector<double> weights = weightsUnder(R"("dropout": 0.5, "seed": 5)");
+  const size_t rows = weights.size() / keys;
+  for (size_t step = 1; step <= 21; ++step)
+    for (size_t first = 0; first + 3 * step < keys; ++first) {
+      double sum = 0;
+      for (size_t row = 0; row < rows; ++row) {
+        int dropped = 0;
+        for (size_t key = first; key <= first + 3 * step; key += step)
+          dropped += weights[row * keys + key] == 0;
+        sum += dropped % 2 == 0 ? 1 : -1;
+      }
+      ASSERT_LT(std::abs(sum) / std::sqrt(rows), 5.5) << first << " by " << step;
+    }
+}
+
 } // namespace
 } // namespace samebits

@@ -6,6 +6,7 @@ import re
 import pytest
 
 CAUSAL = "q_pos >= kv_idx"
+WINDOW = "0 <= q_pos - kv_idx < 200"
 # Tiles are taken from last to first, so these keys outgrow the reference of every row.
 JUMP = "score + (40 if kv_idx < 100 else 0) - (1e30 if h == 1 else 0)"
 
@@ -47,6 +48,16 @@ GRAPHS = {
     "latent": attention((16, 1), (9, 1200), (576, 512), latent=True, mask_mod=CAUSAL, after=RESIDUAL),
     "a wide value apart": attention((2, 1), (100, 1200), (320, 512), mask_mod=CAUSAL),
     "a short view": attention((4, 1), (40, 300), (288, 256), latent=True, grad=True),
+    "stored gradients": attention(
+        (4, 2), (300, 430), (256, 256), mask_mod=WINDOW, dropout=0.2, seed=3, grad=True
+    ),
+    "stored gradients in slices": attention(
+        (2, 1), (150, 200), (320, 64), "f16", score_mod="5 * tanh(score)", grad=True
+    ),
+    "long tiles of queries": attention((2, 2), (700, 700), (64, 64), mask_mod=WINDOW, grad=True),
+    "a latent jump": attention(
+        (16, 1), (9, 1200), (576, 512), latent=True, score_mod=JUMP, dropout=0.2, seed=3
+    ),
 }
 
 
@@ -80,6 +91,24 @@ def test_a_latent_value_is_one_attention_and_has_no_tile_of_its_own(samebits, tm
     for label in ("prefill", "decode"):
         viewing, apart = kernels_of(samebits, tmp_path, "latent", label)
         assert viewing.count("tile.stage") == apart.count("tile.stage") - 1
+
+
+def test_one_group_scores_a_latent_key_for_both(samebits, tmp_path):
+    viewing, apart = kernels_of(samebits, tmp_path, "latent", "decode")
+    assert "tile.broadcast" in viewing and "tile.broadcast" not in apart
+
+
+def test_stored_gradients_leave_the_keys_one_product(samebits, tmp_path):
+    kernels = kernels_of(samebits, tmp_path, "stored gradients", "key_gradient")
+    assert {len(re.findall(r"tile\.(?:matmul|issue) ", code)) for code in kernels} == {1, 3}
+
+
+def test_all_rounds_share_their_kernels(samebits, tmp_path):
+    graph = attention((7, 7), (70, 70), (256, 256), grad=True)
+    (path := tmp_path / "graph.json").write_text(json.dumps(graph))
+    ir = samebits("compile", path, "--grad", "--target", "sm_90", "--emit", "outline-kernels").stdout
+    launched = re.findall(r"tile\.launch @(query_gradient\w+)", ir)
+    assert len(launched) > 1 and len(set(launched)) == 1
 
 
 def test_few_rows_read_fp8_as_it_is_stored(samebits, tmp_path):

@@ -69,13 +69,6 @@
 
 // -----
 
-!t = !attn.tensor<[1, 1, 1, 8], f32>
-%t = builtin.unrealized_conversion_cast to !t
-// expected-error @below {{cannot own the sums of queries and of keys in one walk}}
-%g:2 = attn.attention_grad [query owned, key owned] %t, %t, %t, %t, %t scale 1.0 : (!t, !t, !t, !t, !t) -> (!t, !t)
-
-// -----
-
 !t = !attn.tensor<[4, 4], i32>
 %t = builtin.unrealized_conversion_cast to !t
 // expected-error @below {{needs one float type for both operands}}
