@@ -6,12 +6,10 @@ namespace {
 
 enum Word { Addend, Multiplier, Origin };
 
-/// One to one, so that any two keys of a row are independent.
-Scalar hashed(Scalar key, Scalar origin) {
+Scalar mixed(Scalar key, Scalar origin) {
   constexpr auto step = static_cast<int32_t>(0x9e3779b9);
   const Scalar counter = key * step - origin * step;
-  const Scalar mixed = counter ^ shiftRightUnsigned(counter, 16);
-  return mixed * (mixed * 2 + 1);
+  return counter ^ shiftRightUnsigned(counter, 16);
 }
 
 /// One step of SplitMix64.
@@ -42,17 +40,21 @@ Value Weighting::drop(Tiles& tiles, Value tile, const ScorePlace& corner, Value 
     return tile;
   Emitter& emit = matrix.plan.emit;
   const Scalar threshold = matrix.evaluate(op.getThreshold(), {})[0].i32();
-  // With one origin for all queries, a key is hashed once for them all.
   const Scalar origin = origins.varyByRow()
                             ? Scalar()
                             : origins.documentStart(corner.movedTo(attn::Side::Query, emit.i32(0))).i32();
+  // With one origin for all, a key's hash serves each query that a lane has, which may be only one.
+  const Target& target = matrix.plan.target;
+  const bool sharesHashes = origin.isSet() && (corner.columns == attn::Side::Query ||
+                                               target.rowsPerWave * target.lanesPerRow > target.waveSize);
   Values inputs{tile, positions};
   llvm::append_range(inputs, generator.drop_back(origin.isSet() ? 1 : 0));
   return tiles.map(inputs, [&](ArrayRef<Scalar> x) {
     auto word = [&](Word index) { return x[2 + index].bitcast(emit.getI32Type()); };
     const Scalar key = corner.keys.list ? corner.keys.list->keyAt(x[1]) : x[1];
-    const Scalar number =
-        hashed(key, origin.isSet() ? origin : word(Origin)) * word(Multiplier) + word(Addend);
+    const Scalar y = mixed(key, origin.isSet() ? origin : word(Origin));
+    const Scalar a = word(Multiplier);
+    const Scalar number = (sharesHashes ? y * (y * 2 + 1) * a : (y * (a * 2) + a) * y) + word(Addend);
     return choose(emit.emit<arith::CmpIOp>(arith::CmpIPredicate::uge, number, threshold), x[0], 0);
   });
 }
