@@ -43,6 +43,16 @@ static bool speculates(const Scores& scores) {
   return isAsynchronous(scores) && scores.numerics.headroom > 16 && !scores.weighting.drops();
 }
 
+/// Packed sequences and documents are mostly short, and end inside a tile.
+static bool hasLongRows(const Scores& scores) {
+  return !scores.queries.isPacked() && !scores.mask.origins.varyByRow();
+}
+
+/// More would cost the second buffer of queries. Short rows gain nothing, and miss the cache that it takes.
+static int keptColumns(const Scores& scores) {
+  return hasLongRows(scores) ? std::min(scores.valueSize, 64) : 0;
+}
+
 /// The forward pass, where the value is too wide for one group's registers.
 static Schedule twoHalvesSchedule(const Scores& scores) {
   const Target& target = scores.plan.target;
@@ -61,9 +71,8 @@ Schedule prefillSchedule(const Scores& scores) {
                                  scores.numerics.keySegment);
   schedule.speculates = speculates(scores);
   schedule.mayPersist = isAsynchronous(scores) && !scores.isWide();
-  // More would cost the second buffer of queries, which short rows need.
   if (schedule.mayPersist && scores.valueSize > 64)
-    schedule.keptColumns = 64;
+    schedule.keptColumns = keptColumns(scores);
   return schedule;
 }
 
@@ -119,7 +128,7 @@ Choices prefillChoices(const Scores& scores) {
     return withValueInKey(scores, usual);
   Schedule three = usual;
   three.waves = 12;
-  three.keptColumns = scores.valueSize;
+  three.keptColumns = keptColumns(scores);
   three.rows = three.waves * scores.plan.target.rowsPerWave;
   const Scalar rows = scores.queries.total() * scores.spread() / maxOf(scores.queries.count(), 1);
   return either({three, roundUp(rows, three.rows) * 8 < roundUp(rows, usual.rows) * 9}, usual);
@@ -168,8 +177,9 @@ Schedule keyGradientSchedule(const Scores& scores, KeyStep step) {
           ? step == KeyStep::Nothing || (step == KeyStep::Weights && !scores.isWide())
           : waves == 4 && target.transposesOnRead && !scores.element.isF32() && stagedBytes(scores) <= 512;
   // Small heads have just the registers for twice that, unless a mod or a mask needs any.
-  const bool isLean = isAsynchronous(scores) && stagedBytes(scores) <= 256 && scores.scoreMod.empty() &&
-                      !scores.weighting.drops() && !scores.mask.hasTables() && !scores.mask.origins.exist();
+  const bool isLean = isAsynchronous(scores) && stagedBytes(scores) <= 256 && hasLongRows(scores) &&
+                      scores.scoreMod.empty() && !scores.weighting.drops() && !scores.mask.hasTables() &&
+                      !scores.mask.origins.exist();
   const int tile = isLean ? 128 : hasRoom ? 64 : backwardTile(scores);
   Schedule schedule = scheduleOf(target, waves, tile, scores.numerics.querySegment);
   if (isAsynchronous(scores)) {

@@ -93,6 +93,14 @@ def test_a_latent_value_is_one_attention_and_has_no_tile_of_its_own(samebits, tm
         assert viewing.count("tile.stage") == apart.count("tile.stage") - 1
 
 
+def test_a_latent_value_is_split_for_the_backward_pass(samebits, tmp_path):
+    graph = attention((2, 1), (9, 70), (576, 512), latent=True, grad=True)
+    (path := tmp_path / "graph.json").write_text(json.dumps(graph))
+    for options, count in ([], 1), (["--grad"], 2):
+        ir = samebits("compile", path, *options, "--target", "sm_90", "--emit", "split-values").stdout
+        assert ir.count("attn.attention ") == count
+
+
 def test_one_group_scores_a_latent_key_for_both(samebits, tmp_path):
     viewing, apart = kernels_of(samebits, tmp_path, "latent", "decode")
     assert "tile.broadcast" in viewing and "tile.broadcast" not in apart

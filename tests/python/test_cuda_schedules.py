@@ -40,8 +40,8 @@ def operands(batch, heads, length, size):
 
 
 def spoil(query, key, value, out_gradient):
-    """In the last sequence, at places inside a tile."""
-    query[-1, 0, 70, 3] = value[-1, -1, -40, 5] = torch.nan
+    """In the last sequence. The query is masked for the later half of its block of keys."""
+    query[-1, 0, 158, 3] = value[-1, -1, -40, 5] = torch.nan
 
 
 def assert_last_agrees(whole, alone):
