@@ -181,4 +181,13 @@ Values Backward::forEachSlice(ValueRange inits, function_ref<Values(Scalar, Valu
   return plan.emit.loop(0, plan.emit.i32(scores.headSize), sliceWidth(), inits, body);
 }
 
+void Backward::forEachSlice(bool withKey, function_ref<void(Scalar)> body) {
+  if (!withKey)
+    return body(plan.emit.i32(0));
+  forEachSlice(ValueRange(), [&](Scalar first, ValueRange) {
+    body(first);
+    return Values();
+  });
+}
+
 } // namespace samebits::passes

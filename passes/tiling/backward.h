@@ -68,6 +68,8 @@ public:
   int sliceWidth() const;
   /// Carries values through the first columns of those slices.
   Values forEachSlice(ValueRange inits, function_ref<Values(Scalar first, ValueRange)> body);
+  /// The same for a walk by keys, which has one slice unless it sums dK.
+  void forEachSlice(bool withKey, function_ref<void(Scalar first)> body);
   /// Of the terms in a row's record, those of its dropout's generator.
   static ValueRange generatorIn(const Values& terms) {
     return ArrayRef(terms).drop_front(attn::RowTermCount);

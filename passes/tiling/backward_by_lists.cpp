@@ -32,12 +32,9 @@ public:
         value(load(scores.value)) {}
 
   void build() {
-    if (!sums.key)
-      return buildSlice();
-    backward.forEachSlice({}, [&](Scalar column, ValueRange) {
+    backward.forEachSlice(sums.key.has_value(), [&](Scalar column) {
       firstColumn = column;
       buildSlice();
-      return Values();
     });
   }
 

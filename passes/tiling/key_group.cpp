@@ -24,12 +24,9 @@ public:
     emit.when(block.first < block.sequence.length, [&] {
       if (prepare)
         prepare();
-      if (!launch.key)
-        return body({tiles, item, emit.i32(0)});
-      backward.forEachSlice({}, [&](Scalar first, ValueRange) {
+      backward.forEachSlice(launch.key.has_value(), [&](Scalar first) {
         firstColumn = first;
         body({tiles, item, first / backward.sliceWidth()});
-        return Values();
       });
     });
   }
