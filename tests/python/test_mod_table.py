@@ -293,6 +293,12 @@ def faults(functions, dtype):
     return found
 
 
+@pytest.fixture(autouse=True)
+def pytorchs_own_kernels(monkeypatch):
+    """With AVX-512, oneDNN's GELU of infinity is NaN."""
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
+
+
 @pytest.fixture(scope="module")
 def reached():
     """The overloads that have been translated."""
