@@ -34,6 +34,10 @@ AuditedObjects compileAndAudit(KernelCompiler& compiler, const std::vector<std::
   for (size_t module = 0; module < sources.size(); ++module) {
     std::string& object = result.objects[module];
     std::vector<Finding> findings = findingsIn(object, program);
+    if (std::ranges::count(findings, FindingKind::MaskedCopy, &Finding::kind) > 0) {
+      object = unmaskCopies(object);
+      findings = findingsIn(object, program);
+    }
     if (lacksWaitStates(findings)) {
       object = addMissingWaitStates(object);
       findings = findingsIn(object, program);
@@ -42,7 +46,7 @@ AuditedObjects compileAndAudit(KernelCompiler& compiler, const std::vector<std::
       result.notes.push_back(
           fmt::format("{} left out wait states in {}, so it is padded with s_nop, and will be slower",
                       compiler.description(), findings.front().kernel));
-      object = addMissingWaitStates(compiler.compilePadded(sources[module]));
+      object = addMissingWaitStates(unmaskCopies(compiler.compilePadded(sources[module])));
       findings = findingsIn(object, program);
     }
     result.findings.insert(result.findings.end(), findings.begin(), findings.end());

@@ -1,1 +1,2 @@
-samebits_library(audit SOURCES audit.cpp missing_waits.cpp repair.cpp PUBLIC samebits_support PRIVATE samebits_isa)
+samebits_library(audit SOURCES audit.cpp masked_copies.cpp missing_waits.cpp repair.cpp
+  PUBLIC samebits_support PRIVATE samebits_isa)

@@ -1,5 +1,6 @@
 #include "codegen/audit/audit.h"
 
+#include "codegen/audit/masked_copies.h"
 #include "codegen/audit/missing_waits.h"
 #include "emulator/isa/wait_states.h"
 
@@ -36,6 +37,7 @@ std::string_view nameOf(FindingKind kind) {
   case FindingKind::PackedF32: return "packed-f32";
   case FindingKind::MissingWaitStates: return "missing-wait-states";
   case FindingKind::MissingWait: return "missing-wait";
+  case FindingKind::MaskedCopy: return "masked-copy";
   }
   return "";
 }
@@ -63,6 +65,10 @@ std::vector<Finding> auditCodeObject(std::string_view bytes) {
           "https://github.com/llvm/llvm-project/issues/206825");
   }
   if (chip) {
+    for (const MaskedCopies& copies : findMaskedCopies(object))
+      add(FindingKind::MaskedCopy, copies.first,
+          "where lanes join, it runs before their mask is restored, so some miss it",
+          "the output of LLVM 21");
     for (const MissingWait& wait : findMissingWaits(object))
       add(FindingKind::MissingWait, wait.index, wait.reason, wait.source);
     for (const emulator::Hazard& hazard : findHazards(object, *chip))

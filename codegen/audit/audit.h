@@ -13,6 +13,7 @@ enum class FindingKind {
   PackedF32,         ///< Packed f32 arithmetic on gfx950.
   MissingWaitStates, ///< Two instructions closer together than the hardware allows.
   MissingWait,       ///< A loaded value used, or a barrier reached, before its s_waitcnt.
+  MaskedCopy,        ///< Vector work where lanes join, before their mask is restored.
 };
 
 /// "float-atomic", "packed-f32", ...

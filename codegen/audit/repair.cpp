@@ -1,7 +1,9 @@
 #include "codegen/audit/repair.h"
 
+#include "codegen/audit/masked_copies.h"
 #include "emulator/isa/wait_states.h"
 
+#include <algorithm>
 #include <cstring>
 #include <elf.h>
 #include <set>
@@ -41,7 +43,45 @@ std::vector<uint32_t> alwaysBetween(const Hazard& hazard, const std::vector<Inst
   return between;
 }
 
+bool areIndependent(const Instruction& a, const Instruction& b) {
+  return !a.writes.overlaps(b.reads | b.writes) && !b.writes.overlaps(a.reads);
+}
+
+/// The same instructions, with the restore and what may compute its mask first; or none. The audit that
+/// follows checks the waits.
+std::vector<const Instruction*> withRestoreFirst(const MaskedCopies& copies,
+                                                 const std::vector<Instruction>& code) {
+  std::vector<const Instruction*> early;
+  std::vector<const Instruction*> late;
+  for (uint32_t index = copies.first; index <= copies.restore; ++index) {
+    const Instruction& in = code[index];
+    if (followsMask(in) || in.isAny({"s_waitcnt", "s_nop"})) {
+      late.push_back(&in);
+      continue;
+    }
+    const bool mayMove = in.isAny({"s_mov", "v_readlane", "v_writelane"}) ||
+                         (index == copies.restore && in.isAny({"s_or_b64", "s_or_saveexec"}));
+    if (!mayMove ||
+        !std::ranges::all_of(late, [&](const Instruction* other) { return areIndependent(in, *other); }))
+      return {};
+    early.push_back(&in);
+  }
+  early.insert(early.end(), late.begin(), late.end());
+  return early;
+}
+
 } // namespace
+
+std::string unmaskCopies(std::string object) {
+  const emulator::ObjectFile file = emulator::readObjectFile(object);
+  for (const MaskedCopies& copies : findMaskedCopies(file)) {
+    std::string bytes;
+    for (const Instruction* in : withRestoreFirst(copies, file.code))
+      bytes += object.substr(fileOffsetOf(in->address, object), in->bytes);
+    object.replace(fileOffsetOf(file.code[copies.first].address, object), bytes.size(), bytes);
+  }
+  return object;
+}
 
 std::string addMissingWaitStates(std::string object) {
   const emulator::ObjectFile file = emulator::readObjectFile(object);

@@ -11,4 +11,8 @@ namespace samebits::inline codegen {
 /// leave too few. What this cannot repair is left for the audit to refuse.
 std::string addMissingWaitStates(std::string object);
 
+/// Restores the mask of lanes ahead of the copies that LLVM has put before that, where nothing stands in the
+/// way.
+std::string unmaskCopies(std::string object);
+
 } // namespace samebits::inline codegen

@@ -39,6 +39,12 @@ std::vector<Workaround> allWorkarounds() {
        .remedy =
            "LLVM can leave too few wait states on a shorter branch, so an s_nop is lengthened afterwards",
        .source = "the output of LLVM 21 and 22"},
+      {.name = "restore-lanes-before-copies",
+       .targets = {"gfx942", "gfx950"},
+       .lastVersion = unfixed,
+       .remedy =
+           "LLVM can copy registers before it restores the mask of lanes, so the restore is moved afterwards",
+       .source = "the output of LLVM 21"},
       {.name = "explicit-wait-at-barriers",
        .targets = {"gfx942", "gfx950"},
        .lastVersion = unfixed,

@@ -187,6 +187,36 @@ TEST(Repair, LengthensOnlyANopThatLiesOnEveryPath) {
   EXPECT_FALSE(auditCodeObject(beyondRepair).empty());
 }
 
+/// Half of the lanes take a branch. Then all should copy their numbers, and store them.
+std::string joining(std::string_view join) {
+  return assemble(
+      "gfx950", fmt::format("v_cmp_gt_u32 vcc, 32, v0; s_and_saveexec_b64 s[8:9], vcc; s_cbranch_execz join;"
+                            "v_mov_b32 v3, 1; join: {}; global_store_dword v1, v2, s[6:7]",
+                            join));
+}
+
+TEST(Repair, RestoresTheMaskAheadOfCopies) {
+  const std::string faulty =
+      joining("v_mov_b32 v2, v0; s_mov_b64 s[10:11], s[8:9]; s_or_b64 exec, exec, s[10:11]");
+  ASSERT_EQ(auditCodeObject(faulty).size(), 1);
+  EXPECT_EQ(auditCodeObject(faulty)[0].kind, FindingKind::MaskedCopy);
+  const std::string repaired = unmaskCopies(faulty);
+  EXPECT_EQ(repaired, joining("s_mov_b64 s[10:11], s[8:9]; s_or_b64 exec, exec, s[10:11]; v_mov_b32 v2, v0"));
+  EXPECT_TRUE(auditCodeObject(repaired).empty());
+  for (const std::string& object : {faulty, repaired}) {
+    Rig rig(object);
+    rig.run({.checks = false});
+    EXPECT_EQ(rig.out[40] == 40, object == repaired);
+  }
+}
+
+TEST(Repair, LeavesACopyThatTheRestoreCannotPass) {
+  const std::string faulty =
+      joining("v_mov_b32 v2, s10; s_mov_b64 s[10:11], s[8:9]; s_or_b64 exec, exec, s[10:11]");
+  EXPECT_EQ(unmaskCopies(faulty), faulty);
+  EXPECT_FALSE(auditCodeObject(faulty).empty());
+}
+
 TEST(Repair, CompilesAgainWithPaddingIfThereIsNoNop) {
   // LLVM sees no hazard inside assembly.
   const std::string source = R"(extern "C" __attribute__((global)) void test() {
