@@ -60,7 +60,7 @@ public:
   void admit(Wave& wave, Access& access) const {
     if (space == Space::Flat)
       return admitFlat(wave, access);
-    space == Space::Scratch ? wave.admitScratch(access) : wave.admitGlobal(access);
+    space == Space::Scratch ? wave.admitScratch(access) : wave.admitVectorGlobal(access);
   }
 
 private:
@@ -97,7 +97,7 @@ private:
     });
     for (int lane = 0; lane < waveLanes; ++lane)
       parts[1].at[lane] = parts[2].at[lane] = static_cast<uint32_t>(access.at[lane]);
-    wave.admitGlobal(parts[0]);
+    wave.admitVectorGlobal(parts[0]);
     if (parts[1].lanes != 0)
       wave.admitLds(parts[1]);
     if (parts[2].lanes != 0)

@@ -39,6 +39,10 @@ void Wave::admitGlobal(Access& access) {
   const uint64_t bytes = uint64_t{access.bytes} * std::popcount(access.lanes);
   workgroup->statistics.globalBytesRead += access.kind != AccessKind::Write ? bytes : 0;
   workgroup->statistics.globalBytesWritten += access.kind != AccessKind::Read ? bytes : 0;
+}
+
+void Wave::admitVectorGlobal(Access& access) {
+  admitGlobal(access);
   if (trace)
     traceLines(*trace, access);
 }

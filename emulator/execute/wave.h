@@ -53,6 +53,9 @@ struct Wave {
   bool keepsF32Denormals() const { return (mode >> 4 & 3) == 3; }
 
   void admitGlobal(Access& access);
+  /// Also traces its cache lines. A scalar load has a cache of its own, and mostly reads the arguments, whose
+  /// lines follow from where the host's heap has put them.
+  void admitVectorGlobal(Access& access);
   void admitLds(Access& access, Lds::Route route = Lds::Route::FromRegisters);
   void admitScratch(Access& access);
 

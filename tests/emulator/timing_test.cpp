@@ -75,6 +75,14 @@ TEST(Timing, StreamingIsBoundByHbm) {
   EXPECT_GT(timing.memoryBytes / timing.seconds(), 0.9 * 5.2e12);
 }
 
+TEST(Timing, ArgumentsAreNoTraffic) {
+  // So many that some cache line starts among them, wherever they lie.
+  Rig rig(assemble("gfx942", "s_load_dword s8, s[0:1], 0x100; s_waitcnt lgkmcnt(0)"), 64);
+  const std::array<std::byte, 512> arguments{};
+  rig.launch.arguments = arguments;
+  EXPECT_EQ(rig.model().memoryBytes, 0);
+}
+
 TEST(Timing, WorkgroupsRunInRounds) {
   // Two workgroups of eight waves fit on a compute unit.
   const std::string image = assemble("gfx942", repeated(200, mfma));
