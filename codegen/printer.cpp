@@ -163,9 +163,9 @@ private:
   void print(scf::IfOp branch) {
     for (const Value result : branch.getResults())
       line("{};", declare(result));
-    // The hint keeps blocks in this order. Otherwise a loop's exits and rare paths end up all over the
-    // kernel.
-    line("if (__builtin_expect({}, 1)) {{", names.at(branch.getCondition()));
+    // Without a hint to keep blocks in this order, a loop's exits would end up all over the kernel.
+    line("if (__builtin_expect({}, {:d})) {{", names.at(branch.getCondition()),
+         !branch->hasAttr(wave::rareAttribute));
     print(*branch.thenBlock(), branch.getResults());
     if (branch.elseBlock()) {
       line("}} else {{");

@@ -12,8 +12,22 @@ namespace {
 /// The first LLVM that can put an s_nop before every instruction.
 constexpr int firstWithPadding = 21;
 
-bool lacksWaitStates(const std::vector<Finding>& findings) {
-  return std::ranges::count(findings, FindingKind::MissingWaitStates, &Finding::kind) > 0;
+bool has(const std::vector<Finding>& findings, FindingKind kind) {
+  return std::ranges::count(findings, kind, &Finding::kind) > 0;
+}
+
+/// Returns what is still wrong with it.
+std::vector<Finding> repair(std::string& object, const Program& program) {
+  std::vector<Finding> findings = findingsIn(object, program);
+  if (has(findings, FindingKind::MaskedCopy)) {
+    object = unmaskCopies(object);
+    findings = findingsIn(object, program);
+  }
+  if (has(findings, FindingKind::MissingWaitStates)) {
+    object = addMissingWaitStates(object);
+    findings = findingsIn(object, program);
+  }
+  return findings;
 }
 
 } // namespace
@@ -33,21 +47,13 @@ AuditedObjects compileAndAudit(KernelCompiler& compiler, const std::vector<std::
   AuditedObjects result{compiler.compile(sources)};
   for (size_t module = 0; module < sources.size(); ++module) {
     std::string& object = result.objects[module];
-    std::vector<Finding> findings = findingsIn(object, program);
-    if (std::ranges::count(findings, FindingKind::MaskedCopy, &Finding::kind) > 0) {
-      object = unmaskCopies(object);
-      findings = findingsIn(object, program);
-    }
-    if (lacksWaitStates(findings)) {
-      object = addMissingWaitStates(object);
-      findings = findingsIn(object, program);
-    }
-    if (lacksWaitStates(findings) && compiler.compilerVersion() >= firstWithPadding) {
+    std::vector<Finding> findings = repair(object, program);
+    if (has(findings, FindingKind::MissingWaitStates) && compiler.compilerVersion() >= firstWithPadding) {
       result.notes.push_back(
           fmt::format("{} left out wait states in {}, so it is padded with s_nop, and will be slower",
                       compiler.description(), findings.front().kernel));
-      object = addMissingWaitStates(unmaskCopies(compiler.compilePadded(sources[module])));
-      findings = findingsIn(object, program);
+      object = compiler.compilePadded(sources[module]);
+      findings = repair(object, program);
     }
     result.findings.insert(result.findings.end(), findings.begin(), findings.end());
   }

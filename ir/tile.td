@@ -365,13 +365,14 @@ def Tile_BroadcastOp : Tile_Op<"broadcast", [AllTypesMatch<["inputs", "outputs"]
 }
 
 def Tile_SpillOp : Tile_Op<"spill", [MemoryEffects<[MemWrite]>]> {
-  let summary = "Each lane keeps its part of a tile at the start of shared memory, in place of the last";
-  let arguments = (ins Tile_Registers:$tile);
+  let summary = "Each lane keeps its part of a tile in shared memory, from byte `offset` on";
+  let arguments = (ins Tile_Registers:$tile, DefaultValuedAttr<I32Attr, "0">:$offset);
   let assemblyFormat = "$tile attr-dict `:` qualified(type($tile))";
 }
 
 def Tile_ReloadOp : Tile_Op<"reload", [MemoryEffects<[MemRead]>]> {
-  let summary = "The tile of the last `tile.spill`";
+  let summary = "The tile of the last `tile.spill` to `offset`";
+  let arguments = (ins DefaultValuedAttr<I32Attr, "0">:$offset);
   let results = (outs Tile_Registers:$tile);
   let assemblyFormat = "attr-dict `:` qualified(type($tile))";
 }

@@ -91,6 +91,8 @@ def Wave_ExtractOp : Wave_Op<"extract", "One element of a vector", [Pure],
 def Wave_JoinHalvesOp : Wave_Op<"join_halves", "Half `low_half` of `low` below half `high_half` of `high`", [Pure],
                                 (ins I32:$low, I32:$high, I32Attr:$low_half, I32Attr:$high_half),
                                 (outs I32:$result)>;
+def Wave_JoinWordsOp : Wave_Op<"join_words", "Two registers as one number, with no instruction", [Pure],
+                               (ins I32:$low, I32:$high), (outs I64:$result)>;
 def Wave_OpaqueOp : Wave_Op<"opaque", "Its operand, hidden from the toolchain's algebra",
                             [Pure, SameOperandsAndResultType], (ins AnyTypeOf<[I32, F32]>:$value), AnyResult>;
 

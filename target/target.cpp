@@ -34,7 +34,8 @@ Target gfx942() {
   target.banks.read4 = {1, 2, 4, 8, 16};
   target.banks.read8 = {1, 2, 4, 8};
   target.banks.read16 = {1, 2, 20};
-  target.issue = {.gapTicks = 6, .transcendentalTicks = 4, .waitStates = 11, .f32WaitStates = 18};
+  target.issue = {
+      .gapTicks = 6, .staggeredTicks = 2, .transcendentalTicks = 4, .waitStates = 11, .f32WaitStates = 18};
   target.preludes.emplace_back("gfx942");
   return target;
 }
@@ -52,7 +53,8 @@ Target gfx950() {
   target.banks.read4 = {1, 2, 4, 8, 16, 32};
   target.banks.read8 = {1, 2, 4, 8, 16};
   target.banks.read16 = {1, 2, 12, 20};
-  target.issue = {.gapTicks = 5, .transcendentalTicks = 2, .waitStates = 12, .f32WaitStates = 18};
+  target.issue = {
+      .gapTicks = 5, .staggeredTicks = 1, .transcendentalTicks = 2, .waitStates = 12, .f32WaitStates = 18};
   target.preludes.emplace_back("gfx950");
   return target;
 }

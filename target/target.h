@@ -29,9 +29,9 @@ struct SharedBanks {
 /// How a wave's instructions overlap its matrix instructions, in ticks of four cycles.
 struct IssueCosts {
   int gapTicks = 0; ///< What one matrix instruction leaves for other work.
-
+  /// The float work that it should take of that, while the other wave of a staggered pair needs the rest.
+  int staggeredTicks = 0;
   int transcendentalTicks = 0;
-
   int waitStates = 0; ///< Until the result of a matrix instruction may be read.
   int f32WaitStates = 0;
 };

@@ -98,6 +98,8 @@ template <int HighHalf, int LowHalf> SB_DEVICE u32 sb_join_halves(u32 low, u32 h
   return __builtin_amdgcn_perm(high, low, 0x05040100 + HighHalf * 0x02020000 + LowHalf * 0x0202);
 }
 
+SB_DEVICE u64 sb_join_words(u32 low, u32 high) { return SB_BITS(u64, (Words2{low, high})); }
+
 template <typename T> SB_DEVICE T sb_opaque(T value) {
   asm("" : "+v"(value));
   return value;

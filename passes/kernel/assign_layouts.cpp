@@ -42,7 +42,8 @@ private:
   }
 
   bool wantsColumnMajor(Operation* reader) const {
-    return isa<tile::ColumnOp>(reader) || needsColumnMajor(target, cast<tile::MatmulOp>(reader));
+    return isa<tile::ColumnOp, tile::AnyInColumnOp>(reader) ||
+           needsColumnMajor(target, cast<tile::MatmulOp>(reader));
   }
 
   void assignShared(Operation* writer) const {

@@ -15,9 +15,11 @@ constexpr int barrierLead = 3;
 /// The matrix instructions between a load and its use.
 constexpr int loadDistance = 2 * barrierLead;
 /// More would fill the queue of shared memory, and stall the wave.
-constexpr int loadsPerGap = 3;
+constexpr int loadsPerGap = 2;
 /// The gaps from one refill to the next, which take the arithmetic of its address.
 constexpr int refillSpacing = 3;
+/// A guess at the float work that one gap takes.
+constexpr int ticksPerGap = 6;
 
 bool feedsProduct(Operation* op) {
   return llvm::any_of(op->getUsers(), [](Operation* user) {
@@ -30,6 +32,52 @@ bool reads(Operation* branch, Operation* product) {
   llvm::SetVector<Operation*> slice;
   mlir::getForwardSlice(product, &slice);
   return llvm::any_of(slice, [&](Operation* op) { return branch->isAncestor(op); });
+}
+
+/// The ops of its block that `branch` is computed from, as far back as the matrix instructions.
+llvm::SetVector<Operation*> sourcesOf(scf::IfOp branch) {
+  llvm::SetVector<Operation*> sources;
+  auto addOperandsOf = [&](Operation* user) {
+    for (const Value operand : user->getOperands())
+      if (Operation* source = operand.getDefiningOp(); source && source->getBlock() == branch->getBlock())
+        sources.insert(source);
+  };
+  branch.walk(addOperandsOf);
+  for (size_t next = 0; next < sources.size(); ++next)
+    if (!isa<wave::MatrixOp>(sources[next]))
+      sources[next]->walk(addOperandsOf);
+  return sources;
+}
+
+/// A branch that reads none of the latest products goes before them, with its loads, so that they hide the
+/// work which follows it. Returns the gaps of those ops.
+DenseMap<Operation*, int> findEarlyGaps(scf::ForOp loop) {
+  DenseMap<Operation*, int> gapAfter;
+  DenseMap<Operation*, int> early;
+  int gap = 0;
+  for (Operation& op : *loop.getBody()) {
+    if (isa<wave::MatrixOp>(op))
+      gapAfter[&op] = ++gap;
+    auto branch = dyn_cast<scf::IfOp>(op);
+    if (!branch)
+      continue;
+    const llvm::SetVector<Operation*> sources = sourcesOf(branch);
+    int ready = 0;
+    int ticks = 0;
+    for (Operation* source : sources) {
+      ready = std::max(ready, gapAfter.lookup(source));
+      ticks += isa<wave::Exp2Op>(source)
+                   ? 4
+                   : isa<math::FmaOp, arith::AddFOp, arith::SubFOp, arith::MulFOp, arith::SelectOp>(source);
+    }
+    const int wish = ready + resultLatency + ticks / ticksPerGap;
+    if (ready == 0 || wish >= gap - 1)
+      continue;
+    early[branch] = wish;
+    for (Operation* load : llvm::make_filter_range(sources, isSharedLoad))
+      early.try_emplace(load, ready + loadDistance);
+  }
+  return early;
 }
 
 /// The ops between two barriers, each with the gap that it would like.
@@ -95,6 +143,7 @@ Gaps::Gaps(scf::ForOp original) {
   eraseDeadOps(loop);
 
   DenseMap<Operation*, int> gapOf;
+  const DenseMap<Operation*, int> early = findEarlyGaps(loop);
   Phase phase(0);
   int lastFixed = 0;
   for (Operation& op : loop.getBody()->without_terminator()) {
@@ -105,7 +154,8 @@ Gaps::Gaps(scf::ForOp original) {
       // What vector work reads is wanted a whole product early, so that the work can hide behind that
       // product.
       const bool isOperand = feedsProduct(&op);
-      phase.addLoad(&op, gap - earlyBy.lookup_or(&op, isOperand ? loadDistance : 2 * loadDistance));
+      phase.addLoad(&op, early.lookup_or(&op, gap) -
+                             earlyBy.lookup_or(&op, isOperand ? loadDistance : 2 * loadDistance));
     } else if (isa<wave::SharedStoreOp, wave::WindowLoadOp, wave::LoadOp>(op) && !feedsProduct(&op)) {
       phase.addRefill(&op, gap);
     } else if (isa<wave::BarrierOp>(op)) {
@@ -114,7 +164,7 @@ Gaps::Gaps(scf::ForOp original) {
     } else if (!isArithmetic(&op)) {
       // A product that ends after a branch covers the branch, and its result need not be copied across.
       const bool goesEarly = isa<scf::IfOp>(op) && gap > 0 && !reads(&op, products.back());
-      gapOf[&op] = lastFixed = std::max(gap - goesEarly, lastFixed);
+      gapOf[&op] = lastFixed = std::max(early.lookup_or(&op, gap - goesEarly), lastFixed);
     }
   }
   phase.deal(static_cast<int>(products.size()), gapOf);

@@ -4,6 +4,9 @@
 
 namespace samebits::passes {
 
+/// The matrix instructions after which the result of one, or of a load, can be read without a stall.
+inline constexpr int resultLatency = 3;
+
 /// The body of a loop of matrix instructions, with its loads, stores, barriers and branches dealt to the gaps
 /// between them. Gap n comes before instruction n, and one more follows the last.
 struct Gaps {

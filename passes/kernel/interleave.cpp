@@ -17,10 +17,6 @@ namespace {
 
 /// How far down the list of waiting arithmetic a gap may reach. Further would cost registers.
 constexpr size_t fillWindow = 48;
-/// The matrix instructions after which the result of one, or of a load, can be read without a stall.
-constexpr int resultLatency = 3;
-/// The float work that a gap takes while the other wave of a staggered pair needs the vector unit.
-constexpr int staggeredFloatTicks = 2;
 
 /// The refills that the queues take at once, and the time in which they serve one more of each wave.
 constexpr int crowdedGap = 3;
@@ -42,6 +38,14 @@ void keepZerosInRegisters(scf::ForOp loop) {
   }
 }
 
+/// A step's branches mask a tile or rescale a row. Out of line, they cost other steps no jump. A step with
+/// loops of its own is slow anyway, and there the hint makes LLVM spill.
+void markRareBranches(scf::ForOp loop) {
+  if (loop.getOps<scf::ForOp>().empty())
+    for (const scf::IfOp branch : loop.getOps<scf::IfOp>())
+      branch->setAttr(wave::rareAttribute, mlir::UnitAttr::get(loop.getContext()));
+}
+
 bool branchesOnAccumulators(scf::ForOp loop) {
   return llvm::any_of(loop.getOps<wave::MatrixOp>(), [](wave::MatrixOp product) {
     return static_cast<bool>(product.getAccumulator().getDefiningOp<scf::IfOp>());
@@ -59,8 +63,8 @@ SmallVector<Operation*> withFellowTrades(Operation* op) {
 
 class Interleaving {
 public:
-  Interleaving(const IssueCosts& costs, scf::ForOp original)
-      : costs(costs), gaps(original), body(*gaps.loop.getBody()), emit(gaps.loop) {
+  Interleaving(const IssueCosts& costs, scf::ForOp original, bool sharesSimd)
+      : costs(costs), sharesSimd(sharesSimd), gaps(original), body(*gaps.loop.getBody()), emit(gaps.loop) {
     for (wave::PriorityOp priority : body.getOps<wave::PriorityOp>())
       if (priority.getLevel() > 0)
         endOfVectorWork = priority->getPrevNode();
@@ -133,11 +137,13 @@ private:
   }
 
   Ticks ticksOf(Operation* op) const {
+    if (isa<wave::ExtractOp>(op) && !sharesSimd && op->getOperand(0).getDefiningOp<wave::MatrixOp>())
+      return {1, 1}; // A copy from the file of accumulators.
     const bool isOffset = isa<arith::AddIOp>(op) && llvm::all_of(op->getUsers(), [](Operation* user) {
                             return isSharedLoad(user) || isa<wave::SharedStoreOp>(user);
                           });
     if (isOffset || isa<arith::ConstantOp, arith::BitcastOp, arith::NegFOp, arith::TruncIOp, arith::ExtUIOp,
-                        wave::PackOp, wave::OpaqueOp, wave::ThreadOp, wave::ExtractOp>(op))
+                        wave::PackOp, wave::JoinWordsOp, wave::OpaqueOp, wave::ThreadOp, wave::ExtractOp>(op))
       return {};
     if (isa<wave::Exp2Op, wave::Log2Op, wave::ReciprocalOp>(op))
       return {costs.transcendentalTicks, costs.transcendentalTicks};
@@ -172,8 +178,9 @@ private:
   void placeEvent(Operation* op) {
     // What the gaps of the trailing products cannot take must be done before them.
     if (op == endOfVectorWork)
-      fillUntil(
-          [&] { return waitingTicks <= staggeredFloatTicks * (std::ssize(gaps.products) - productsPlaced); });
+      fillUntil([&] {
+        return waitingTicks <= costs.staggeredTicks * (std::ssize(gaps.products) - productsPlaced);
+      });
     placeOperandsOf(op);
     if (op->getNumRegions() > 0)
       idleUntilSettled();
@@ -212,7 +219,8 @@ private:
   }
 
   void fillGap() {
-    const int floatTicks = endOfVectorWork ? staggeredFloatTicks : costs.gapTicks;
+    // One tick more makes up for the gaps whose work is not ready.
+    const int floatTicks = endOfVectorWork ? costs.staggeredTicks + 1 : costs.gapTicks;
     fillUntil([&] { return spent.all >= costs.gapTicks || spent.onFloats >= floatTicks; }, false);
   }
 
@@ -233,6 +241,7 @@ private:
   }
 
   const IssueCosts& costs;
+  bool sharesSimd;
   Gaps gaps;
   Block& body;
   Emitter emit;
@@ -259,6 +268,7 @@ LogicalResult interleave(ModuleOp module) {
     if (loop.getOps<wave::MatrixOp>().empty())
       return;
 
+    markRareBranches(loop);
     hoistOpaqueValues(loop);
     // With two waves on a SIMD, LLVM keeps accumulators in vector registers.
     auto kernel = loop->getParentOfType<tile::KernelOp>();
@@ -267,7 +277,7 @@ LogicalResult interleave(ModuleOp module) {
       keepZerosInRegisters(loop);
     // Otherwise it copies those that a branch may change out of their own file, at the top of each step.
     const bool settlesEachStep = !sharesSimd && branchesOnAccumulators(loop);
-    Interleaving(target->issue, loop).run(settlesEachStep); // This replaces `loop`.
+    Interleaving(target->issue, loop, sharesSimd).run(settlesEachStep); // This replaces `loop`.
   });
   return success();
 }

@@ -89,7 +89,7 @@ Storage storageOf(tile::SharedType type) {
           layout.rows.front() == 1};
 }
 
-RegisterLayout fetchLayout(const Storage& storage, int threads) {
+RegisterLayout fetchLayout(const Storage& storage, int threads, bool locatesRows) {
   const int rows = rowsPerThread(storage);
   const int run =
       std::min(tile::vectorBytes / storage.elementBytes, storage.rows * storage.columns / threads / rows);
@@ -102,6 +102,11 @@ RegisterLayout fetchLayout(const Storage& storage, int threads) {
   const size_t lanesBefore = rows > 1 ? 3 : llvm::Log2_32(panelBytes / storage.elementBytes / run);
   if (firstRow > lanesBefore)
     std::rotate(rest.begin() + lanesBefore, rest.begin() + firstRow, rest.begin() + firstRow + 1);
+  // Each row costs a thread an address, so it rather takes several lines of one.
+  if (locatesRows) {
+    llvm::erase_if(rest, [&](Position base) { return base.column * storage.elementBytes >= lineBytes; });
+    appendColumns(rest, lineBytes / storage.elementBytes, storage.columns);
+  }
 
   RegisterLayout layout;
   appendColumns(layout.elements, 1, run);
@@ -142,6 +147,10 @@ Bases operandWaves(tile::MatmulOp op, int waves) {
 
 int bytesOf(tile::RegistersType type) {
   return type.getRows() * type.getColumns() * tile::bytesOf(type.getElementType());
+}
+
+int broadcastBytesOf(const Target& target, tile::RegistersType type) {
+  return bytesOf(type) / type.getRows() * target.wavesPerProduct * target.rowsPerWave;
 }
 
 /// Tiles are stored in panels of 64 bytes across. Steps from panel to panel then touch no bank bit, so one

@@ -26,7 +26,7 @@ Storage storageFor(tile::StageOp stage, bool isColumnMajor, int threads);
 /// The storage of a tile that has its layout.
 Storage storageOf(tile::SharedType type);
 /// Of a tile on its way from global to shared memory.
-RegisterLayout fetchLayout(const Storage& storage, int threads);
+RegisterLayout fetchLayout(const Storage& storage, int threads, bool locatesRows = false);
 
 /// Whether a matrix product needs this shared operand stored by columns.
 bool needsColumnMajor(const Target& target, tile::MatmulOp op);
@@ -40,6 +40,8 @@ Bases operandWaves(tile::MatmulOp op, int waves);
 
 /// The shared memory that a tile's registers take.
 int bytesOf(tile::RegistersType type);
+/// The same for an input of `tile.broadcast`, of which only the first group's rows go there.
+int broadcastBytesOf(const Target& target, tile::RegistersType type);
 
 /// Equal accesses of shared memory by all lanes.
 struct SharedAccess {

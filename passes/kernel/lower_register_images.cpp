@@ -11,16 +11,15 @@ namespace {
 /// Lanes that hold copies of one another share a slot.
 class RegisterImage {
 public:
-  /// Of the first `rows` rows. It takes its bytes from `end` on, and moves that past them.
-  RegisterImage(tile::RegistersType type, int rows, int& end, Scalar thread)
-      : type(type), offset(end), isPartial(rows < type.getRows()) {
+  /// Of as many rows as fill `bytes`.
+  RegisterImage(tile::RegistersType type, int offset, int bytes, Scalar thread)
+      : type(type), offset(offset), isPartial(bytes < bytesOf(type)) {
     SmallVector<int> bases;
     for (int next = 1; const Position base : RegisterLayout::of(type).threads)
       bases.push_back(base == Position() ? 0 : std::exchange(next, 2 * next));
     slot = combine(bases, thread);
     laneBytes = static_cast<int>(elementsOf(type).size()) * tile::bytesOf(type.getElementType());
-    end += bytesOf(type) / type.getRows() * rows;
-    slots = (end - offset) / laneBytes;
+    slots = bytes / laneBytes;
     pieceBytes = std::min(laneBytes, tile::vectorBytes);
   }
 
@@ -63,9 +62,11 @@ private:
 
 void WaveLowering::lower(tile::ShareOp op) {
   SmallVector<RegisterImage> images;
-  for (int end = static_cast<int>(op.getOffset()); const Value input : op.getInputs())
-    images.emplace_back(tile::typeOf(input), tile::typeOf(input).getRows(), end, thread())
+  for (int end = static_cast<int>(op.getOffset()); const Value input : op.getInputs()) {
+    const int bytes = bytesOf(tile::typeOf(input));
+    images.emplace_back(tile::typeOf(input), std::exchange(end, end + bytes), bytes, thread())
         .write(lowered.at(input));
+  }
   if (target.copiesAsynchronously) // The producer takes no part.
     wave::MeetGroupOp::create(emit);
   else
@@ -78,8 +79,10 @@ void WaveLowering::lower(tile::ShareOp op) {
 void WaveLowering::lower(tile::BroadcastOp op) {
   const int threads = tile::typeOf(op.getResult(0)).getRows() / target.rowsPerWave * target.waveSize;
   SmallVector<RegisterImage> images;
-  for (int end = 0; const Value input : op.getInputs())
-    images.emplace_back(tile::typeOf(input), target.wavesPerProduct * target.rowsPerWave, end, thread());
+  for (int end = 0; const Value input : op.getInputs()) {
+    const int bytes = broadcastBytesOf(target, tile::typeOf(input));
+    images.emplace_back(tile::typeOf(input), std::exchange(end, end + bytes), bytes, thread());
+  }
   wave::MeetGroupsOp::create(emit, threads); // All have read the last ones.
   emit.when(emit.emit<wave::UniformOp>(thread()) < target.wavesPerProduct * target.waveSize, [&] {
     for (auto [image, input] : llvm::zip_equal(images, op.getInputs()))
@@ -92,13 +95,13 @@ void WaveLowering::lower(tile::BroadcastOp op) {
 
 void WaveLowering::lower(tile::SpillOp op) {
   const tile::RegistersType type = op.getTile().getType();
-  int end = 0;
-  RegisterImage(type, type.getRows(), end, thread()).write(lowered.at(op.getTile()));
+  RegisterImage(type, static_cast<int>(op.getOffset()), bytesOf(type), thread())
+      .write(lowered.at(op.getTile()));
 }
 
 void WaveLowering::lower(tile::ReloadOp op) {
-  int end = 0;
-  lowered[op] = RegisterImage(op.getType(), op.getType().getRows(), end, thread()).read();
+  lowered[op] =
+      RegisterImage(op.getType(), static_cast<int>(op.getOffset()), bytesOf(op.getType()), thread()).read();
 }
 
 } // namespace samebits::passes

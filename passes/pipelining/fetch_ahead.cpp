@@ -126,15 +126,18 @@ private:
   Value fetch(const Ring& ring, Scalar bits) {
     IRMapping mapping;
     mapping.map(body.getArgument(0), lowest(bits).value());
-    auto isScalar = [](Type type) { return type.isIntOrFloat(); };
+    auto isKnown = [&](Value x) {
+      return x.getType().isIntOrFloat() && (x.getParentBlock() != &body || mapping.contains(x));
+    };
     for (Operation& op : llvm::make_range(body.begin(), ring.stage->getIterator()))
-      if (op.getNumRegions() == 0 && llvm::all_of(op.getOperandTypes(), isScalar) &&
-          llvm::all_of(op.getResultTypes(), isScalar))
+      if (op.getNumRegions() == 0 && llvm::all_of(op.getOperands(), isKnown) &&
+          llvm::all_of(op.getResultTypes(), [](Type type) { return type.isIntOrFloat(); }))
         emit.clone(op, mapping);
 
     tile::StageOp stage = ring.stage;
     const Storage storage = storageOf(stage.getType());
-    const auto layout = fetchLayout(storage, static_cast<int>(kernel.getWaves()) * target.waveSize);
+    const auto layout = fetchLayout(storage, static_cast<int>(kernel.getWaves()) * target.waveSize,
+                                    !stage.getLocate().empty());
     const auto type = tile::RegistersType::get(emit.getContext(), storage.rows, storage.columns,
                                                stage.getStored().value_or(stage.getType().getElementType()),
                                                layout.toAttribute(emit.getContext()));

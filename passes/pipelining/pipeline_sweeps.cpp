@@ -8,15 +8,32 @@
 
 namespace samebits::passes {
 
-/// What `op` takes at the start of shared memory, ahead of the rings.
-static int leadingBytesOf(const Target& target, Operation* op) {
-  if (auto spill = dyn_cast<tile::SpillOp>(op))
-    return bytesOf(spill.getTile().getType());
-  int rowBytes = 0;
-  if (isa<tile::BroadcastOp>(op))
-    for (const Value input : op->getOperands())
-      rowBytes += bytesOf(tile::typeOf(input)) / tile::typeOf(input).getRows();
-  return rowBytes * target.wavesPerProduct * target.rowsPerWave;
+/// The toolchain moves no load past a wait or into a branch, so a column would hold its registers for long.
+static void readColumnsLate(tile::SweepOp sweep) {
+  for (tile::ColumnOp column : llvm::to_vector(sweep.getOps<tile::ColumnOp>())) {
+    for (mlir::OpOperand& use : llvm::make_early_inc_range(column->getUses()))
+      use.set(mlir::OpBuilder(use.getOwner()).clone(*column)->getResult(0));
+    column.erase();
+  }
+}
+
+static void placeBroadcasts(const Target& target, tile::KernelOp kernel) {
+  kernel.walk([&](tile::BroadcastOp broadcast) {
+    uint32_t end = 0;
+    for (const Value input : broadcast.getInputs())
+      end += broadcastBytesOf(target, tile::typeOf(input));
+    kernel.setSharedBytes(std::max(kernel.getSharedBytes(), end));
+  });
+}
+
+/// A spill lasts through a sweep, so it follows all that the kernel has in shared memory so far.
+static void placeSpills(tile::KernelOp kernel) {
+  const uint32_t offset = kernel.getSharedBytes();
+  kernel.walk([&](tile::SpillOp spill) {
+    spill.setOffset(offset);
+    kernel.setSharedBytes(std::max(kernel.getSharedBytes(), offset + bytesOf(spill.getTile().getType())));
+  });
+  kernel.walk([&](tile::ReloadOp reload) { reload.setOffset(offset); });
 }
 
 LogicalResult pipelineSweeps(ModuleOp module) {
@@ -28,15 +45,19 @@ LogicalResult pipelineSweeps(ModuleOp module) {
     kernel.walk([&](tile::SweepOp sweep) { sweeps.push_back(sweep); });
     if (target->copiesAsynchronously && sweeps.size() > 1)
       return sweeps[1].emitOpError("is its kernel's second, and a producer serves one");
-    kernel.walk([&](Operation* op) {
-      kernel.setSharedBytes(std::max<uint32_t>(kernel.getSharedBytes(), leadingBytesOf(*target, op)));
-    });
+    placeBroadcasts(*target, kernel);
+    // A producer's rings grow into all the room that is left. Other rings start at byte 0.
+    if (target->copiesAsynchronously)
+      placeSpills(kernel);
     for (const tile::SweepOp sweep : sweeps) {
       if (target->multipliesAsynchronously)
         issueProducts(sweep);
+      readColumnsLate(sweep);
       if (failed((target->copiesAsynchronously ? specialiseWaves : fetchAhead)(*target, kernel, Step(sweep))))
         return failure();
     }
+    if (!target->copiesAsynchronously)
+      placeSpills(kernel);
   }
   eraseDeadOps(module);
   return success();

@@ -15,7 +15,6 @@ public:
         consumers(static_cast<int>(kernel.getWaves())) {}
 
   LogicalResult run() {
-    readColumnsLate();
     const Channels channels(target, step);
     if (channels.bytes > channels.room)
       return step.refuse(channels.bytes, target);
@@ -29,15 +28,6 @@ public:
   }
 
 private:
-  /// The toolchain moves no load past a wait, and a column would hold its registers through the products.
-  void readColumnsLate() {
-    for (tile::ColumnOp column : llvm::to_vector(body.getOps<tile::ColumnOp>())) {
-      for (mlir::OpOperand& use : llvm::make_early_inc_range(column->getUses()))
-        use.set(mlir::OpBuilder(use.getOwner()).clone(*column)->getResult(0));
-      column.erase();
-    }
-  }
-
   void initialiseSignals(const Channels& channels) {
     emit.when(eq(emit.emit<wave::ThreadOp>(), 0), [&] {
       for (const Channel& channel : channels.all()) {

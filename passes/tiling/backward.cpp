@@ -66,8 +66,28 @@ Value Backward::weightsWithRareShifts(Tiles& tiles, const Step& step, PlaceOf pl
                    [&](ArrayRef<Scalar> x) { return scores.softmax.weight(x[0], x[1]); });
 }
 
+/// No exponential precedes the branch, so all of them can hide behind later matrix instructions.
+Value Backward::weightsAfterOneBranch(Tiles& tiles, const Step& step, PlaceOf placeOf) {
+  const Value logits =
+      mapLogits(tiles, step, placeOf, {}, [](Scalar logit, ArrayRef<Scalar>) { return logit; });
+  const Value offsets = step.terms[attn::LogarithmTerm];
+  const Value usual =
+      tiles.map({logits, offsets}, [&](ArrayRef<Scalar> x) { return scores.softmax.exponent(x[0], x[1]); });
+  const Values exponents = plan.emit.when(step.visit.isCut() || step.isShifted, usual, [&] {
+    const Values shifted = plan.emit.when(step.isShifted, usual, [&] {
+      return Values{tiles.map({logits, step.terms[attn::ShiftTerm], offsets}, [&](ArrayRef<Scalar> x) {
+        return scores.softmax.exponent(x[0] - x[1], x[2]);
+      })};
+    });
+    return Values{cut(tiles, step, placeOf, shifted[0], -INFINITY)};
+  });
+  return tiles.map(exponents[0], [&](ArrayRef<Scalar> x) { return plan.emit.emit<wave::Exp2Op>(x[0]); });
+}
+
 Value Backward::weights(Tiles& tiles, const Step& step, PlaceOf placeOf) {
   const Visit& visit = step.visit;
+  if (step.isShifted.isSet() && !isAsynchronous(scores))
+    return weightsAfterOneBranch(tiles, step, placeOf);
   // A narrow tile whose shifts are in registers gains more from one block with all of its exponentials. So
   // does any tile whose exponentials must be placed between its matrix instructions.
   if (step.isShifted.isSet() || (isAsynchronous(scores) && visit.columns > columnStep))

@@ -101,6 +101,7 @@ private:
   /// Runs `body` on each modified score, and the elements of `more`.
   Value mapLogits(Tiles& tiles, const Step& step, PlaceOf placeOf, ValueRange more,
                   function_ref<Scalar(Scalar, ArrayRef<Scalar>)> body);
+  Value weightsAfterOneBranch(Tiles& tiles, const Step& step, PlaceOf placeOf);
   Value weightsWithRareShifts(Tiles& tiles, const Step& step, PlaceOf placeOf);
 };
 

@@ -200,8 +200,7 @@ QueryWalk::QueryWalk(Backward& backward, bool withQuery, ArrayRef<int> captured,
 
 void QueryWalk::launch(const HeadRange& heads, const Sums& added) {
   const QueryBlocks blocks(scores, schedule.rows, spread, heads);
-  const Scalar firstNote =
-      heads.first.isSet() ? blocks.count() / maxOf(heads.count, 1) * heads.first : plan.emit.i64(0);
+  const Scalar firstNote = blocks.count() / maxOf(heads.count, 1) * heads.first;
   plan.forWork(
       added.query ? "query_gradient" : "captured_gradient", blocks.count(), schedule, [&](Scalar item) {
         const QueryBlock own = blocks.at(item);

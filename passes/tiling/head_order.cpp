@@ -14,7 +14,7 @@ HeadOrder::HeadOrder(const Scores& scores, const HeadRange& heads, Scalar items,
 }
 
 HeadOrder::Place HeadOrder::at(Scalar number) const {
-  auto inRange = [&](Scalar head) { return heads.first.isSet() ? heads.first.i32() + head : head; };
+  auto inRange = [&](Scalar head) { return heads.first.i32() + head; };
   if (together.value() == heads.count.value())
     return {inRange(number % together.i32()), number / together.i32()};
   const Scalar first = number / (together * items).i32() * together.i32();

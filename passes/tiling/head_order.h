@@ -6,10 +6,10 @@ namespace samebits::passes {
 
 /// The key heads that one launch takes.
 struct HeadRange {
-  Scalar first; ///< Unset for 0.
+  Scalar first;
   Scalar count;
 
-  static HeadRange all(const Scores& scores) { return {{}, scores.keyHeads}; }
+  static HeadRange all(const Scores& scores) { return {scores.plan.emit.i64(0), scores.keyHeads}; }
 };
 
 /// Deals items of work to key heads. The head varies fastest: AMD's workgroups go to the chiplets in turn, so

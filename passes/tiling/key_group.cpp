@@ -84,8 +84,7 @@ private:
 
 class KeyGroup : OwnKeys {
 public:
-  KeyGroup(Backward& backward, const KeyLaunch& launch, Scalar item)
-      : OwnKeys(backward, launch, item), schedule(launch.schedule) {}
+  using OwnKeys::OwnKeys;
 
   void build(Scalar sharers, Scalar share) {
     auto loadOperands = [&] {
@@ -178,7 +177,7 @@ private:
     const Value weightGradients = launch.key ? tiles.dotRows(value, outGradients) : Value();
     const Value records = fitsRowTerms(scores) ? stage(backward.terms, first, backward.termCount()) : Value();
     Scalar isShifted;
-    if (records && isAsynchronous(scores))
+    if (records && (isAsynchronous(scores) || scores.plan.target.issue.gapTicks > 0))
       isShifted = tiles.anyInColumn(records, attn::ShiftTerm);
     const Values terms = termsOf(records, first);
     auto forAnyTile = [&] {
@@ -216,7 +215,7 @@ private:
     return next;
   }
 
-  Schedule schedule;
+  const Schedule& schedule = launch.schedule;
   Value rows;
   Values key;
   Value value;

@@ -75,7 +75,7 @@ QueryBlocks::QueryBlocks(const Scores& scores, int rows, Scalar spread)
 
 QueryBlocks::QueryBlocks(const Scores& scores, int rows, Scalar spread, const HeadRange& range)
     : scores(scores), numbering(scores.queries), rows(rows), spread(spread),
-      heads(range.first.isSet() ? range.count * scores.group : scores.heads),
+      heads(range.count.value() == scores.keyHeads.value() ? scores.heads : range.count * scores.group),
       order(scores, range, count() / maxOf(range.count, 1),
             scores.keys.total() / maxOf(scores.queries.count(), 1)) {}
 

@@ -10,7 +10,10 @@ QueryParts::QueryParts(const Scores& scores, int rows, ArrayRef<int> widths, Sca
                        Scalar maySplit)
     : scores(scores), emit(scores.plan.emit), widths(widths), blockCount(blocks) {
   const Scalar most = mostIn(scores);
-  shareCount = choose(maySplit && blocks * 2 <= scores.plan.target.computeUnits * 3, maxOf(most, 1), 1);
+  const int64_t partBytes = int64_t{sizeof(float)} * slices * llvm::sum_of(widths) * rows;
+  // Each factor is bounded, so that the product cannot overflow.
+  const Scalar bytes = minOf(blocks, 1 << 20) * minOf(most, 1 << 20) * partBytes;
+  shareCount = choose(maySplit && gainsFromSplitParts(scores, blocks, bytes), maxOf(most, 1), 1);
   saved = scores.plan.allocateIf(most > 1, emit.getF32Type(),
                                  {blocks * shareCount, emit.i64(slices),
                                   emit.i64(llvm::sum_of(widths) / runLength), emit.i64(rows),

@@ -8,7 +8,7 @@ namespace samebits::passes {
 /// group. A few sweeps in a row are one part, which is summed from zero, and the parts are added in order.
 ///
 /// Usually one workgroup takes all the parts of a block, and keeps the sum of the earlier ones in the
-/// workspace. Where few blocks would leave most of a GPU idle, each part has a workgroup of its own, and a
+/// workspace. Where whole blocks would leave much of a GPU idle, each part has a workgroup of its own, and a
 /// second kernel adds them. Both give the same bits.
 class QueryParts {
 public:

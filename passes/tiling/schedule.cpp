@@ -53,6 +53,14 @@ static int keptColumns(const Scores& scores) {
   return hasLongRows(scores) ? std::min(scores.valueSize, 64) : 0;
 }
 
+/// Those of a block's sums that fit beside two buffers of keys and values.
+static int columnsBesideTiles(const Scores& scores, const Schedule& schedule) {
+  // Narrow tiles are padded until each thread has a piece to fetch.
+  const int tiles = 2 * schedule.tile * std::max(stagedBytes(scores), 512);
+  const int room = std::max(scores.plan.target.sharedBytes - tiles, 0);
+  return std::min(scores.valueSize, room / (schedule.rows * columnStep * int{sizeof(float)}) * columnStep);
+}
+
 /// The forward pass, where the value is too wide for one group's registers.
 static Schedule twoHalvesSchedule(const Scores& scores) {
   const Target& target = scores.plan.target;
@@ -73,6 +81,8 @@ Schedule prefillSchedule(const Scores& scores) {
   schedule.mayPersist = isAsynchronous(scores) && !scores.isWide();
   if (schedule.mayPersist && scores.valueSize > 64)
     schedule.keptColumns = keptColumns(scores);
+  if (!scores.plan.target.copiesAsynchronously && schedule.staggered)
+    schedule.keptColumns = columnsBesideTiles(scores, schedule);
   return schedule;
 }
 
@@ -177,13 +187,12 @@ Schedule keyGradientSchedule(const Scores& scores, KeyStep step) {
           ? step == KeyStep::Nothing || (step == KeyStep::Weights && !scores.isWide())
           : waves == 4 && target.transposesOnRead && !scores.element.isF32() && stagedBytes(scores) <= 512;
   // Small heads have just the registers for twice that, unless a mod or a mask needs any.
-  const bool isLean = isAsynchronous(scores) && stagedBytes(scores) <= 256 && hasLongRows(scores) &&
-                      scores.scoreMod.empty() && !scores.weighting.drops() && !scores.mask.hasTables() &&
-                      !scores.mask.origins.exist();
+  const bool isSmall = stagedBytes(scores) <= 256;
+  const bool isLean = isAsynchronous(scores) && isSmall && hasLongRows(scores) && scores.scoreMod.empty() &&
+                      !scores.weighting.drops() && !scores.mask.hasTables() && !scores.mask.origins.exist();
   const int tile = isLean ? 128 : hasRoom ? 64 : backwardTile(scores);
   Schedule schedule = scheduleOf(target, waves, tile, scores.numerics.querySegment);
   if (isAsynchronous(scores)) {
-    const bool isSmall = stagedBytes(scores) <= 256;
     // A mod's derivative and dropout each need a third tile, for which heads of 128 leave no registers.
     const bool hasThirdTile =
         step == KeyStep::GradientsThroughMod || (step == KeyStep::Gradients && scores.weighting.drops());
@@ -206,6 +215,15 @@ Choices keyGradientChoices(const Scores& scores, const Schedule& usual, Scalar b
                         !scores.mask.origins.varyByRow();
   return either({narrow, mayHalve ? busy * 2 <= target.computeUnits : scores.plan.emit.boolean(false)},
                 usual);
+}
+
+Scalar gainsFromSplitParts(const Scores& scores, Scalar blocks, Scalar bytes) {
+  const Target& target = scores.plan.target;
+  const Scalar areFew = blocks * 2 <= target.computeUnits * 3;
+  if (target.copiesAsynchronously || scores.mask.exists())
+    return areFew;
+  // Otherwise the last round of equal blocks would leave a ninth of the card's time unused.
+  return areFew || (blocks * 9 < roundUp(blocks, target.computeUnits) * 8 && bytes <= mostOptionalBytes);
 }
 
 Schedule tableGradientSchedule(const Scores& scores) {

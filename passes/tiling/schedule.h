@@ -8,6 +8,9 @@ namespace samebits::passes {
 
 class Scores;
 
+/// The most workspace that a schedule takes for speed alone.
+inline constexpr int64_t mostOptionalBytes = int64_t{1} << 30;
+
 struct Schedule {
   int waves = 4;
   int rows = 0;       ///< Of a register tile.
@@ -75,6 +78,8 @@ enum class KeyStep {
 Schedule keyGradientSchedule(const Scores& scores, KeyStep step = KeyStep::Gradients);
 /// Blocks of half as many keys, if the usual ones would keep no more than half of the card `busy`.
 Choices keyGradientChoices(const Scores& scores, const Schedule& usual, Scalar busy);
+/// Whether each part of so many blocks of keys should have a workgroup, for so many bytes of workspace.
+Scalar gainsFromSplitParts(const Scores& scores, Scalar blocks, Scalar bytes);
 Schedule tableGradientSchedule(const Scores& scores);
 /// For work that is seldom done: the same tiles, in the smallest workgroup.
 Schedule secondPassSchedule(const Target& target, Schedule usual);

@@ -20,8 +20,12 @@ Softmax::Base Softmax::baseOf(Scalar reference) const {
   return {choose(isModerate || eq(reference, -INFINITY), 0, reference), choose(isModerate, offset, 0)};
 }
 
+Scalar Softmax::exponent(Scalar shiftedScore, Scalar offset) const {
+  return multiplyAdd(shiftedScore, factor(), -offset);
+}
+
 Scalar Softmax::weight(Scalar shiftedScore, Scalar offset) const {
-  return offset.emitter().emit<wave::Exp2Op>(multiplyAdd(shiftedScore, factor(), -offset));
+  return offset.emitter().emit<wave::Exp2Op>(exponent(shiftedScore, offset));
 }
 
 Scalar Softmax::outgrows(Scalar score, Scalar reference) const {

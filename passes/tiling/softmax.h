@@ -35,6 +35,7 @@ public:
   };
 
   Base baseOf(Scalar reference) const;
+  Scalar exponent(Scalar shiftedScore, Scalar offset) const;
   Scalar weight(Scalar shiftedScore, Scalar offset) const;
   /// Whether a score is too far above the reference to keep it.
   Scalar outgrows(Scalar score, Scalar reference) const;

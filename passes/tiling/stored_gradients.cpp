@@ -4,7 +4,6 @@
 
 namespace samebits::passes {
 
-static constexpr int64_t mostBytes = int64_t{1} << 30;
 /// A plan has no loops, so each round adds to it.
 static constexpr int mostRounds = 8;
 
@@ -18,7 +17,7 @@ StoredGradients::StoredGradients(const Scores& scores) {
   const int side = queryGradientSchedule(scores).rows;
   const Scalar blocks = ceilDiv(scores.keys.capacity(), side);
   // Factor by factor, since the product may overflow.
-  Scalar fitting = plan.emit.i64(mostBytes / side / tile::bytesOf(scores.element));
+  Scalar fitting = plan.emit.i64(mostOptionalBytes / side / tile::bytesOf(scores.element));
   for (const Scalar extent : {scores.queries.count(), scores.group, blocks, scores.queries.capacity()})
     fitting = fitting / maxOf(extent, 1);
   const Scalar roundCount = maxOf(ceilDiv(scores.keyHeads, maxOf(fitting, 1)), 1);
@@ -44,7 +43,7 @@ void StoredGradients::Round::store(Tiles& tiles, const QueryBlock& own, Value ti
     scores->plan.leaveKernel();
     return choose(isUsed, emit.i64(1), 0);
   }();
-  const Scalar head = own.corner.head - heads.first.i32() * scores->group.i32();
+  const Scalar head = numberOf(own.corner.head);
   tiles.store(tile, memory.element, emit.i32(tile::typeOf(tile).getColumns()), [&](Scalar place) {
     const Scalar row = own.rowAt(tiles, place);
     return RowPlace{
@@ -57,8 +56,8 @@ Value StoredGradients::Round::stage(Tiles& tiles, const ScorePlace& corner, Scal
                                     Scalar firstQuery, int rows) const {
   Emitter& emit = scores->plan.emit;
   const int side = tiles.height();
-  const Scalars indices{corner.queries.batch, corner.head - heads.first.i32() * scores->group.i32(),
-                        firstKey / side, firstQuery, emit.i32(0)};
+  const Scalars indices{corner.queries.batch, numberOf(corner.head), firstKey / side, firstQuery,
+                        emit.i32(0)};
   const Scalar left = corner.queries.length - firstQuery;
   return tiles.stage(memory.element, rows, side,
                      {memory.addressOf(indices), emit.i32(side * memory.elementBytes()), minOf(left, rows),

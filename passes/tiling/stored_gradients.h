@@ -23,6 +23,9 @@ public:
     /// that do not exist may hold anything.
     Value stage(Tiles& tiles, const ScorePlace& corner, Scalar firstKey, Scalar firstQuery, int rows) const;
 
+    /// The number of a query head among those of the round.
+    Scalar numberOf(Scalar head) const { return head - heads.first.i32() * scores->group.i32(); }
+
     const Scores* scores;
     HeadRange heads;
     Scalar isUsed;

@@ -47,7 +47,8 @@ void benchEmulator(const Job& job, const Options& options, Report& report) {
       std::make_shared<EmulatedDevice>(
           engine.backend.target,
           EmulatorSettings{.options = engine.emulator, .progress = showProgress, .execute = count}));
-  const StagedRun run(executable, job.inputs, options.grad);
+  // A sampled launch leaves results unwritten, and NaNs there would send later kernels down their rare paths.
+  const StagedRun run(executable, job.inputs, options.grad, {.poison = 0});
   for (const Direction direction : directionsOf(options.grad)) {
     report.line("{}, in the emulator:", nameOf(direction));
     run.launch(direction);
