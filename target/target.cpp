@@ -46,6 +46,7 @@ Target gfx950() {
   target.computeUnits = 256;
   target.sharedBytes = 160 << 10;
   target.transposesOnRead = true;
+  target.gainsFromSpeculation = true;
   target.roundsToBf16 = true;
   target.bf16 = {"mfma_32x32x16_bf16", 16};
   target.f16 = {"mfma_32x32x16_f16", 16};
@@ -81,6 +82,7 @@ Target sm90() {
   target.multipliesInFragments = true;
   target.roundsToBf16 = true;
   target.hasTanh = true;
+  target.gainsFromSpeculation = true;
   target.prefetches = true;
   target.sizesSharedAtLaunch = true;
   target.bf16 = {"mma_16x8x16_bf16", 16};

@@ -80,6 +80,8 @@ struct Target {
   bool hasTanh = false;
   bool widensFnuz = false; ///< Its instructions read those forms of fp8, and not the OCP's.
   bool sizesSharedAtLaunch = false;
+  /// The softmax fills the vector unit, so it pays to skip the maximum of a tile's scores on a guess.
+  bool gainsFromSpeculation = false;
   MatrixInstruction bf16;
   MatrixInstruction f16;
   MatrixInstruction f32;

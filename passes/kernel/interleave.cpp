@@ -46,6 +46,13 @@ void markRareBranches(scf::ForOp loop) {
       branch->setAttr(wave::rareAttribute, mlir::UnitAttr::get(loop.getContext()));
 }
 
+/// Whether it is a producer's sweep.
+bool onlyRefills(scf::ForOp loop) {
+  return !loop.getOps<wave::SharedStoreOp>().empty() && !loop.getOps<wave::BarrierOp>().empty() &&
+         llvm::none_of(*loop.getBody(),
+                       [](Operation& op) { return isSharedLoad(&op) || op.getNumRegions() > 0; });
+}
+
 bool branchesOnAccumulators(scf::ForOp loop) {
   return llvm::any_of(loop.getOps<wave::MatrixOp>(), [](wave::MatrixOp product) {
     return static_cast<bool>(product.getAccumulator().getDefiningOp<scf::IfOp>());
@@ -181,6 +188,9 @@ private:
       fillUntil([&] {
         return waitingTicks <= costs.staggeredTicks * (std::ssize(gaps.products) - productsPlaced);
       });
+    // A producer works out addresses while it cannot write yet.
+    if (gaps.products.empty() && isa<wave::BarrierOp>(op) && precedesStores(op))
+      fillUntil([] { return false; });
     placeOperandsOf(op);
     if (op->getNumRegions() > 0)
       idleUntilSettled();
@@ -194,6 +204,12 @@ private:
       fillUntil([&] { return spent.all >= enough; });
       wave::FenceOp::create(emit);
     }
+  }
+
+  bool precedesStores(Operation* barrier) const {
+    const auto& events = gaps.events.front();
+    const auto* next = std::next(llvm::find(events, barrier));
+    return next != events.end() && isa<wave::SharedStoreOp>(*next);
   }
 
   /// LLVM can miscount the wait states of a matrix instruction where two paths meet, so none may still be
@@ -265,9 +281,8 @@ LogicalResult interleave(ModuleOp module) {
   if (target->issue.gapTicks == 0) // Its toolchain orders instructions well enough.
     return success();
   module.walk([&](scf::ForOp loop) {
-    if (loop.getOps<wave::MatrixOp>().empty())
+    if (loop.getOps<wave::MatrixOp>().empty() && !onlyRefills(loop))
       return;
-
     markRareBranches(loop);
     hoistOpaqueValues(loop);
     // With two waves on a SIMD, LLVM keeps accumulators in vector registers.

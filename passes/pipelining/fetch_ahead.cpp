@@ -14,6 +14,9 @@
 //   sharing:     what leads has one buffer, refilled during the vector work, and what trails has two.
 //   alternating: as above.
 //   borrowing:   alternating, with the shares in a buffer that the leading products have finished with.
+//
+// Such a step is one chain of waits. If it has a compute unit to itself, producers take the refills off that
+// chain.
 
 #include "ir/wave.h"
 #include "passes/kernel/layouts.h"
@@ -24,6 +27,9 @@ namespace {
 
 enum class Form { Staggered, Double, Alternating, Single, Serial, Sharing, Borrowing };
 
+/// What the waves of a loop do. All pass the same number of barriers.
+enum class Duty { All, Products, Refills };
+
 struct RefilledRing : Ring {
   int ahead = 0; ///< Step n writes tile n + ahead, and fetches the one after.
   Operation* refillBefore = nullptr;
@@ -31,26 +37,36 @@ struct RefilledRing : Ring {
 
 class Pipeline {
 public:
-  Pipeline(const Target& target, tile::KernelOp kernel, const Step& shape)
-      : target(target), kernel(kernel), shape(shape), sweep(shape.sweep), body(*sweep.getBody()), emit(sweep),
-        lastLeading(shape.leading.empty() ? nullptr : shape.leading.back()),
+  Pipeline(const Target& target, tile::KernelOp kernel, const Step& shape, Duty duty)
+      : target(target), duty(duty), kernel(kernel), shape(shape), sweep(shape.sweep), body(*sweep.getBody()),
+        emit(sweep), lastLeading(shape.leading.empty() ? nullptr : shape.leading.back()),
         firstTrailing(shape.trailing.empty() ? nullptr : shape.trailing.front()),
         lastShare(shape.shares.empty() ? tile::ShareOp() : shape.shares.back()) {}
 
-  LogicalResult run() {
+  /// Returns the bytes of shared memory that the form takes, which may be too many.
+  int chooseForm() {
+    int bytes = 0;
     for (const Form candidate : candidates()) {
       form = candidate;
-      const int bytes = placeRings();
-      if (bytes > target.sharedBytes / (kernel.getPaired() && !lastShare ? 2 : 1))
-        continue;
-      kernel.setSharedBytes(std::max<int>(static_cast<int>(kernel.getSharedBytes()), bytes));
-      build();
-      return success();
+      bytes = placeRings();
+      if (bytes <= room())
+        break;
     }
-    return shape.refuse(placeRings(), target);
+    return bytes;
+  }
+
+  LogicalResult run() {
+    const int bytes = chooseForm();
+    if (bytes > room())
+      return shape.refuse(bytes, target);
+    kernel.setSharedBytes(std::max<int>(static_cast<int>(kernel.getSharedBytes()), bytes));
+    build();
+    return success();
   }
 
 private:
+  int room() { return target.sharedBytes / (kernel.getPaired() && !lastShare ? 2 : 1); }
+
   SmallVector<Form> candidates() {
     if (!lastLeading || !firstTrailing)
       return {Form::Double, Form::Single, Form::Serial};
@@ -151,6 +167,8 @@ private:
 
   /// A tile in fp8 is widened only now, so that nothing waits for its loads any sooner.
   void commit(Value fetched, Value buffer) {
+    if (duty == Duty::Products)
+      return;
     const tile::RegistersType type = tile::typeOf(fetched);
     if (const Type element = cast<tile::SharedType>(buffer.getType()).getElementType();
         element != type.getElementType())
@@ -193,21 +211,24 @@ private:
     if (form == Form::Staggered)
       emit.when(isLate, [&] { barrier(); });
 
-    Values inits(sweep.getInits());
-    llvm::append_range(inits, fetched);
+    Values inits(duty == Duty::Refills ? ValueRange() : sweep.getInits());
+    if (duty != Duty::Products)
+      llvm::append_range(inits, fetched);
     inits.push_back(bits);
     const Values results =
         emit.loop(0, emit.emit<math::CtPopOp>(bits).i32(), 1, inits,
                   [&](Scalar step, ValueRange carried) { return buildStep(step, carried); });
     if (form == Form::Staggered)
       emit.when(!isLate, [&] { barrier(); });
-    sweep.replaceAllUsesWith(ArrayRef(results).take_front(sweep.getNumResults()));
+    sweep.replaceAllUsesWith(duty == Duty::Refills
+                                 ? Values(sweep.getInits())
+                                 : Values(ArrayRef(results).take_front(sweep.getNumResults())));
     sweep.erase();
   }
 
   Values buildStep(Scalar step, ValueRange carried) {
     const Scalar pending = emit.wrap(carried.back());
-    Values fetched(carried.drop_back().take_back(staged.size()));
+    Values fetched(carried.drop_back().take_back(duty == Duty::Products ? 0 : staged.size()));
     IRMapping mapping;
     mapping.map(body.getArgument(0), lowest(pending).value());
     mapping.map(body.getArguments().drop_front(), carried);
@@ -225,7 +246,7 @@ private:
         switchPhase(/*toProducts=*/true);
       if (&op == firstTrailing && (form == Form::Alternating || form == Form::Borrowing))
         barrier();
-      for (auto [ring, tile] : llvm::zip_equal(staged, fetched))
+      for (auto [ring, tile] : llvm::zip(staged, fetched))
         if (ring.refillBefore == &op)
           tile = refill(ring, tile, step, pending);
       for (const Ring& ring : shape.streamed)
@@ -236,7 +257,9 @@ private:
           commit(fetch(ring, pending), buffer);
           barrier();
         }
-      if (!isa<tile::StageOp>(op))
+      if (duty == Duty::Refills && isa<tile::ShareOp>(op))
+        barrier();
+      if (duty != Duty::Refills && !isa<tile::StageOp>(op))
         emit.clone(op, mapping);
       if (&op == lastLeading && form == Form::Staggered)
         switchPhase(/*toProducts=*/false);
@@ -246,14 +269,17 @@ private:
     if (form == Form::Double || form == Form::Alternating || form == Form::Borrowing)
       barrier();
 
-    Values next = llvm::map_to_vector(body.getTerminator()->getOperands(),
-                                      [&](Value x) { return mapping.lookupOrDefault(x); });
+    Values next;
+    if (duty != Duty::Refills)
+      next = llvm::map_to_vector(body.getTerminator()->getOperands(),
+                                 [&](Value x) { return mapping.lookupOrDefault(x); });
     llvm::append_range(next, fetched);
     next.push_back(withoutLowest(pending));
     return next;
   }
 
   const Target& target;
+  Duty duty;
   tile::KernelOp kernel;
   const Step& shape;
   tile::SweepOp sweep;
@@ -270,7 +296,16 @@ private:
 } // namespace
 
 LogicalResult fetchAhead(const Target& target, tile::KernelOp kernel, const Step& step) {
-  return Pipeline(target, kernel, step).run();
+  Pipeline whole(target, kernel, step, Duty::All);
+  if (step.shares.empty() || whole.chooseForm() <= target.sharedBytes / 2)
+    return whole.run();
+  const Step producers(addProducers(target, kernel, step.sweep));
+  if (failed(Pipeline(target, kernel, step, Duty::Products).run()) ||
+      failed(Pipeline(target, kernel, producers, Duty::Refills).run()))
+    return failure();
+  kernel.setWaves(2 * kernel.getWaves());
+  kernel.setPaired(false);
+  return success();
 }
 
 } // namespace samebits::passes

@@ -48,6 +48,10 @@ struct Step {
   SmallVector<Ring> resident; ///< Staged ahead of the sweep.
 };
 
+/// Puts the kernel's code in a branch, and gives as many waves again a copy that writes nothing. Returns the
+/// copy of `sweep`.
+tile::SweepOp addProducers(const Target& target, tile::KernelOp kernel, tile::SweepOp sweep);
+
 // The two lowerings. Neither moves any arithmetic, so no bit depends on what they decide.
 
 /// Every wave fetches its part of each tile into registers, ahead of its use. Barriers guard the buffers.

@@ -39,8 +39,11 @@ static int backwardTile(const Scores& scores) {
 }
 
 /// The test is on a lane's sum of weights, which in f16's small headroom would often fail for no reason.
-static bool speculates(const Scores& scores) {
-  return isAsynchronous(scores) && scores.numerics.headroom > 16 && !scores.weighting.drops();
+static bool speculates(const Scores& scores, const Schedule& schedule) {
+  // It keeps the logits beside the weights, in registers that a mod or wider tiles need.
+  const bool hasRoom = isAsynchronous(scores) || (schedule.staggered && scores.scoreMod.empty());
+  return scores.plan.target.gainsFromSpeculation && hasRoom && scores.numerics.headroom > 16 &&
+         !scores.weighting.drops();
 }
 
 /// Packed sequences and documents are mostly short, and end inside a tile.
@@ -67,7 +70,7 @@ static Schedule twoHalvesSchedule(const Scores& scores) {
   Schedule schedule =
       scheduleOf(target, 2 * target.wavesPerProduct, scores.numerics.keyTile, scores.numerics.keySegment);
   schedule.splitsValue = true;
-  schedule.speculates = speculates(scores);
+  schedule.speculates = speculates(scores, schedule);
   return schedule;
 }
 
@@ -77,7 +80,7 @@ Schedule prefillSchedule(const Scores& scores) {
   const int registers = registersFor(scores, scores.headSize, scores.valueSize);
   Schedule schedule = scheduleOf(scores.plan.target, wavesFor(scores, registers), scores.numerics.keyTile,
                                  scores.numerics.keySegment);
-  schedule.speculates = speculates(scores);
+  schedule.speculates = speculates(scores, schedule);
   schedule.mayPersist = isAsynchronous(scores) && !scores.isWide();
   if (schedule.mayPersist && scores.valueSize > 64)
     schedule.keptColumns = keptColumns(scores);
@@ -98,12 +101,10 @@ static std::optional<Schedule> splitSchedule(const Scores& scores) {
     return std::nullopt;
   Schedule schedule = scheduleOf(target, decodingWaves, keys, scores.numerics.keySegment);
   schedule.splitsKeys = true;
-  // With a producer, each workgroup wants room for three steps.
-  schedule.paired =
-      target.copiesAsynchronously
-          ? stagedBytes(scores) <= 256 ||
-                (stagedBytes(scores) <= 512 && isFp8(scores.key.element) && isFp8(scores.value.element))
-          : stagedBytes(scores) <= 512;
+  // With asynchronous copies, each workgroup wants room for three steps. Without, a SIMD's second wave is
+  // another workgroup's, or a producer.
+  schedule.paired = !target.copiesAsynchronously || stagedBytes(scores) <= 256 ||
+                    (stagedBytes(scores) <= 512 && isFp8(scores.key.element) && isFp8(scores.value.element));
   return schedule;
 }
 
@@ -158,7 +159,7 @@ Schedule decodeSchedule(const Scores& scores) {
   if (const auto split = splitSchedule(scores); split && target.wavesPerProduct == 1)
     return *split;
   Schedule schedule = scheduleOf(target, decodingWaves, scores.numerics.keyTile, scores.numerics.keySegment);
-  schedule.speculates = speculates(scores);
+  schedule.speculates = speculates(scores, schedule);
   schedule.paired = !target.copiesAsynchronously && prefillSchedule(scores).staggered &&
                     schedule.tile * stagedBytes(scores) * 2 <= target.sharedBytes;
   return schedule;
