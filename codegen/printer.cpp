@@ -164,7 +164,7 @@ private:
     for (const Value result : branch.getResults())
       line("{};", declare(result));
     // Without a hint to keep blocks in this order, a loop's exits would end up all over the kernel.
-    line("if (__builtin_expect({}, {:d})) {{", names.at(branch.getCondition()),
+    line("if (__builtin_expect({}, {:d})) {{ SB_KEEP_BRANCH", names.at(branch.getCondition()),
          !branch->hasAttr(wave::rareAttribute));
     print(*branch.thenBlock(), branch.getResults());
     if (branch.elseBlock()) {

@@ -12,6 +12,9 @@ template <typename T, int Count> using Vector = T __attribute__((ext_vector_type
 typedef __attribute__((address_space(3))) char* SharedBase;
 #define SB_SHARED_BASE ((SharedBase)sb_shared)
 
+// Around a few instructions LLVM would only mask lanes, and the audit could not tell where they join again.
+#define SB_KEEP_BRANCH asm volatile("");
+
 SB_DEVICE u32 sb_thread() { return __builtin_amdgcn_workitem_id_x(); }
 SB_DEVICE u32 sb_workgroup() { return __builtin_amdgcn_workgroup_id_x(); }
 SB_DEVICE u64 sb_ballot(bool bit) { return __builtin_amdgcn_ballot_w64(bit); }

@@ -35,6 +35,7 @@ SB_DEVICE u32 sb_from_lane(u32 value, u32 lane) { return __shfl_sync(~0u, value,
 template <int Lanes> SB_DEVICE f32 sb_exchange(f32 value) { return __shfl_xor_sync(~0u, value, Lanes); }
 SB_DEVICE void sb_barrier() { __syncthreads(); }
 SB_DEVICE void sb_meet_lanes() { __syncwarp(); }
+#define SB_KEEP_BRANCH
 SB_DEVICE void sb_fence() {} // ptxas orders instructions by itself.
 
 // A guarded load holds one of seven predicate registers until it ends, so a zero is read from elsewhere.

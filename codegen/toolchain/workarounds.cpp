@@ -42,8 +42,8 @@ std::vector<Workaround> allWorkarounds() {
       {.name = "restore-lanes-before-copies",
        .targets = {"gfx942", "gfx950"},
        .lastVersion = unfixed,
-       .remedy =
-           "LLVM can copy registers before it restores the mask of lanes, so the restore is moved afterwards",
+       .remedy = "LLVM can copy registers before it restores the mask of lanes, so every branch is kept, and "
+                 "the restore is moved afterwards",
        .source = "the output of LLVM 21"},
       {.name = "explicit-wait-at-barriers",
        .targets = {"gfx942", "gfx950"},

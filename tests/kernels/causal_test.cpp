@@ -1,6 +1,7 @@
 // The main case, causal bf16 attention with head size 128: its results, its promises and its cost.
 
 #include "check/sequence.h"
+#include "codegen/audit/masked_copies.h"
 #include "tests/kernels/harness.h"
 
 namespace samebits {
@@ -215,6 +216,20 @@ TEST_P(Causal, MeetsNoLdsBankConflict) {
   for (const char* label : {"prefill", "decode", "query_gradient", "key_gradient"}) {
     EXPECT_GT(work[label].lds, 0U) << label;
     EXPECT_EQ(work[label].ldsConflictCycles, 0U) << label;
+  }
+}
+
+TEST_P(Causal, KeepsABranchAroundAllMaskedWorkForTheAudit) {
+  for (const std::string& object : programOf(causalGraph(), withGradients)->objects) {
+    const std::vector<emulator::Instruction> code = emulator::readObjectFile(object).code;
+    for (auto in = code.begin(); in != code.end(); ++in) {
+      if (!in->is("s_and_saveexec"))
+        continue;
+      const auto next = std::find_if(in, code.end(), [](const emulator::Instruction& each) {
+        return each.branchTarget() || followsMask(each);
+      });
+      EXPECT_TRUE(next != code.end() && next->is("s_cbranch_exec")) << in->address;
+    }
   }
 }
 
