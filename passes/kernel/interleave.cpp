@@ -188,7 +188,7 @@ private:
       fillUntil([&] {
         return waitingTicks <= costs.staggeredTicks * (std::ssize(gaps.products) - productsPlaced);
       });
-    // A producer works out addresses while it cannot write yet.
+    // A producer does its arithmetic while it cannot write yet.
     if (gaps.products.empty() && isa<wave::BarrierOp>(op) && precedesStores(op))
       fillUntil([] { return false; });
     placeOperandsOf(op);
@@ -198,9 +198,10 @@ private:
       placeAlone(op);
     else
       place(op);
-    // Refills with no product between them would wait for each other, so vector work goes there.
+    // Refills with no product between them would wait for each other, so vector work goes there. A producer's
+    // would in turn wait for the tile that it has just asked for.
     if (isa<wave::SharedStoreOp, wave::WindowLoadOp, wave::LoadOp>(op) && ++spent.refills > crowdedGap) {
-      const int enough = spent.all + ticksPerRefill;
+      const int enough = spent.all + (gaps.products.empty() ? 0 : ticksPerRefill);
       fillUntil([&] { return spent.all >= enough; });
       wave::FenceOp::create(emit);
     }
