@@ -146,11 +146,16 @@ Gaps::Gaps(scf::ForOp original) {
   const DenseMap<Operation*, int> early = findEarlyGaps(loop);
   Phase phase(0);
   int lastFixed = 0;
+  // The loads of a staggered step's vector work keep their places. Any sooner, they would hold up its
+  // products.
+  bool isStaggeredWork = false;
   for (Operation& op : loop.getBody()->without_terminator()) {
     const int gap = static_cast<int>(products.size());
+    if (auto priority = dyn_cast<wave::PriorityOp>(op))
+      isStaggeredWork = priority.getLevel() == 0;
     if (isa<wave::MatrixOp>(op)) {
       products.push_back(&op);
-    } else if (isSharedLoad(&op)) {
+    } else if (isSharedLoad(&op) && (feedsProduct(&op) || !isStaggeredWork)) {
       // What vector work reads is wanted a whole product early, so that the work can hide behind that
       // product.
       const bool isOperand = feedsProduct(&op);
