@@ -71,7 +71,9 @@ DenseMap<Operation*, int> findEarlyGaps(scf::ForOp loop) {
                    : isa<math::FmaOp, arith::AddFOp, arith::SubFOp, arith::MulFOp, arith::SelectOp>(source);
     }
     const int wish = ready + resultLatency + ticks / ticksPerGap;
-    if (ready == 0 || wish >= gap - 1)
+    // A load from global memory is dealt no earlier than it stands.
+    if (ready == 0 || wish >= gap - 1 ||
+        llvm::any_of(sources, llvm::IsaPred<wave::LoadOp, wave::WindowLoadOp>))
       continue;
     early[branch] = wish;
     for (Operation* load : llvm::make_filter_range(sources, isSharedLoad))

@@ -177,6 +177,7 @@ private:
     const Value weightGradients = launch.key ? tiles.dotRows(value, outGradients) : Value();
     const Value records = fitsRowTerms(scores) ? stage(backward.terms, first, backward.termCount()) : Value();
     Scalar isShifted;
+    // Leaving shifts to a branch pays where vector work competes with the products.
     if (records && (isAsynchronous(scores) || scores.plan.target.issue.gapTicks > 0))
       isShifted = tiles.anyInColumn(records, attn::ShiftTerm);
     const Values terms = termsOf(records, first);

@@ -140,6 +140,20 @@ TEST_P(Causal, FewKeysShareOutTheirQueriesForTheSameBits) {
   EXPECT_TRUE(runsLikeEager(causalGraph(), causalInputs(1, 5, 1, 2100, 70), withGradients));
 }
 
+TEST_P(Causal, EqualBlocksShareOutTheirQueriesWhereTheLastRoundIsShort) {
+  const Graph graph =
+      graphOf("q bf16 B,9,2,32; k bf16 B,1,3,32; v bf16 B,1,3,32", attentionOf(""), outAndLse);
+  const int64_t units = emulator::computeUnitsOf(GetParam());
+  const int64_t batch = units * 8 / 5;
+  const TensorMap inputs = inputsFor(graph, {{"B", 2 * units}});
+  Work even;
+  Work uneven;
+  EXPECT_TRUE(sameBits(sliced(runCounted(graph, inputs, withGradients, even), 0, 0, batch),
+                       runCounted(graph, sliced(inputs, 0, 0, batch), withGradients, uneven)));
+  EXPECT_FALSE(even.contains("add_parts"));
+  EXPECT_TRUE(uneven.contains("add_parts"));
+}
+
 TEST_P(Causal, DecodesToTheSameBitsInAnyBatchAndOnAnyChip) {
   const TensorMap inputs = causalInputs(3, 4, 1, 1, 4200);
   const TensorMap last = sliced(run(causalGraph(), inputs, withGradients), 0, 2, 1);
