@@ -187,9 +187,10 @@ TEST_P(Variants, PagesServePackedQueriesWithSinksAndAWindow) {
 }
 
 TEST_P(Variants, ScoresMayBeHugeOrTheLowestFloat) {
-  // Each row's bias swallows its scores in f64 as in f32, or leaves them alone.
+  // Each row's bias swallows its scores in f64 as in f32, or leaves them alone. The keys fill a block, so
+  // that some tiles are shifted and not cut.
   const Graph graph = wanting(
-      graphOf(operands("f32", 70, 100, 16, 16) + "; row f32 70; other f32 70",
+      graphOf(operands("f32", 70, 300, 16, 16) + "; row f32 70; other f32 70",
               attentionOf(field("score_mod", "score + (row[q_idx] if kv_idx < 70 else other[q_idx])")),
               R"("o")"),
       {"q", "k", "v"});
