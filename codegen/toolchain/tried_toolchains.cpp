@@ -13,7 +13,7 @@ struct TriedToolchain {
 
 constexpr std::array triedToolchains{
     TriedToolchain{"hiprtc 6.4.", "(LLVM 21.1.", "the tests, in the emulator"},
-    TriedToolchain{"hiprtc 7.2.", "(LLVM 22.1.", "43 graphs against eager, in the emulator"},
+    TriedToolchain{"hiprtc 7.2.", "(LLVM 22.1.", "the examples, in the emulator"},
     TriedToolchain{"clang 22.1.", "", "the tests, in the emulator"},
     TriedToolchain{"nvrtc 13.0.", "", "the tests, on an H200"},
 };
