@@ -149,8 +149,10 @@ private:
         print(branch);
       else if (auto loop = dyn_cast<scf::ForOp>(op))
         print(loop);
-      else if (isa<scf::YieldOp>(op))
-        for (auto [to, from] : llvm::zip_equal(targets, op.getOperands()))
+      else if (auto repeated = dyn_cast<scf::WhileOp>(op))
+        print(repeated);
+      else if (isa<scf::YieldOp, scf::ConditionOp>(op))
+        for (auto [to, from] : llvm::zip_equal(targets, op.getOperands().take_back(targets.size())))
           line("{} = {};", names.at(to), names.at(from));
       else if (const std::string expression = expressionOf(&op); op.getNumResults() == 0)
         line("{};", expression);
@@ -184,6 +186,20 @@ private:
     for (auto [argument, result] : llvm::zip_equal(loop.getRegionIterArgs(), loop.getResults()))
       line("  {} = {};", declare(argument), std::string(names.at(result)));
     print(*loop.getBody(), loop.getResults());
+    line("}}");
+  }
+
+  void print(scf::WhileOp loop) {
+    for (auto [argument, init] : llvm::zip_equal(loop.getBeforeArguments(), loop.getInits()))
+      line("{} = {};", declare(argument), std::string(names.at(init)));
+    for (const Value result : loop.getResults())
+      line("{};", declare(result));
+    line("for (;;) {{");
+    print(*loop.getBeforeBody(), loop.getResults());
+    line("  if (!{}) break;", names.at(loop.getConditionOp().getCondition()));
+    for (auto [argument, result] : llvm::zip_equal(loop.getAfterArguments(), loop.getResults()))
+      line("  {} = {};", declare(argument), std::string(names.at(result)));
+    print(*loop.getAfterBody(), loop.getBeforeArguments());
     line("}}");
   }
 

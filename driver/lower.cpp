@@ -112,7 +112,8 @@ LoweredProgram lower(const Graph& graph, const LowerOptions& options) {
       ops += sizeOf(kernel);
       program.kernels.push_back({kernel.getSymName().str(), static_cast<int>(lowered.sources.size()),
                                  static_cast<int>(kernel.getWaves()) * target.waveSize,
-                                 target.sizesSharedAtLaunch ? static_cast<int>(kernel.getSharedBytes()) : 0});
+                                 target.sizesSharedAtLaunch ? static_cast<int>(kernel.getSharedBytes()) : 0,
+                                 target.startsKernelsEarly});
     }
     lowered.sources.push_back(printKernels(rest.take_front(count), target));
     rest = rest.drop_front(count);

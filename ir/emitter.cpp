@@ -226,6 +226,23 @@ void Emitter::forEach(Operand begin, Scalar end, Operand step, function_ref<void
   });
 }
 
+Values Emitter::repeat(ValueRange inits, function_ref<Values(ValueRange)> body,
+                       function_ref<Values(ValueRange)> rest) {
+  // The types of the results are known only from the body, which must be built in its place.
+  auto draft = scf::WhileOp::create(*this, mlir::TypeRange(), inits);
+  fill(draft.getBefore(), inits.getTypes(), [&](Block& block) {
+    const Values next = body(block.getArguments());
+    scf::ConditionOp::create(*this, next.front(), ArrayRef(next).drop_front());
+  });
+  auto loop = scf::WhileOp::create(*this, draft.getConditionOp().getArgs().getTypes(), inits);
+  loop.getBefore().takeBody(draft.getBefore());
+  draft.erase();
+  fill(loop.getAfter(), loop.getResultTypes(), [&](Block& block) {
+    scf::YieldOp::create(*this, rest ? rest(block.getArguments()) : Values(block.getArguments()));
+  });
+  return loop.getResults();
+}
+
 void Emitter::fill(Region& region, mlir::TypeRange arguments, function_ref<void(Block&)> body) {
   const InsertionGuard guard(*this);
   body(*createBlock(&region, {}, arguments, SmallVector<mlir::Location>(arguments.size(), getLoc())));

@@ -120,6 +120,10 @@ public:
   Values loop(Operand begin, Scalar end, Operand step, ValueRange inits,
               function_ref<Values(Scalar, ValueRange)> body);
   void forEach(Operand begin, Scalar end, Operand step, function_ref<void(Scalar)> body);
+  /// `body` returns whether to go on, and then the loop's results. If it goes on, `rest` makes the next
+  /// inputs of those.
+  Values repeat(ValueRange inits, function_ref<Values(ValueRange)> body,
+                function_ref<Values(ValueRange)> rest = nullptr);
 
   /// Gives `region` a block with these arguments, and fills it through `body`.
   void fill(Region& region, mlir::TypeRange arguments, function_ref<void(Block&)> body);

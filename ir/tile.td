@@ -146,11 +146,14 @@ def Tile_ForWorkOp : Tile_Op<"for_work", [HasParent<"PlanOp">, NoTerminator, Sin
   let description = [{
     The argument of `code` is the item's number. Items are independent, so no bit follows from which workgroup
     takes one, or when. The heaviest should come first.
+
+    With `counter`, the address of a word of zero, there is at most one workgroup for each compute unit, and
+    each draws items until none is left. With `may_persist`, items are of one weight, and one may take several.
   }];
-  let arguments = (ins StrAttr:$label, I64:$items, I32Attr:$waves, UnitAttr:$backward, UnitAttr:$paired,
+  let arguments = (ins StrAttr:$label, I64:$items, Optional<I64>:$counter, I32Attr:$waves, UnitAttr:$backward, UnitAttr:$paired,
                        UnitAttr:$may_persist);
   let regions = (region SizedRegion<1>:$code);
-  let assemblyFormat = "$label $items `waves` $waves attr-dict-with-keyword $code";
+  let assemblyFormat = "$label $items (`counter` $counter^)? `waves` $waves attr-dict-with-keyword $code";
   let hasVerifier = 1;
 }
 
@@ -179,6 +182,15 @@ def Tile_KernelOp : Tile_Op<"kernel", [IsolatedFromAbove, NoTerminator, SingleBl
                        UnitAttr:$clustered);
   let regions = (region SizedRegion<1>:$code);
   let assemblyFormat = "$sym_name `waves` $waves attr-dict-with-keyword $code";
+}
+
+def Tile_DrawOp : Tile_Op<"draw", [SingleBlock]> {
+  let summary = "One wave runs `find`, and the whole workgroup gets the integers that it yields";
+  let description = [{ `use` counts the draws before this one. A kernel with a producer may have one such op. }];
+  let arguments = (ins I32:$use);
+  let results = (outs Variadic<AnyInteger>:$found);
+  let regions = (region SizedRegion<1>:$find);
+  let assemblyFormat = "$use attr-dict `:` type($found) $find";
 }
 
 //===--- Register tiles ---===//
@@ -396,12 +408,29 @@ def Tile_SweepOp : Tile_Op<"sweep", [SingleBlock, AllTypesMatch<["inits", "final
   let description = [{
     The arguments of `step` are the bit's number and the carried tiles. With `staggered`, half of the
     waves may run half a step behind, so that their vector work meets the others' matrix work.
+
+    With `lags`, a step's first product is issued before the second of the step before, and it has no others.
+    Some bit must then be set, and a step must pass a `tile.halfway` before it reads what the second sums.
   }];
-  let arguments = (ins I64:$bits, Variadic<AnyType>:$inits, UnitAttr:$staggered);
+  let arguments = (ins I64:$bits, Variadic<AnyType>:$inits, UnitAttr:$staggered, UnitAttr:$lags);
   let results = (outs Variadic<AnyType>:$finals);
   let regions = (region SizedRegion<1>:$step);
   let assemblyFormat = "$bits `(` $inits `)` attr-dict `:` functional-type($inits, $finals) $step";
   let hasRegionVerifier = 1;
+}
+
+def Tile_HalfwayOp : Tile_Op<"halfway", [AllTypesMatch<["input", "output"]>]> {
+  let summary = "Amid a step's vector work: where it waits for the asynchronous product that still runs";
+  let description = [{ A lane's first and last element of `last` are computed before that wait, and `output` is `input`. }];
+  let arguments = (ins Tile_Registers:$input, Tile_Registers:$last);
+  let results = (outs Tile_Registers:$output);
+  let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
+}
+
+def Tile_PreloadOp : Tile_Op<"preload"> {
+  let summary = "Where waves multiply in fragments, reads those of `input` now, for the products that follow";
+  let arguments = (ins Tile_Shared:$input);
+  let assemblyFormat = "$input attr-dict `:` qualified(type($input))";
 }
 
 //===--- What pipelining makes of staging ---===//

@@ -42,6 +42,8 @@ def Wave_ExchangeOp : Wave_Op<"exchange", "The value in the lane whose number di
 def Wave_FromLaneOp : Wave_Op<"from_lane", "The value in another lane", [NoMemoryEffect],
                               (ins I32:$value, I32:$lane), (outs I32:$result)>;
 def Wave_BarrierOp : Wave_Op<"barrier", "Waits for the workgroup, and orders shared memory", [], (ins)>;
+def Wave_AwaitLaunchesOp
+    : Wave_Op<"await_launches", "Waits for the earlier kernels' ends and stores, and lets the next one start", [], (ins)>;
 def Wave_MeetLanesOp : Wave_Op<"meet_lanes", "Orders shared memory among the lanes of a wave", [], (ins)>;
 def Wave_FenceOp : Wave_Op<"fence", "No instruction is scheduled across this", [], (ins)>;
 def Wave_IdleOp : Wave_Op<"idle", "Issues nothing for so many wait states", [], (ins I32Attr:$count)>;
@@ -63,6 +65,8 @@ def Wave_WindowLoadOp : Wave_Op<"window_load", "Loads at `offset` from `base`; z
                                 (ins I64:$base, I32:$bytes, I32:$offset), AnyResult>;
 def Wave_AtomicAddOp : Wave_Op<"atomic_add", "Adds to global memory", [],
                                (ins I64:$address, AnyTypeOf<[F32, I64]>:$value)>;
+def Wave_CountOp : Wave_Op<"count", "Adds 1 to a word of global memory, and gives what it held", [],
+                           (ins I64:$address), (outs I32:$result)>;
 def Wave_AtomicMaxOp : Wave_Op<"atomic_max", "Raises an unsigned word of global memory", [],
                                (ins I64:$address, I32:$value)>;
 def Wave_SharedLoadOp : Wave_Op<"shared_load", "Loads from shared memory", Reads, (ins I32:$offset), AnyResult>;
@@ -128,6 +132,8 @@ def Wave_SignalCopiesOp : Wave_Op<"signal_copies", "Arrives when this thread's c
                                   (ins I32:$offset)>;
 def Wave_ExpectBytesOp : Wave_Op<"expect_bytes", "Keeps the phase from ending until boxes of so many bytes have landed",
                                  [], (ins I32:$offset, I32:$bytes)>;
+def Wave_TestSignalOp : Wave_Op<"test_signal", "Whether `await_signal` would pass at once", [],
+                                (ins I32:$offset, I32:$parity), (outs I1:$result)>;
 def Wave_AwaitSignalOp : Wave_Op<"await_signal", "Waits for the end of the phase of this parity", [],
                                  (ins I32:$offset, I32:$parity)>;
 
@@ -176,6 +182,8 @@ def Wave_GroupMatrixOp
 def Wave_EndProductOp : Wave_Op<"end_product", "Makes one product of the instructions since the last", [], (ins)>;
 def Wave_AwaitProductsOp : Wave_Op<"await_products", "Waits until at most `running` products run", [],
                                    (ins I32Attr:$running)>;
+def Wave_NeedOp : Wave_Op<"need", "Has the toolchain compute two floats before any later wait", [],
+                          (ins F32:$a, F32:$b)>;
 def Wave_SettleOp : Wave_Op<"settle", "Its operand, computed before this point and read after it",
                             [SameOperandsAndResultType], (ins AnyType:$value), AnyResult>;
 

@@ -99,6 +99,8 @@ struct Kernel {
   int module = 0; ///< Which source, and so which code object, holds it.
   int threads = 0;
   int dynamicSharedBytes = 0;
+  /// It waits by itself for the kernel before it, so its launch need not.
+  bool startsEarly = false;
 };
 
 /// All that the compiler says about running a graph, apart from the code itself.

@@ -72,7 +72,7 @@ Target sm90() {
   target.elementBases = {{0, 1}, {8, 0}, {0, 8}, {0, 16}};
   target.operandLaneBases = target.laneBases;
   target.computeUnits = 132;
-  target.cachedBytes = 32 << 20;
+  target.cachedBytes = 16 << 20; // Each half of the 50 MB holds its own copy of what all read.
   target.sharedBytes = 227 << 10;
   target.widestKeyTile = 128;
   target.wavesPerProduct = 4;
@@ -85,6 +85,7 @@ Target sm90() {
   target.gainsFromSpeculation = true;
   target.prefetches = true;
   target.sizesSharedAtLaunch = true;
+  target.startsKernelsEarly = true;
   target.bf16 = {"mma_16x8x16_bf16", 16};
   target.f16 = {"mma_16x8x16_f16", 16};
   target.f32 = {"mma_16x8x8_f32", 8};

@@ -80,6 +80,7 @@ struct Target {
   bool hasTanh = false;
   bool widensFnuz = false; ///< Its instructions read those forms of fp8, and not the OCP's.
   bool sizesSharedAtLaunch = false;
+  bool startsKernelsEarly = false; ///< While the one before still runs.
   /// The softmax fills the vector unit, so it pays to skip the maximum of a tile's scores on a guess.
   bool gainsFromSpeculation = false;
   MatrixInstruction bf16;

@@ -35,13 +35,15 @@ SB_DEVICE u32 sb_from_lane(u32 value, u32 lane) { return __shfl_sync(~0u, value,
 template <int Lanes> SB_DEVICE f32 sb_exchange(f32 value) { return __shfl_xor_sync(~0u, value, Lanes); }
 SB_DEVICE void sb_barrier() { __syncthreads(); }
 SB_DEVICE void sb_meet_lanes() { __syncwarp(); }
+SB_DEVICE void sb_await_launches() { asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory"); }
 #define SB_KEEP_BRANCH
 SB_DEVICE void sb_fence() {} // ptxas orders instructions by itself.
 
 // A guarded load holds one of seven predicate registers until it ends, so a zero is read from elsewhere.
+// The non-coherent cache is not for what the kernel before may have written since this one started.
 static __device__ const u64 sb_zero = 0;
 template <typename T> SB_DEVICE T sb_read(u64 address, bool guard) {
-  return __ldg(sb_global<const T>(guard ? address : __cvta_generic_to_global(&sb_zero)));
+  return *sb_global<const T>(guard ? address : __cvta_generic_to_global(&sb_zero));
 }
 template <typename T> SB_DEVICE T sb_load(u64 address, bool guard) {
   return guard ? *sb_global<const T>(address) : T();
@@ -56,6 +58,7 @@ SB_DEVICE void sb_report(u64 address, u32 value) {
   asm volatile("st.relaxed.sys.global.u32 [%0], %1;" ::"l"(address), "r"(value) : "memory");
 }
 template <typename T> SB_DEVICE void sb_atomic_add(u64 address, T value) { atomicAdd(sb_global<T>(address), value); }
+SB_DEVICE u32 sb_count(u64 address) { return atomicAdd(sb_global<u32>(address), 1u); }
 SB_DEVICE void sb_atomic_max(u64 address, u32 value) { atomicMax(sb_global<u32>(address), value); }
 template <typename T> SB_DEVICE T sb_shared_load(u32, u32 offset) { return *(const T*)(sb_shared + offset); }
 #define SB_LOAD_BLOCKS(form)                                                                               \
@@ -84,6 +87,12 @@ SB_DEVICE void sb_signal_copies(u32 offset) {
 }
 SB_DEVICE void sb_expect_bytes(u32 offset, u32 bytes) {
   asm volatile("mbarrier.expect_tx.relaxed.cta.shared::cta.b64 [%0], %1;" ::"r"(SB_SHARED_BASE + offset), "r"(bytes) : "memory");
+}
+SB_DEVICE bool sb_test_signal(u32 offset, u32 parity) {
+  u32 hasEnded;
+  asm volatile("{ .reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+               : "=r"(hasEnded) : "r"(SB_SHARED_BASE + offset), "r"(parity) : "memory");
+  return hasEnded;
 }
 SB_DEVICE void sb_await_signal(u32 offset, u32 parity) {
   asm volatile("{ .reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra again; }" ::"r"(
@@ -170,6 +179,7 @@ template <int Half, int IsE5M2> SB_DEVICE Vector<f32, 2> sb_widen_fp8(u32 word) 
     asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"((u16)(word >> 16 * Half)));
   return {sb_widen_f16(halves), sb_widen_f16(halves >> 16)};
 }
+SB_DEVICE u64 sb_join_words(u32 low, u32 high) { return (u64)high << 32 | low; }
 template <int HighHalf, int LowHalf> SB_DEVICE u32 sb_join_halves(u32 low, u32 high) {
   return __byte_perm(low, high, 0x5410 + HighHalf * 0x2200 + LowHalf * 0x22);
 }

@@ -63,6 +63,11 @@ template <int Running> SB_DEVICE void sb_await_products() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Running) : "memory");
 }
 
+// ptxas moves a wait up past all arithmetic, but past no instruction that has an effect.
+SB_DEVICE void sb_need(f32 a, f32 b) {
+  asm volatile("{ .reg .pred p; setp.nan.f32 p, %0, %1; @p nanosleep.u32 0; }" ::"f"(a), "f"(b) : "memory");
+}
+
 SB_DEVICE void sb_pin(f32& x) { asm volatile("" : "+f"(x)); }
 SB_DEVICE void sb_pin(u32& x) { asm volatile("" : "+r"(x)); }
 template <typename T, int Count> SB_DEVICE Vector<T, Count> sb_settle(Vector<T, Count> value) {

@@ -9,6 +9,11 @@ namespace samebits::passes {
 
 static constexpr int blockSize = 8;
 
+/// Where `rhs` has the element for a column of the result and a depth.
+static Position orientedFor(tile::MatmulOp op, Position position) {
+  return op.getByRows() ? position.transposed() : position;
+}
+
 /// From one block of a load to the next. The two that an instruction takes should land in neighbouring
 /// registers.
 static Position blockStep(tile::MatmulOp op) {
@@ -36,19 +41,38 @@ void WaveLowering::loadBlocks(tile::MatmulOp op, SharedAddresses& addresses, Pos
   }
 }
 
+SharedAddresses WaveLowering::addressesOfFragments(tile::MatmulOp op) {
+  Bases threads = llvm::map_to_vector(target.operandLaneBases, std::bind_front(orientedFor, op));
+  if (const Position step = blockStep(op); !op.getLhs().getType().getElementType().isF32())
+    threads = {{1, 0}, {2, 0}, {4, 0}, step, {2 * step.row, 2 * step.column}};
+  if (op.getByWave())
+    llvm::append_range(threads, operandWaves(op, target.wavesPerProduct));
+  return {op.getRhs().getType(), offsetOfRhs(op), threads};
+}
+
+void WaveLowering::lower(tile::PreloadOp op) {
+  for (Operation* user : op.getInput().getUsers()) {
+    auto product = dyn_cast<tile::MatmulOp>(user);
+    if (!product)
+      continue;
+    SharedAddresses addresses = addressesOfFragments(product);
+    Blocks& blocks = preloaded[product];
+    for (int depth = 0; depth < product.getLhs().getType().getColumns(); depth += blockSize)
+      for (int column = 0; column < product.getType().getColumns(); column += blockSize)
+        if (const Position at =
+                orientedFor(product, {column, static_cast<int>(product.getFirstDepth()) + depth});
+            !blocks.contains({at.row, at.column}))
+          loadBlocks(product, addresses, at, blocks);
+  }
+}
+
 void WaveLowering::lowerInFragments(tile::MatmulOp op) {
   const LaneTile lhs = tileOf(op.getLhs());
   const Type element = lhs.type.getElementType();
   const MatrixInstruction& instruction = instructionFor(element);
-  auto oriented = [&](Position position) { return op.getByRows() ? position.transposed() : position; };
-  Bases threads = llvm::map_to_vector(target.operandLaneBases, oriented);
-  if (const Position step = blockStep(op); !element.isF32())
-    threads = {{1, 0}, {2, 0}, {4, 0}, step, {2 * step.row, 2 * step.column}};
-  if (op.getByWave())
-    llvm::append_range(threads, operandWaves(op, target.wavesPerProduct));
-  SharedAddresses addresses(op.getRhs().getType(), offsetOfRhs(op), threads);
-
-  Blocks blocks;
+  auto oriented = [&](Position position) { return orientedFor(op, position); };
+  SharedAddresses addresses = addressesOfFragments(op);
+  Blocks blocks = preloaded.lookup(op);
   auto operandAt = [&](int column, int depth) {
     Scalars registers;
     if (element.isF32()) {

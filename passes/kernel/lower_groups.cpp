@@ -167,6 +167,12 @@ void WaveLowering::lower(tile::SettleOp op) {
             }));
 }
 
+void WaveLowering::lower(tile::HalfwayOp op) {
+  const Scalars& last = lowered.at(op.getLast());
+  wave::NeedOp::create(emit, last.front().value(), last.back().value());
+  lowered[op] = Scalars(lowered.at(op.getInput()));
+}
+
 static bool isZero(Value tile) {
   auto splat = tile.getDefiningOp<tile::SplatOp>();
   return splat && mlir::matchPattern(splat.getValue(), mlir::m_PosZeroFloat());

@@ -194,10 +194,7 @@ std::map<int, Scalar> WaveLowering::locateRows(tile::FetchOp op) {
     int lane = 0;
     for (auto [rowBit, laneBit] : llvm::zip_equal(rowBits, laneBits))
       lane |= element.row & rowBit ? laneBit : 0;
-    addresses[element.row] =
-        tradedRows == 0 ? own
-                        : emit.emit<wave::JoinWordsOp>(fromLane(own.i32(), firstLane + lane),
-                                                       fromLane((own >> 32).i32(), firstLane + lane));
+    addresses[element.row] = tradedRows == 0 ? own : fromLane(own, firstLane + lane);
   }
   return addresses;
 }

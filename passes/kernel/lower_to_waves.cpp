@@ -16,6 +16,8 @@ void WaveLowering::run() {
   auto result = cast<tile::KernelOp>(emit.cloneWithoutRegions(*kernel));
   emit.fill(result.getCode(), kernel.getBody()->getArgumentTypes(), [&](Block& block) {
     unflatten(kernel.getBody()->getArguments(), block.getArguments());
+    if (target.startsKernelsEarly)
+      wave::AwaitLaunchesOp::create(emit);
     lowerOps(*kernel.getBody());
   });
   kernel.erase();
@@ -52,11 +54,12 @@ static Scalar withConstantLast(bool subtracts, ArrayRef<Scalar> operands) {
 void WaveLowering::lowerOp(Operation* op) {
   emit.setLoc(op->getLoc());
   llvm::TypeSwitch<Operation*>(op)
-      .Case<scf::IfOp, scf::ForOp, tile::SplatOp, tile::IotaOp, tile::MapOp, tile::ConvertOp, tile::ReduceOp,
-            tile::AnyOp, tile::MatmulOp, tile::DotOp, tile::LoadOp, tile::StoreOp, tile::FetchOp,
-            tile::BufferOp, tile::CommitOp, tile::ColumnOp, tile::AnyInColumnOp, tile::ShareOp,
+      .Case<scf::IfOp, scf::ForOp, scf::WhileOp, tile::SplatOp, tile::IotaOp, tile::MapOp, tile::ConvertOp,
+            tile::ReduceOp, tile::AnyOp, tile::MatmulOp, tile::DotOp, tile::LoadOp, tile::StoreOp,
+            tile::FetchOp, tile::BufferOp, tile::CommitOp, tile::ColumnOp, tile::AnyInColumnOp, tile::ShareOp,
             tile::BroadcastOp, tile::SpillOp, tile::ReloadOp, tile::InLaneOp, tile::CopyOp, tile::WidenOp,
-            tile::SettleOp, tile::IssueOp, tile::PickOp, tile::JoinOp>([&](auto typed) { lower(typed); })
+            tile::SettleOp, tile::IssueOp, tile::PickOp, tile::JoinOp, tile::HalfwayOp, tile::PreloadOp>(
+          [&](auto typed) { lower(typed); })
       .Case<arith::AddIOp, arith::SubIOp>([&](auto sum) {
         lowered[sum] = {withConstantLast(isa<arith::SubIOp>(op), emit.wrap(flatten(op->getOperands())))};
       })
@@ -132,6 +135,17 @@ void WaveLowering::lower(scf::ForOp op) {
                   return flatten(op.getYieldedValues());
                 });
   unflatten(op.getResults(), results);
+}
+
+void WaveLowering::lower(scf::WhileOp op) {
+  auto lowerRegion = [&](Region& region, ValueRange carried) {
+    unflatten(region.getArguments(), carried);
+    lowerOps(region.front());
+    return flatten(region.front().getTerminator()->getOperands());
+  };
+  unflatten(op.getResults(),
+            emit.repeat(flatten(op.getInits()), std::bind_front(lowerRegion, std::ref(op.getBefore())),
+                        std::bind_front(lowerRegion, std::ref(op.getAfter()))));
 }
 
 static LogicalResult checkIsReady(tile::KernelOp kernel) {

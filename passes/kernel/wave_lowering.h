@@ -40,6 +40,7 @@ private:
   int registersPerCarrier(tile::RegistersType type) const;
   void lower(scf::IfOp op);
   void lower(scf::ForOp op);
+  void lower(scf::WhileOp op);
 
   // Arithmetic: lower_arithmetic.cpp
   void lower(tile::SplatOp op);
@@ -93,6 +94,7 @@ private:
   void lower(tile::CopyOp op);
   void lower(tile::WidenOp op);
   void lower(tile::SettleOp op);
+  void lower(tile::HalfwayOp op);
   void lower(tile::IssueOp op);
   /// If a lane holds single words of a row, trades them with its neighbours for whole vectors.
   LaneTile withLongRuns(LaneTile tile);
@@ -103,6 +105,8 @@ private:
   /// A lane's word of each block of a shared operand, by the block's first row and column.
   using Blocks = std::map<std::pair<int, int>, Scalar>;
   void loadBlocks(tile::MatmulOp op, SharedAddresses& addresses, Position at, Blocks& blocks);
+  SharedAddresses addressesOfFragments(tile::MatmulOp op);
+  void lower(tile::PreloadOp op);
   void lowerInFragments(tile::MatmulOp op);
 
   const MatrixInstruction& instructionFor(Type element) const {
@@ -126,6 +130,7 @@ private:
   DenseMap<Value, Scalars> lowered;
   /// For the number of a column, how far it is from the lane's first.
   DenseMap<Value, int> columnOffsets;
+  DenseMap<Operation*, Blocks> preloaded; ///< By product.
 };
 
 } // namespace samebits::passes

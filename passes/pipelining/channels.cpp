@@ -4,7 +4,6 @@
 
 namespace samebits::passes {
 
-static constexpr int signalBytes = 8;
 /// What the hardware keeps of shared memory for each workgroup.
 static constexpr int systemBytes = 1024;
 static constexpr int deepestRing = 4;
@@ -24,18 +23,17 @@ bool Channel::isMulticast() const {
   return llvm::any_of(rings, [](Ring ring) { return ring.stage.getMulticast(); });
 }
 
-Scalar Channel::filled(Scalar use) const {
-  return use % depth() * signalBytes + signals;
-}
-
-Scalar Channel::drained(Scalar use) const {
-  return use % depth() * signalBytes + (signals + depth() * signalBytes);
+bool Channel::needsFence() const {
+  return llvm::any_of(rings, [](const Ring& ring) {
+    return !isMapped(ring) && llvm::any_of(ring.stage->getUsers(), llvm::IsaPred<tile::IssueOp>);
+  });
 }
 
 Channels::Channels(const Target& target, const Step& step)
     : home(step.resident.empty() ? nullptr : step.resident.front().stage->getBlock()) {
   auto kernel = step.sweep->getParentOfType<tile::KernelOp>();
   firstByte = step.placeShares(static_cast<int>(kernel.getSharedBytes()));
+  kernel.walk([&](tile::DrawOp draw) { firstByte = mailbox.emplace(draw, firstByte).end(); });
   room = kernel.getPaired() ? (target.sharedBytes - systemBytes) / 2 : target.sharedBytes;
   // With a second buffer for what is resident, the producer can start on the next item during this one.
   for (int residentDepth = reloads() ? 2 : 1; residentDepth > 0; --residentDepth)
@@ -52,7 +50,9 @@ void Channels::layOut(const Step& step, int residentDepth, int streamedDepth) {
     for (Ring ring : rings) {
       ring.depth = depth;
       ring.bytes = footprintOf(ring.stage.getType());
-      (areJoined && !channels.empty() ? channels.back() : channels.emplace_back()).rings.push_back(ring);
+      Channel& channel = areJoined && !channels.empty() ? channels.back() : channels.emplace_back();
+      channel.depth = depth;
+      channel.rings.push_back(ring);
     }
   };
   gather(step.resident, residentDepth, true, resident);
@@ -61,7 +61,7 @@ void Channels::layOut(const Step& step, int residentDepth, int streamedDepth) {
   // Signals come first, where they may fill what the first ring's alignment would waste.
   bytes = firstByte;
   for (Channel& channel : llvm::concat<Channel>(resident, streamed))
-    channel.signals = std::exchange(bytes, bytes + 2 * channel.depth() * signalBytes);
+    channel.offset = std::exchange(bytes, bytes + channel.bytes());
   constexpr int swizzlePeriod = 8 * panelWidth;
   for (Channel& channel : llvm::concat<Channel>(resident, streamed))
     for (Ring& ring : channel.rings) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "passes/pipelining/mailbox.h"
 #include "passes/pipelining/step.h"
 
 namespace samebits::passes {
@@ -9,25 +10,22 @@ inline bool isMapped(const Ring& ring) {
   return !tile::StageOp(ring.stage).getMapped().empty();
 }
 
-/// Rings that are filled together and given back together. Each of their places has two signals: one that
-/// all its copies have landed, and one that every consumer has read them.
-struct Channel {
+/// Rings that are filled together and given back together.
+struct Channel : Signals {
   SmallVector<Ring, 2> rings;
-  int signals = 0; ///< Their offset.
 
-  int depth() const { return rings.front().depth; }
   SmallVector<Operation*> readers() const;
   /// Then the consumers of both workgroups must have read a buffer before either fills it.
   bool isMulticast() const;
-  Scalar filled(Scalar use) const;
-  Scalar drained(Scalar use) const;
-  Scalar parity(Scalar use) const { return use / depth() & 1; }
+  /// Whether asynchronous products read what lanes have copied.
+  bool needsFence() const;
 };
 
 /// The shared memory of a kernel that has a producer.
 struct Channels {
   SmallVector<Channel, 1> resident;
   SmallVector<Channel, 2> streamed;
+  std::optional<Mailbox> mailbox;
   Block* home; ///< The block that stages the resident tiles, or null.
   int bytes = 0;
   int room = 0; ///< The most bytes that the workgroup may take.
@@ -37,7 +35,7 @@ struct Channels {
   auto all() const { return llvm::concat<const Channel>(resident, streamed); }
   std::pair<const Channel&, const Ring&> find(tile::StageOp stage) const;
   /// Whether the resident tiles are staged again for each item of work.
-  bool reloads() const { return home && home->front().getParentOfType<scf::ForOp>(); }
+  bool reloads() const { return home && home->front().getParentOfType<mlir::LoopLikeOpInterface>(); }
 
 private:
   void layOut(const Step& step, int residentDepth, int streamedDepth);

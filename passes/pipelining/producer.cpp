@@ -17,6 +17,17 @@ private:
   bool carries(Type type) const override { return type.isInteger(32); }
   void end() override { wave::AwaitCopiesOp::create(emit); }
 
+  void draw(tile::DrawOp op) override {
+    const Scalar wave = emit.emit<wave::UniformOp>(emit.emit<wave::ThreadOp>() / target.waveSize);
+    emit.when(eq(wave % target.wavesPerProduct, 0), [&] {
+      channels.mailbox->post(scalarFor(op.getUse()), [&] {
+        for (Operation& inner : op.getBody()->without_terminator())
+          emit.clone(inner, mapping);
+        return copiesOf(op.getBody()->getTerminator()->getOperands());
+      });
+    });
+  }
+
   /// Repeats `op` if it computes scalars or is its own, from what the producer has.
   void copy(Operation& op) override {
     auto has = [&](Value value) {
@@ -35,9 +46,8 @@ private:
 
   void acquire(tile::StageOp stage, Scalar use) override {
     const auto [channel, ring] = channels.find(stage);
-    // The phase before a signal's first counts as ended, so the first round does not wait.
     if (&ring == &channel.rings.front())
-      wave::AwaitSignalOp::create(emit, channel.drained(use).value(), (channel.parity(use) ^ 1).value());
+      channel.awaitRoom(use);
     const Scalar filled = channel.filled(use);
     if (!isMapped(ring)) {
       copyByLanes(ring, use);
@@ -102,7 +112,7 @@ private:
         channels.streamed, [](const Channel& channel) { return llvm::any_of(channel.rings, isNarrow); });
     // A step's tiles are widened while the next step's are in flight. With two buffers that would deadlock,
     // since consumers free one only once they have the next.
-    const bool lags = widens && channels.streamed.front().depth() > 2;
+    const bool lags = widens && channels.streamed.front().depth > 2;
     forEachStep(before.streamed, {}, [&](Scalar use, ValueRange) {
       for (Operation& op : sweep.getBody()->without_terminator()) {
         if (auto stage = dyn_cast<tile::StageOp>(op))

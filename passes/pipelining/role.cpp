@@ -33,17 +33,27 @@ Values Role::copyBlock(Block& block, Uses uses) {
     emit.setLoc(op.getLoc());
     if (isa<scf::YieldOp>(op))
       return carried(op.getOperands(), uses);
+    if (auto condition = dyn_cast<scf::ConditionOp>(op)) {
+      Values next = carried(condition.getArgs(), uses);
+      next.insert(next.begin(), mapping.lookup(condition.getCondition()));
+      return next;
+    }
     if (&op == sweep) {
       copySweep(uses);
       uses.streamed = uses.streamed + stepCount();
     } else if (auto stage = dyn_cast<tile::StageOp>(op)) {
       acquire(stage, uses.resident);
+    } else if (auto drawn = dyn_cast<tile::DrawOp>(op)) {
+      draw(drawn);
+      mapping.map(drawn.getFound(), channels.mailbox->receive(scalarFor(drawn.getUse())));
     } else if (!op.isAncestor(sweep)) {
       copy(op);
     } else if (auto branch = dyn_cast<scf::IfOp>(op)) {
       uses = copyBranch(branch, uses);
+    } else if (auto loop = dyn_cast<scf::ForOp>(op)) {
+      uses = copyLoop(loop, uses);
     } else {
-      uses = copyLoop(cast<scf::ForOp>(op), uses);
+      uses = copyLoop(cast<scf::WhileOp>(op), uses);
     }
     if (op.isAncestor(sweep) && &block == channels.home && channels.reloads()) {
       leaveResident(uses.resident);
@@ -72,6 +82,12 @@ Role::Uses Role::copyLoop(scf::ForOp loop, const Uses& uses) {
                   return copyBlock(*loop.getBody(), receive(loop.getRegionIterArgs(), soFar));
                 });
   return receive(loop.getResults(), results);
+}
+
+Role::Uses Role::copyLoop(scf::WhileOp loop, const Uses& uses) {
+  return receive(loop.getResults(), emit.repeat(carried(loop.getInits(), uses), [&](ValueRange soFar) {
+    return copyBlock(*loop.getBeforeBody(), receive(loop.getBeforeArguments(), soFar));
+  }));
 }
 
 Scalar Role::stepCount() const {

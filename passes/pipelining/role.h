@@ -31,6 +31,8 @@ protected:
   virtual bool carries(Type type) const = 0;
   /// Takes each op that is no stage, and neither is nor holds the sweep.
   virtual void copy(Operation& op) = 0;
+  /// Comes before the role takes the op's results from the mailbox.
+  virtual void draw(tile::DrawOp /*op*/) {}
   /// Takes a stage's place.
   virtual void acquire(tile::StageOp stage, Scalar use) = 0;
   virtual void copySweep(const Uses& before) = 0;
@@ -56,6 +58,7 @@ private:
   Values copyBlock(Block& block, Uses uses);
   Uses copyBranch(scf::IfOp branch, const Uses& uses);
   Uses copyLoop(scf::ForOp loop, const Uses& uses);
+  Uses copyLoop(scf::WhileOp loop, const Uses& uses);
   Values ownOf(ValueRange values) const;
   Values carried(ValueRange values, const Uses& uses) const;
   Uses receive(ValueRange originals, ValueRange copies);

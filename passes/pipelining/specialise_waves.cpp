@@ -34,12 +34,10 @@ private:
         int arrivals = 0;
         for (const Ring& ring : channel.rings)
           arrivals += target.wavesPerProduct * (isMapped(ring) ? 1 : target.waveSize);
-        for (int use = 0; use < channel.depth(); ++use) {
-          wave::InitSignalOp::create(emit, channel.filled(emit.i32(use)).value(), arrivals);
-          wave::InitSignalOp::create(emit, channel.drained(emit.i32(use)).value(),
-                                     consumers * (channel.isMulticast() ? 2 : 1));
-        }
+        channel.initialise(emit, arrivals, consumers * (channel.isMulticast() ? 2 : 1));
       }
+      if (channels.mailbox)
+        channels.mailbox->initialise(emit, consumers + target.wavesPerProduct);
       wave::ShowCopiesOp::create(emit); // The copy engine, too, must see the signals.
     });
     wave::BarrierOp::create(emit);
@@ -55,7 +53,7 @@ private:
   /// What each consumer can leave to the producer, which spills with its least share.
   int spareRegisters(int groups) const {
     constexpr int spare = 16;
-    const bool hasOperands = !body.getOps<tile::MatmulOp>().empty();
+    const bool hasOperands = !body.getOps<tile::MatmulOp>().empty() || tile::SweepOp(sweep).getLags();
     return !hasOperands && step.resultRegisters() + 4 * spare <= target.groups.tileRegisters(groups) ? spare
                                                                                                      : 0;
   }

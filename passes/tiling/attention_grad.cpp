@@ -26,7 +26,7 @@ static void walkByKeys(Backward& backward, bool withKey, bool withValue) {
 
 static void walkInTurns(Backward& backward, ArrayRef<int> captured) {
   const StoredGradients stored(backward.scores);
-  QueryWalk queries(backward, /*withQuery=*/true, captured, /*mayStore=*/true);
+  QueryWalk queries(backward, /*withQuery=*/true, captured, &stored);
   KeyWalk keys(backward, /*withKey=*/true, /*withValue=*/false, /*mayRead=*/true);
   for (const StoredGradients::Round& round : stored.rounds) {
     queries.launch(round);

@@ -62,8 +62,21 @@ Value Backward::weightsWithRareShifts(Tiles& tiles, const Step& step, PlaceOf pl
   logits = plan.emit.when(isShifted, logits, [&] {
     return Values{tiles.map({logits[0], shifts}, [](ArrayRef<Scalar> x) { return x[0] - x[1]; })};
   });
-  return tiles.map({cut(tiles, step, placeOf, logits[0], -INFINITY), step.terms[attn::LogarithmTerm]},
-                   [&](ArrayRef<Scalar> x) { return scores.softmax.weight(x[0], x[1]); });
+  const Value kept = cut(tiles, step, placeOf, logits[0], -INFINITY);
+  const Value offsets = step.terms[attn::LogarithmTerm];
+  auto weigh = [&](Value chunk, Value own) {
+    return tiles.map({chunk, own}, [&](ArrayRef<Scalar> x) { return scores.softmax.weight(x[0], x[1]); });
+  };
+  if (!step.waitsHalfway)
+    return weigh(kept, offsets);
+  return tiles.inChunks(
+      kept, step.visit.columns,
+      [&](Value chunk, int first) -> Value {
+        const Value weights =
+            weigh(chunk, tiles.columnsOf(offsets, first, first + tile::typeOf(chunk).getColumns()));
+        return first == 0 ? tile::HalfwayOp::create(plan.emit, weights, weights) : weights;
+      },
+      columnStep);
 }
 
 /// No exponential precedes the branch, so all of them can hide behind later matrix instructions.

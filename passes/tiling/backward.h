@@ -37,6 +37,7 @@ public:
     Values terms;                        ///< Indexed by attn::RowTerm.
     const QueryBlock* queries = nullptr; ///< If they are the rows, tables may come in tiles.
     Scalar isShifted;                    ///< Whether a shift is not zero, if that is known.
+    bool waitsHalfway = false;           ///< For the weights' gradients, once the first weights are known.
   };
 
   struct Walk {

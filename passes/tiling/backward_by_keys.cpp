@@ -71,7 +71,7 @@ void KeyWalk::launch(const Schedule& chosen, const HeadRange& heads, Scalar need
     return;
   const KeyBlocks keyBlocks(scores, chosen, owners);
   const Scalar count = choose(needed, keyBlocks.count() * heads.count, 0);
-  const HeadOrder order(scores, heads, keyBlocks.count(),
+  const HeadOrder order(scores, heads, keyBlocks.count(), owners.count(),
                         scores.queries.total() * scores.group / maxOf(owners.count(), 1));
   KeyLaunch own{sums, chosen, keyBlocks, heads, order, round};
   if (isOrdered && scores.group.constant() != 1) {

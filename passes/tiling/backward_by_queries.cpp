@@ -173,11 +173,12 @@ private:
 
 } // namespace
 
-QueryWalk::QueryWalk(Backward& backward, bool withQuery, ArrayRef<int> captured, bool mayStore)
+QueryWalk::QueryWalk(Backward& backward, bool withQuery, ArrayRef<int> captured,
+                     const StoredGradients* stored)
     : backward(backward), scores(backward.scores), plan(scores.plan), schedule(queryGradientSchedule(scores)),
-      spread(mayStore ? plan.emit.i64(1) : scores.spread()) {
+      spread(stored ? plan.emit.i64(1) : scores.spread()), notesTaken(plan.emit.i64(0)) {
   attn::AttentionGradOp op = backward.op;
-  if (mayStore)
+  if (stored)
     schedule.judgeSquares();
   if (withQuery) {
     queryGradient.emplace(plan, plan.define(op.findSum(attn::QuerySum)), -1);
@@ -193,14 +194,22 @@ QueryWalk::QueryWalk(Backward& backward, bool withQuery, ArrayRef<int> captured,
       sums.byRow[sum] = scores.queries.rowsByHead(plan.define(result));
     }
   }
-  secondPass.emplace(scores,
-                     ownsRows() ? QueryBlocks(scores, schedule.rows, spread).count() : plan.emit.i64(0),
-                     schedule.waves);
+  Scalar notes = stored ? plan.emit.i64(0) : notesFor(HeadRange::all(scores));
+  for (const StoredGradients::Round& round :
+       stored ? ArrayRef(stored->rounds) : ArrayRef<StoredGradients::Round>())
+    notes = notes + notesFor(round.heads);
+  secondPass.emplace(scores, ownsRows() ? notes : plan.emit.i64(0), schedule.waves);
+}
+
+Scalar QueryWalk::notesFor(const HeadRange& heads) const {
+  return SecondPass::notesFor(plan.target, schedule,
+                              QueryBlocks(scores, schedule.rows, spread, heads).count());
 }
 
 void QueryWalk::launch(const HeadRange& heads, const Sums& added) {
   const QueryBlocks blocks(scores, schedule.rows, spread, heads);
-  const Scalar firstNote = blocks.count() / maxOf(heads.count, 1) * heads.first;
+  const Scalar firstNote = added.round ? plan.argument(notesTaken) : notesTaken;
+  notesTaken = notesTaken + notesFor(heads);
   plan.forWork(
       added.query ? "query_gradient" : "captured_gradient", blocks.count(), schedule, [&](Scalar item) {
         const QueryBlock own = blocks.at(item);
@@ -208,7 +217,7 @@ void QueryWalk::launch(const HeadRange& heads, const Sums& added) {
           return Values{QueryGroup(backward, schedule, own, added).build(*secondPass)};
         });
         if (added.pass == 0)
-          secondPass->note(firstNote.i32() + item, schedule.waves, plan.emit.wrap(isNonFinite[0]));
+          secondPass->note(firstNote, item, schedule, plan.emit.wrap(isNonFinite[0]));
       });
 }
 

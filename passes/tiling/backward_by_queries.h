@@ -24,7 +24,8 @@ public:
   };
 
   /// `captured` are the numbers of those sums that it takes.
-  QueryWalk(Backward& backward, bool withQuery, ArrayRef<int> captured, bool mayStore = false);
+  QueryWalk(Backward& backward, bool withQuery, ArrayRef<int> captured,
+            const StoredGradients* stored = nullptr);
 
   /// Either this, or the next for each round.
   void launch();
@@ -33,6 +34,7 @@ public:
 
 private:
   bool ownsRows() const { return sums.query || !sums.byRow.empty(); }
+  Scalar notesFor(const HeadRange& heads) const;
   void launch(const HeadRange& heads, const Sums& added);
 
   Backward& backward;
@@ -40,6 +42,7 @@ private:
   PlanBuilder& plan;
   Schedule schedule;
   Scalar spread;
+  Scalar notesTaken; ///< By the launches so far.
   Sums sums;
   int passes = 1;
   std::optional<AlignedRows> queryGradient;

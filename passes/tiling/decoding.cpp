@@ -84,7 +84,7 @@ void Decoding::launch(const SecondPass& secondPass) {
       const Values isNonFinite = emit.when(isOurs, emit.boolean(false).value(), [&] {
         return Values{sweep(choice.schedule, own, entry.segment, secondPass)};
       });
-      secondPass.note(item, choice.schedule.waves, emit.wrap(isNonFinite[0]));
+      secondPass.note(0, item, choice.schedule, emit.wrap(isNonFinite[0]));
     });
   }
   if (merges.constant() == 0)

@@ -8,34 +8,13 @@ namespace {
 
 class Prefill {
 public:
-  /// Unless registers can hold the weighted sums of two segments, the earlier one waits in the workspace.
   Prefill(Forward& forward, const Choices& choices, Scalar needed)
-      : forward(forward), scores(forward.scores), emit(scores.plan.emit) {
-    constexpr int runLength = runBytes / sizeof(float);
-    const Sequences& queries = scores.queries;
-    const Scalar hasSegments = TileIterator::segmentsIn(scores, scores.keys.capacity()) > 1;
-    Scalar isUsed = emit.boolean(spills(prefillSchedule(scores)));
-    for (const Choice& choice : choices)
-      isUsed = isUsed || (choice.isTaken && emit.boolean(spills(choice.schedule) &&
-                                                         choice.schedule.keptColumns < scores.valueSize));
-    spill = scores.plan.allocateIf(
-        isUsed && needed && hasSegments, emit.getF32Type(),
-        {emit.i64(scores.valueSize / runLength), queries.isPacked() ? emit.i64(1) : queries.count(),
-         scores.heads / scores.spread(), queries.capacity() * scores.spread(), emit.i64(runLength)});
-    if (queries.isPacked())
-      spill.strides[1] = emit.i64(0);
-    spill = spill.permuted({1, 2, 3, 0, 4});
-  }
+      : forward(forward), scores(forward.scores), emit(scores.plan.emit), spill(scores, choices, needed) {}
 
   /// Returns the weighted sums.
   Value build(ForwardGroup& group) { return forward.finishRows(group, walkSegments(group)); }
 
 private:
-  bool spills(const Schedule& schedule) const {
-    return scores.valueSize > 64 || scores.headSize > 128 || schedule.waves > 8 || scores.element.isF32() ||
-           !scores.plan.target.multipliesAsynchronously;
-  }
-
   RowTiles walkSegments(ForwardGroup& group) {
     Values inits = group.empty().values();
     inits.push_back(emit.boolean(false));
@@ -46,16 +25,14 @@ private:
             const RowTiles earlier = RowTiles::of(carried);
             const Scalar hasEarlier = emit.wrap(carried.back());
             const Values zeros = emit.when(hasEarlier, earlier.weighted, [&] {
-              if (spills(group.schedule))
-                group.spill(earlier.weighted, spill);
+              group.spill(earlier.weighted, spill);
               return Values{group.empty().weighted};
             });
             // ptxas would serialise products whose accumulator comes from a branch.
             const RowTiles later = group.sweepSegment(
                 classes, scores.plan.target.multipliesAsynchronously ? group.empty().weighted : zeros[0]);
-            Values next = emit.when(hasEarlier, later.values(), [&] {
-              return group.merge(earlier, later, spills(group.schedule) ? &spill : nullptr).values();
-            });
+            Values next = emit.when(hasEarlier, later.values(),
+                                    [&] { return group.merge(earlier, later, spill).values(); });
             next.push_back(emit.boolean(true));
             return next;
           });
@@ -65,7 +42,7 @@ private:
   Forward& forward;
   Scores& scores;
   Emitter& emit;
-  View spill;
+  SegmentSpill spill;
 };
 
 /// Decoding would repeat a prologue for each segment and wave, so its few queries go through memory.
@@ -171,7 +148,9 @@ void tileNode(PlanBuilder& plan, attn::AttentionOp op) {
       decoding.takesAll(), 0,
       choose(choices.front().isTaken, blocksOf(choices.front()).count(), blocksOf(choices.back()).count()));
   const Scalar firstNote = decoding.items();
-  const SecondPass secondPass(scores, firstNote + items, choices.front().schedule.waves);
+  const SecondPass secondPass(scores,
+                              firstNote + SecondPass::notesFor(plan.target, choices.front().schedule, items),
+                              choices.front().schedule.waves);
 
   for (const Choice& choice : choices) {
     const QueryBlocks blocks = blocksOf(choice);
@@ -183,7 +162,7 @@ void tileNode(PlanBuilder& plan, attn::AttentionOp op) {
         ForwardGroup group(scores, choice.schedule, own, &prologue);
         return Values{group.findsNonFinite(secondPass, prefill.build(group))};
       });
-      secondPass.note(firstNote.i32() + item, choice.schedule.waves, emit.wrap(isNonFinite[0]));
+      secondPass.note(firstNote, item, choice.schedule, emit.wrap(isNonFinite[0]));
     });
   }
   decoding.launch(secondPass);

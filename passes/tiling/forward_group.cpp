@@ -78,11 +78,14 @@ RowTiles ForwardGroup::sweepSegment(const TileClasses& classes, Value zeros) {
       {none.reference, tiles.zeros(scores.plan.target.lanesPerRow), zeros}, none.sum, none.reference};
   const auto takeStep = schedule.splitsKeys ? &ForwardGroup::splitStep
                         : schedule.isLed    ? &ForwardGroup::ledStep
-                                            : &ForwardGroup::step;
-  RowTiles state = RowTiles::of(
-      tiles.sweep(classes.visited, schedule.staggered, first.carried(), [&](Scalar bit, ValueRange carried) {
+
+                                         : &ForwardGroup::step;
+  RowTiles state = RowTiles::of(tiles.sweep(
+      classes.visited, schedule.staggered, first.carried(),
+      [&](Scalar bit, ValueRange carried) {
         return std::invoke(takeStep, this, Running::of(carried), classes, bit).carried();
-      }));
+      },
+      schedule.lags));
   state.sum = tiles.reduceAcrossLanes(Reduction::Sum, state.sum);
   state.weighted = amongAccumulators(state.weighted);
   if (readsFp8(scores.value))
@@ -90,7 +93,7 @@ RowTiles ForwardGroup::sweepSegment(const TileClasses& classes, Value zeros) {
   return state;
 }
 
-RowTiles ForwardGroup::merge(const RowTiles& earlier, const RowTiles& later, const View* spilled) {
+RowTiles ForwardGroup::merge(const RowTiles& earlier, const RowTiles& later, const SegmentSpill& area) {
   const Values row =
       tiles.mapToMany({earlier.reference, earlier.sum, later.reference, later.sum}, [&](ArrayRef<Scalar> x) {
         const Softmax::Merged merged = softmax.merge(x[0], x[1], x[2], x[3]);
@@ -100,14 +103,14 @@ RowTiles ForwardGroup::merge(const RowTiles& earlier, const RowTiles& later, con
     return tiles.map({other, row[2], chunk, row[3]},
                      [](ArrayRef<Scalar> x) { return Softmax::mergeValues(x[0], x[1], x[2], x[3]); });
   };
-  if (!spilled)
+  if (!area.isUsedBy(schedule))
     return {row[0], row[1], mergeChunk(earlier.weighted, later.weighted)};
   auto reloadAndMerge = [&](Value chunk, int first) {
     const int columns = tile::typeOf(chunk).getColumns();
-    auto locate = [&](Scalar place) { return spilledRow(*spilled, place, first); };
+    auto locate = [&](Scalar place) { return area.locate(tiles, own, place, firstColumn() + first); };
     return mergeChunk(first < schedule.keptColumns
                           ? tiles.reload(columns)
-                          : tiles.load(spilled->element, columns, emit.i32(columns), locate),
+                          : tiles.load(emit.getF32Type(), columns, emit.i32(columns), locate),
                       chunk);
   };
   return {row[0], row[1], tiles.inChunks(later.weighted, widestReload, reloadAndMerge, schedule.keptColumns)};
@@ -132,21 +135,15 @@ View ForwardGroup::ownColumnsOf(const View& view) const {
   return half;
 }
 
-RowPlace ForwardGroup::spilledRow(const View& area, Scalar place, int column) const {
-  const Sequence& sequence = own.block.sequence;
-  const Scalar row = own.rowAt(tiles, place);
-  return {area.addressOf({sequence.batch, own.corner.head / own.spread, sequence.begin * own.spread + row,
-                          (firstColumn() + column) / (runBytes / area.elementBytes())}),
-          own.exists(row), area.strides[3] * area.elementBytes()};
-}
-
-void ForwardGroup::spill(Value tile, const View& area) {
+void ForwardGroup::spill(Value tile, const SegmentSpill& area) {
+  if (!area.isUsedBy(schedule))
+    return;
   const int kept = schedule.keptColumns;
   if (kept > 0)
     tiles.spill(tiles.columnsOf(tile, 0, kept));
   if (kept < valueColumns)
-    tiles.store(tiles.columnsOf(tile, kept, valueColumns), area.element, emit.i32(valueColumns - kept),
-                [&](Scalar place) { return spilledRow(area, place, kept); });
+    tiles.store(tiles.columnsOf(tile, kept, valueColumns), emit.getF32Type(), emit.i32(valueColumns - kept),
+                [&](Scalar place) { return area.locate(tiles, own, place, firstColumn() + kept); });
 }
 
 void ForwardGroup::save(const RowTiles& state, const View& weighted, const View& sums, Scalar isSpoilt) {

@@ -3,6 +3,7 @@
 #include "passes/tiling/epilogue.h"
 #include "passes/tiling/prologue.h"
 #include "passes/tiling/second_pass.h"
+#include "passes/tiling/segment_spill.h"
 
 namespace samebits::passes {
 
@@ -34,14 +35,12 @@ public:
   RowTiles sweepSegment(const TileClasses& classes, Value zeros);
   /// Classifies and sweeps segment `number`. Empty if it has no tile to visit.
   RowTiles segmentAlone(Scalar number);
-  /// The earlier weighted sum may be `spilled`.
-  RowTiles merge(const RowTiles& earlier, const RowTiles& later, const View* spilled);
+  RowTiles merge(const RowTiles& earlier, const RowTiles& later, const SegmentSpill& area);
   Value scaled(Value tile, Value factor);
   Scalar findsNonFinite(const SecondPass& pass, Value weighted);
 
-  /// To shared memory, and what does not fit there to `area`, which is [batch, block's heads, row, run,
-  /// element].
-  void spill(Value tile, const View& area);
+  /// To shared memory, and what does not fit there to `area`; unless the registers keep it.
+  void spill(Value tile, const SegmentSpill& area);
   /// Leaves a segment's results to a merge. The last axis of `sums` takes the reference and the sum.
   void save(const RowTiles& state, const View& weighted, const View& sums, Scalar isSpoilt);
   Value applyEpilogue(Epilogue& epilogue, ArrayRef<View> operands, Value result, Value lse);
@@ -64,10 +63,12 @@ private:
     Values with(Value tile) const { return {reference, sum, weighted, offset, alarm, tile}; }
   };
 
+  /// The results of `raise`.
+  enum Raised { Reference, Rescaling, Shift, Offset, Alarm };
+
   /// Of the value, for this wave.
   Scalar firstColumn() const { return copy * valueColumns; }
   View ownColumnsOf(const View& view) const;
-  RowPlace spilledRow(const View& area, Scalar place, int column) const;
   bool readsFp8(const View& view) const;
 
   // forward_step.cpp
@@ -93,7 +94,17 @@ private:
   Value weightsOf(Value logits, Value offset);
   /// The carried state and the shifted logits, once each row that has outgrown its reference has moved it.
   Values follow(const Running& state, Value logits, Value largest);
+  /// Takes the carried state and the logits, and gives that state and the weights that meet the values.
+  Values weigh(ValueRange now, Scalar first, bool waitsHalfway);
+  /// Whether a row has no reference, or a shift. Any other seldom has to move its own, so a step may guess
+  /// that.
+  Scalar mustFollow(const Running& state);
+  Scalar hasGuessedWrong(const Running& before, const Running& after);
+  /// Replaces the factor that stands in for the weighted sum by its product with that sum.
+  Values payFactor(Value pending, const Running& before, ValueRange owing);
   Running step(Running state, const TileClasses& classes, Scalar bit);
+
+  // forward_shared_steps.cpp
   Running splitStep(Running state, const TileClasses& classes, Scalar bit);
   Running ledStep(Running state, const TileClasses& classes, Scalar bit);
 

@@ -7,13 +7,6 @@ namespace samebits::passes {
 
 using tile::Reduction;
 
-namespace {
-
-/// The results of `raise`.
-enum Raised { Reference, Rescaling, Shift, Offset, Alarm };
-
-} // namespace
-
 Value ForwardGroup::stage(const View& view, Scalar first, function_ref<Scalar(Scalar)> omits) {
   return scores.keys.stage(tiles, readsFp8(view) ? view.element : scores.element, view, own.corner.keys,
                            own.keyHead, first, schedule.tile, paddedColumns(view), omits, &scores.plan);
@@ -155,39 +148,64 @@ Values ForwardGroup::follow(const Running& state, Value logits, Value largest) {
       copied(row[Reference]), times(state.sum, row[Rescaling]), weighted, row[Offset], row[Alarm], shifted};
 }
 
+Values ForwardGroup::weigh(ValueRange now, Scalar first, bool waitsHalfway) {
+  Running next = Running::of(now);
+  auto weighChunk = [&](Value chunk, int firstColumn) -> Value {
+    const Value weights = weightsOf(chunk, next.offset);
+    next.sum = tiles.reduceWithinLanes(Reduction::Sum, weights, scores.plan.target.lanesPerRow, next.sum);
+    return waitsHalfway && firstColumn == 0 ? tile::HalfwayOp::create(emit, weights, next.sum) : weights;
+  };
+  const Value weights =
+      dropped(tiles.inChunks(now.back(), schedule.tile / (waitsHalfway ? 2 : 1), weighChunk), first);
+  return next.with(nonFinite ? weights : tiles.roundOperand(weights, scores.element));
+}
+
+Scalar ForwardGroup::mustFollow(const Running& state) {
+  return tiles.any(tiles.map(state.alarm, [](ArrayRef<Scalar> x) { return eq(x[0], -INFINITY); }));
+}
+
+Scalar ForwardGroup::hasGuessedWrong(const Running& before, const Running& after) {
+  if (!schedule.speculates)
+    return emit.boolean(false);
+  return tiles.any(tiles.map({after.sum, before.sum},
+                             [&](ArrayRef<Scalar> x) { return !(x[0] - x[1] < softmax.safeSum()); }));
+}
+
+Values ForwardGroup::payFactor(Value pending, const Running& before, ValueRange owing) {
+  Running next = Running::of(owing);
+  next.weighted = emit.when(differsFrom(before.reference, -INFINITY), pending,
+                            [&] { return Values{times(pending, next.weighted)}; })[0];
+  return next.with(owing.back());
+}
+
 ForwardGroup::Running ForwardGroup::step(Running state, const TileClasses& classes, Scalar bit) {
   const Scalar first = classes.firstOf(bit);
-  const int lanes = scores.plan.target.lanesPerRow;
   const Values keys = stageKeys(first);
   const Value products = tiles.dotChunks(query, keys);
-  // These take and give the carried state, and then one tile: logits, or the weights that meet the values.
-  auto largestOf = [&](ValueRange now) { return tiles.reduceWithinLanes(Reduction::Max, now.back(), lanes); };
-  auto weigh = [&](ValueRange now) {
-    Running next = Running::of(now);
-    Value weights = weightsOf(now.back(), next.offset);
-    next.sum = tiles.reduceWithinLanes(Reduction::Sum, weights, lanes, next.sum);
-    weights = dropped(weights, first);
-    return next.with(nonFinite ? weights : tiles.roundOperand(weights, scores.element));
+  // While a product still adds to the weighted sum, the factor that it is owed stands in for it.
+  const Value pending = schedule.lags ? std::exchange(state.weighted, tiles.splat(1, emit.f32(1))) : Value();
+  auto largestOf = [&](ValueRange now) {
+    return tiles.reduceWithinLanes(Reduction::Max, now.back(), scores.plan.target.lanesPerRow);
   };
+  auto followed = [&](ValueRange from) { return follow(Running::of(from), from.back(), largestOf(from)); };
 
-  Values now;
-  if (schedule.speculates) {
-    // A row with no reference, or with a shift, always raises the alarm. Any other seldom does, and its sum
-    // would show it.
-    const Scalar isAlarmed =
-        tiles.any(tiles.map(state.alarm, [](ArrayRef<Scalar> x) { return eq(x[0], -INFINITY); }));
-    auto followed = [&](ValueRange from) { return follow(Running::of(from), from.back(), largestOf(from)); };
-    now = state.with(logitsOf(products, first, classes, bit));
-    const Values before = emit.when(isAlarmed, now, [&] { return followed(now); });
-    now = weigh(before);
-    const Scalar isTooLarge =
-        tiles.any(tiles.map({Running::of(now).sum, Running::of(before).sum},
-                            [&](ArrayRef<Scalar> x) { return !(x[0] - x[1] < softmax.safeSum()); }));
-    now = emit.when(isTooLarge && !isAlarmed, now, [&] { return weigh(followed(before)); });
+  Scalar isAlarmed = schedule.speculates ? mustFollow(state) : Scalar();
+  const Values start = state.with(logitsOf(products, first, classes, bit));
+  if (!schedule.speculates)
+    isAlarmed = alarms(largestOf(start), state);
+  const Values before = emit.when(isAlarmed, start, [&] { return followed(start); });
+  Values now = weigh(before, first, schedule.lags);
+  const Scalar isWrong = hasGuessedWrong(Running::of(before), Running::of(now));
+  auto mended = [&] {
+    return emit.when(isWrong && !isAlarmed, now, [&] { return weigh(followed(before), first, false); });
+  };
+  if (pending) {
+    Running owingNothing = Running::of(now);
+    owingNothing.weighted = pending;
+    now = emit.when(isWrong || isAlarmed, owingNothing.with(now.back()),
+                    [&] { return payFactor(pending, state, mended()); });
   } else {
-    now = state.with(logitsOf(products, first, classes, bit));
-    const Value largest = largestOf(now);
-    now = weigh(emit.when(alarms(largest, state), now, [&] { return follow(state, now.back(), largest); }));
+    now = mended();
   }
   state = Running::of(now);
   if (nonFinite)
@@ -195,126 +213,6 @@ ForwardGroup::Running ForwardGroup::step(Running state, const TileClasses& class
   else
     state.weighted = addValues(state.weighted, now.back(),
                                schedule.readsValueInKey ? keys.front() : stage(scores.value, first));
-  return state;
-}
-
-/// Several calls of `step` at once. Each wave weighs one block of keys, and the waves share first their
-/// largest logits, from which all make the same decisions, and then their weights.
-ForwardGroup::Running ForwardGroup::splitStep(Running state, const TileClasses& classes, Scalar bit) {
-  const int lanes = scores.plan.target.lanesPerRow;
-  const Scalar first = classes.firstOf(bit);
-  const Value keys = stage(scores.key, first);
-  const Value logits = logitsOf(Tiles::byWave(tiles.dotRows(query.front(), keys, tiles.zeros(columnStep))),
-                                first + copy * columnStep, classes, bit);
-  const SmallVector<Values> largestOf =
-      tiles.share(tiles.reduceWithinLanes(Reduction::Max, logits, lanes), schedule.waves);
-  auto largestIn = [&](int firstBlock, int count) {
-    Value largest = largestOf[firstBlock][0];
-    for (int block = firstBlock + 1; block < firstBlock + count; ++block)
-      largest = tiles.reduceWithinLanes(Reduction::Max, largestOf[block][0], lanes, largest);
-    return largest;
-  };
-  const int blocksPerTile = scores.numerics.keyTile / columnStep;
-  SmallVector<int> tileStarts; // In blocks, and in the order of the sweep.
-  for (int block = schedule.waves - blocksPerTile; block >= 0; block -= blocksPerTile)
-    tileStarts.push_back(block);
-
-  // The first tile's rescaling is done here, and each later one's just before its products.
-  enum { OwnOffset = 5, OwnLogits, LaterRescalings };
-  Values decided = state.carried();
-  decided.append({copied(state.offset), logits});
-  while (decided.size() < LaterRescalings + tileStarts.size() - 1)
-    decided.push_back(copied(tiles.splat(1, emit.f32(1))));
-  decided = emit.when(alarms(largestIn(0, schedule.waves), state), decided, [&] {
-    Values row{state.reference};
-    Values ownBase{state.offset, state.offset};
-    Values rescalings;
-    for (const int start : tileStarts) {
-      row = raise(row[Reference], largestIn(start, blocksPerTile));
-      rescalings.push_back(row[Rescaling]);
-      ownBase = tiles.mapToMany({row[Shift], row[Offset], ownBase[0], ownBase[1]}, [&](ArrayRef<Scalar> x) {
-        const Scalar isNoLater = copy < start + blocksPerTile;
-        return Scalars{choose(isNoLater, x[0], x[2]), choose(isNoLater, x[1], x[3])};
-      });
-    }
-    Values results{copied(row[Reference]),
-                   times(state.sum, rescalings[0]),
-                   rescaled(state.weighted, rescalings[0]),
-                   row[Offset],
-                   row[Alarm],
-                   ownBase[1],
-                   minus(logits, ownBase[0])};
-    llvm::append_range(results, llvm::drop_begin(rescalings));
-    return results;
-  });
-  state = Running::of(decided);
-
-  const Value weights = weightsOf(decided[OwnLogits], decided[OwnOffset]);
-  const SmallVector<Values> weighed =
-      tiles.share({tiles.roundOperand(dropped(weights, first + copy * columnStep), scores.element),
-                   tiles.reduceWithinLanes(Reduction::Sum, weights, lanes)},
-                  schedule.waves);
-  const Value values = stage(scores.value, first);
-  for (auto [index, start] : llvm::enumerate(tileStarts)) {
-    if (index > 0) {
-      state.sum = times(state.sum, decided[LaterRescalings + index - 1]);
-      state.weighted = times(state.weighted, decided[LaterRescalings + index - 1]);
-    }
-    for (int block = start; block < start + blocksPerTile; ++block) {
-      state.sum = tiles.reduceWithinLanes(Reduction::Sum, weighed[block][1], lanes, state.sum);
-      state.weighted =
-          Tiles::byWave(addValues(state.weighted, weighed[block][0], values, block * columnStep));
-    }
-  }
-  return state;
-}
-
-/// Two calls of `step` at once. The first group scores and weighs both tiles, since a product twice as wide
-/// takes hardly longer, and hands the second what it needs for its half of the value.
-ForwardGroup::Running ForwardGroup::ledStep(Running state, const TileClasses& classes, Scalar bit) {
-  const int lanes = scores.plan.target.lanesPerRow;
-  const int width = scores.numerics.keyTile;
-  const std::array starts{width, 0};
-  const Scalar first = classes.firstOf(bit);
-  const Values keys = stageKeys(first);
-  const Value one = tiles.splat(1, emit.f32(1));
-  const Value none = tiles.convert(tiles.zeros(width), scores.element);
-  // After the first two, which only the first group needs, come the row's state and each tile's two results.
-  const Values led = emit.when(
-      eq(copy, 0), {state.offset, state.alarm, state.reference, state.sum, one, none, one, none}, [&] {
-        const Value logits = logitsOf(tiles.dotChunks(query, keys), first, classes, bit);
-        Running now = state;
-        Values ofTiles;
-        for (const int start : starts) {
-          const Value part = tiles.columnsOf(logits, start, start + width);
-          const Value largest = tiles.reduceWithinLanes(Reduction::Max, part, lanes);
-          const Values row =
-              emit.when(alarms(largest, now), {now.reference, one, part, now.offset, now.alarm}, [&] {
-                Values raised = raise(now.reference, largest);
-                raised[Shift] = minus(part, raised[Shift]);
-                return raised;
-              });
-          const Value weights = weightsOf(row[Shift], row[Offset]);
-          now = {{row[Reference],
-                  tiles.reduceWithinLanes(Reduction::Sum, weights, lanes, times(now.sum, row[Rescaling]))},
-                 row[Offset],
-                 row[Alarm]};
-          ofTiles.append(
-              {row[Rescaling], tiles.roundOperand(dropped(weights, first + start), scores.element)});
-        }
-        Values results{now.offset, now.alarm, now.reference, now.sum};
-        results.append(ofTiles);
-        return results;
-      });
-  const ValueRange handed = ArrayRef(led).drop_front(2);
-  const Values shared = tile::BroadcastOp::create(emit, handed.getTypes(), handed).getOutputs();
-  state = {{shared[0], shared[1], state.weighted}, led[0], led[1]};
-  for (auto [index, start] : llvm::enumerate(starts)) {
-    const Value factor = shared[2 + 2 * index];
-    state.weighted = emit.when(differsFrom(factor, 1), state.weighted,
-                               [&] { return Values{times(state.weighted, factor)}; })[0];
-    state.weighted = addValues(state.weighted, shared[3 + 2 * index], keys.front(), start);
-  }
   return state;
 }
 

@@ -19,8 +19,8 @@ class HeadOrder {
 public:
   /// All heads together.
   explicit HeadOrder(const Scores& scores) : heads(HeadRange::all(scores)), together(heads.count) {}
-  /// Each head has `items`, which read so many positions of one sequence between them.
-  HeadOrder(const Scores& scores, const HeadRange& heads, Scalar items, Scalar positions);
+  /// Each head has `items`, in so many sequences, whose items each read so many positions between them.
+  HeadOrder(const Scores& scores, const HeadRange& heads, Scalar items, Scalar sequences, Scalar positions);
 
   struct Place {
     Scalar keyHead;
@@ -32,6 +32,8 @@ private:
   HeadRange heads;
   Scalar items;
   Scalar together;
+  /// If set, the number of sequences, which then take turns so that a table that they share is fetched once.
+  Scalar interleaved;
 };
 
 } // namespace samebits::passes

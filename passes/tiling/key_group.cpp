@@ -182,12 +182,14 @@ private:
       isShifted = tiles.anyInColumn(records, attn::ShiftTerm);
     const Values terms = termsOf(records, first);
     auto forAnyTile = [&] {
-      return operandsOf({visit, rows, products, terms, nullptr, isShifted}, weightGradients);
+      return operandsOf({visit, rows, products, terms, nullptr, isShifted, schedule.waitsHalfway},
+                        weightGradients);
     };
     auto forWholeTile = [&] {
       Backward::Visit whole = visit;
       whole.isWhole = true;
-      return operandsOf({whole, rows, products, terms, nullptr, emit.boolean(false)}, weightGradients);
+      return operandsOf({whole, rows, products, terms, nullptr, emit.boolean(false), schedule.waitsHalfway},
+                        weightGradients);
     };
     return schedule.separatesWholeTiles ? emit.either(!(visit.isCut() || isShifted), forWholeTile, forAnyTile)
                                         : forAnyTile();

@@ -125,8 +125,14 @@ void PlanBuilder::forWork(StringRef label, Scalar items, const Schedule& schedul
   if (items.constant() == 0)
     return;
   requireLaunchable(items, schedule.waves);
-  auto op = tile::ForWorkOp::create(emit, label, items.value(), schedule.waves, isBackward, schedule.paired,
-                                    schedule.mayPersist);
+  Value counter;
+  if (schedule.drawsItems()) {
+    const View word = allocate(emit.getI32Type(), choose(items > target.computeUnits, emit.i64(1), 0));
+    clear(word);
+    counter = word.address;
+  }
+  auto op = tile::ForWorkOp::create(emit, label, items.value(), counter, schedule.waves, isBackward,
+                                    schedule.paired, schedule.mayPersist && !counter);
   emit.fill(op.getCode(), emit.getI32Type(), [&](Block& code) { body(emit.wrap(code.getArgument(0))); });
 }
 

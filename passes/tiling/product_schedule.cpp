@@ -43,7 +43,8 @@ SmallVector<ProductSchedule> productSchedules(const Target& target, attn::Matmul
                                                    .rows = waves * target.rowsPerWave,
                                                    .tile = tile,
                                                    .sweepTiles = 32,
-                                                   .mayPersist = isAsynchronous},
+                                                   .mayPersist = isAsynchronous,
+                                                   .hasEqualItems = true},
                                                   std::min(width, widest)});
   };
   const int large = plainSchedule(target).waves;

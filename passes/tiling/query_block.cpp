@@ -75,8 +75,8 @@ QueryBlocks::QueryBlocks(const Scores& scores, int rows, Scalar spread)
 
 QueryBlocks::QueryBlocks(const Scores& scores, int rows, Scalar spread, const HeadRange& range)
     : scores(scores), numbering(scores.queries), rows(rows), spread(spread),
-      heads(range.count.value() == scores.keyHeads.value() ? scores.heads : range.count * scores.group),
-      order(scores, range, count() / maxOf(range.count, 1),
+      heads(range.count * scores.group),
+      order(scores, range, count() / maxOf(range.count, 1), scores.queries.count(),
             scores.keys.total() / maxOf(scores.queries.count(), 1)) {}
 
 QueryBlocks::QueryBlocks(const Scores& scores, Sequences numbering, int rows, Scalar spread)

@@ -82,6 +82,10 @@ Schedule prefillSchedule(const Scores& scores) {
                                  scores.numerics.keySegment);
   schedule.speculates = speculates(scores, schedule);
   schedule.mayPersist = isAsynchronous(scores) && !scores.isWide();
+  // Short sweeps and the softmax of plain small heads gain nothing. Larger heads and dropout lack the
+  // registers.
+  schedule.lags = schedule.mayPersist && hasLongRows(scores) && stagedBytes(scores) <= 512 &&
+                  (scores.valueSize > 64 || !scores.scoreMod.empty()) && !scores.weighting.drops();
   if (schedule.mayPersist && scores.valueSize > 64)
     schedule.keptColumns = keptColumns(scores);
   if (!scores.plan.target.copiesAsynchronously && schedule.staggered)
@@ -139,6 +143,7 @@ Choices prefillChoices(const Scores& scores) {
     return withValueInKey(scores, usual);
   Schedule three = usual;
   three.waves = 12;
+  three.lags = false;
   three.keptColumns = keptColumns(scores);
   three.rows = three.waves * scores.plan.target.rowsPerWave;
   const Scalar rows = scores.queries.total() * scores.spread() / maxOf(scores.queries.count(), 1);
@@ -198,6 +203,7 @@ Schedule keyGradientSchedule(const Scores& scores, KeyStep step) {
     const bool hasThirdTile =
         step == KeyStep::GradientsThroughMod || (step == KeyStep::Gradients && scores.weighting.drops());
     schedule.separatesWholeTiles = isSmall || (hasThirdTile && schedule.tile > columnStep);
+    schedule.waitsHalfway = isLean && step == KeyStep::Gradients;
     // Larger heads lack the room for the next item's keys. Groups make items too long to deal in advance.
     schedule.mayPersist = (isSmall || step == KeyStep::Nothing) && scores.group.constant() == 1;
   }

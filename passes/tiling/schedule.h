@@ -17,13 +17,17 @@ struct Schedule {
   int tile = 32;      ///< The other side's positions in one step.
   int sweepTiles = 0; ///< The tiles in one sweep. In the forward pass they make a segment.
   bool staggered = false;
+  bool lags = false;   ///< A step's vector work runs under the trailing products of the step before.
   bool paired = false; ///< Two workgroups should fit the registers of a compute unit.
   /// A step weighs its keys before it knows their maximum, and starts again if a weight comes out too large.
   bool speculates = false;
   /// Tiles that need no mask and no shift have code of their own, which no branch forces to hold a whole tile
   /// of each intermediate value.
   bool separatesWholeTiles = false;
-  bool mayPersist = false; ///< It has the registers for a loop over items of work.
+  bool waitsHalfway = false; ///< Both kinds of code start on the weights before the second product has ended.
+  bool mayPersist = false;   ///< It has the registers for a loop over items of work.
+  bool hasEqualItems =
+      false; ///< So they can be dealt in advance. Otherwise a workgroup that persists draws them.
 
   /// All waves hold the same rows. In a step, each scores one block of keys and sums one run of value
   /// columns.
@@ -39,6 +43,7 @@ struct Schedule {
   /// Tiles then take the class of their square of positions, as in the walk along the other side.
   bool judgesSquares = false;
 
+  bool drawsItems() const { return mayPersist && !hasEqualItems; }
   int sweepLength() const { return tile * sweepTiles; }
   void judgeSquares() {
     judgedRows = rows;

@@ -32,10 +32,14 @@ Scalar holdsNonFinite(Scalar address, Scalar exists, const View& view) {
 
 } // namespace
 
-SecondPass::SecondPass(Scores& scores, Scalar items, int waves)
+SecondPass::SecondPass(Scores& scores, Scalar count, int waves)
     : scores(scores), emit(scores.plan.emit), wordsPerItem(waves > 8 ? 2 : 1) {
-  if (scores.mask.exists() && !scores.mask.keyLists && items.constant() != 0)
-    notes = scores.plan.allocate(emit.getI64Type(), items * wordsPerItem);
+  if (scores.mask.exists() && !scores.mask.keyLists && count.constant() != 0)
+    notes = scores.plan.allocate(emit.getI64Type(), count * wordsPerItem);
+}
+
+Scalar SecondPass::notesFor(const Target& target, const Schedule& schedule, Scalar items) {
+  return schedule.drawsItems() ? minOf(items, target.computeUnits) : items;
 }
 
 Scalar SecondPass::findsNonFinite(Tiles& tiles, ValueRange sums) const {
@@ -47,10 +51,17 @@ Scalar SecondPass::findsNonFinite(Tiles& tiles, ValueRange sums) const {
   return tiles.any(tiles.map(total, [](ArrayRef<Scalar> x) { return !(absOf(x[0]) < INFINITY); }));
 }
 
-void SecondPass::note(Scalar item, int waves, Scalar isNonFinite) const {
+void SecondPass::note(Operand first, Scalar item, const Schedule& schedule, Scalar isNonFinite) const {
   if (!notes)
     return;
-  emit.when(eq(scores.plan.lane(), 0), [&] {
+  const int waves = schedule.waves;
+  Scalar writes = eq(scores.plan.lane(), 0);
+  if (schedule.drawsItems()) { // A workgroup's first item has its own number.
+    const Scalar workgroup = emit.emit<wave::WorkgroupOp>();
+    writes = writes && (isNonFinite || eq(std::exchange(item, workgroup), workgroup));
+  }
+  item = emit.constant(emit.getI32Type(), first) + item;
+  emit.when(writes, [&] {
     const Scalar wave = emit.emit<wave::ThreadOp>() / scores.plan.target.waveSize;
     // The waves of an item fill all of its words, if need be by writing twice.
     const int count = static_cast<int>(llvm::PowerOf2Ceil(waves));
@@ -64,7 +75,7 @@ void SecondPass::note(Scalar item, int waves, Scalar isNonFinite) const {
 
 Scalar SecondPass::isWanted() const {
   const int lanes = scores.plan.target.waveSize;
-  const int notesPerStep = scores.plan.target.wavesPerProduct * 16; // As many as the registers hold.
+  const int notesPerStep = 16;
   const Scalar count = notes->shape[0].i32();
   const Values found =
       emit.loop(0, count, lanes * notesPerStep, emit.i64(0).value(), [&](Scalar first, ValueRange soFar) {

@@ -12,13 +12,15 @@ namespace samebits::passes {
 /// The launch that follows an attention's own. It also checks the tables of sequences.
 class SecondPass {
 public:
-  /// `items` is how many will `note`, with at most so many waves.
-  SecondPass(Scores& scores, Scalar items, int waves);
+  /// There are `count` notes, each from a workgroup of at most so many waves.
+  SecondPass(Scores& scores, Scalar count, int waves);
+  /// Each item of a launch has a note; or each workgroup, if they draw their items.
+  static Scalar notesFor(const Target& target, const Schedule& schedule, Scalar items);
 
   /// In a kernel: whether this wave holds a NaN or an infinity of these tiles.
   Scalar findsNonFinite(Tiles& tiles, ValueRange sums) const;
-  /// Every wave does this once for each item of work.
-  void note(Scalar item, int waves, Scalar isNonFinite) const;
+  /// Every wave does this once for each item of work. The launch's notes start at `first`.
+  void note(Operand first, Scalar item, const Schedule& schedule, Scalar isNonFinite) const;
 
   /// `redo` builds the work of one block, for `schedule`. Without a mask there is no launch if the tables
   /// `areChecked`.

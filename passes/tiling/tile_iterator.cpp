@@ -161,19 +161,22 @@ Values TileIterator::forEachSegment(Scalar headCount, ValueRange inits, Visit vi
   return carried;
 }
 
-/// Classifying a segment waits for memory if the mask has tables. Each lane then first tests a whole run of
-/// segments, so that those which keep nothing cost no such wait. Squares must have no test but their own.
+/// Classifying a segment takes some hundred cycles, and waits for memory if the mask has tables. In a long
+/// row each lane first tests a whole run of segments. Squares must have no test but their own.
 Values TileIterator::forEachSegmentOf(const Pass& pass, Scalar headCount, ValueRange inits,
                                       Visit visit) const {
   const int length = schedule.sweepLength();
-  if (!scores.mask.hasTables() || schedule.judgesSquares)
+  if (!scores.mask.exists() || schedule.judgesSquares)
     return emit.loop(0, pass.extent, length, inits,
                      [&](Scalar distance, ValueRange carried) { return visit(pass.at(distance), carried); });
   const int lanes = scores.plan.target.waveSize;
   const Scalar runBits =
       maxOf(32 - emit.emit<math::CountLeadingZerosOp>(maxOf(pass.extent - 1, 1)) - llvm::Log2_32(lanes),
             llvm::Log2_32(length));
-  const Scalar isLong = pass.extent > (scores.mask.hasBlockMap() ? 2 : 1) * length;
+  const Scalar isLong = pass.extent > (!scores.mask.hasTables()    ? 4
+                                       : scores.mask.hasBlockMap() ? 2
+                                                                   : 1) *
+                                          length;
   const Scalar occupied = emit.wrap(emit.when(isLong, emit.i64(-1).value(), [&] {
     const Scalar lane = minOf(scores.plan.lane(), (pass.extent - 1) >> runBits);
     const Segment last = pass.at(minOf((lane + 1) << runBits, pass.extent) - 1);

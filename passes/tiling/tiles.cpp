@@ -55,8 +55,9 @@ Value Tiles::convert(Value tile, Type element) {
 }
 
 Value Tiles::pick(Value tile, ArrayRef<int> columns) {
-  return tile::PickOp::create(emit, registers(rows, static_cast<int>(columns.size()), emit.getF32Type()),
-                              tile, columns);
+  return tile::PickOp::create(
+      emit, registers(tile::typeOf(tile).getRows(), static_cast<int>(columns.size()), emit.getF32Type()),
+      tile, columns);
 }
 
 Value Tiles::columnsOf(Value tile, int first, int end) {
@@ -187,8 +188,8 @@ Value Tiles::reload(int columns) {
 }
 
 Values Tiles::sweep(Scalar bits, bool staggered, ValueRange inits,
-                    function_ref<Values(Scalar, ValueRange)> step) {
-  auto op = tile::SweepOp::create(emit, inits.getTypes(), bits.value(), inits, staggered);
+                    function_ref<Values(Scalar, ValueRange)> step, bool lags) {
+  auto op = tile::SweepOp::create(emit, inits.getTypes(), bits.value(), inits, staggered, lags);
   SmallVector<Type> arguments{emit.getI32Type()};
   llvm::append_range(arguments, inits.getTypes());
   emit.fill(op.getStep(), arguments, [&](Block& block) {

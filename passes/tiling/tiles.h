@@ -102,7 +102,7 @@ public:
   Value reload(int columns);
 
   Values sweep(Scalar bits, bool staggered, ValueRange inits,
-               function_ref<Values(Scalar bit, ValueRange)> step);
+               function_ref<Values(Scalar bit, ValueRange)> step, bool lags = false);
 
 private:
   tile::RegistersType registers(int tileRows, int columns, Type element);

@@ -71,6 +71,12 @@ public:
       own.setDevice(previous);
   }
 
+  int launch(void* function, const Kernel& kernel, const KernelLaunch& request,
+             void** arguments) const override {
+    return own.launch(function, request.grid[0], request.grid[1], request.grid[2], kernel.threads, 1, 1,
+                      kernel.dynamicSharedBytes, request.stream, arguments, nullptr);
+  }
+
 private:
   HipApi own;
 };
@@ -115,6 +121,20 @@ public:
   void leave(const Context&, int) const override {
     void* popped = nullptr;
     own.popContext(&popped);
+  }
+
+  int launch(void* function, const Kernel& kernel, const KernelLaunch& request,
+             void** arguments) const override {
+    constexpr int firstToCaptureEarlyStarts = 12030;
+    CudaLaunchAttribute early{cudaProgrammaticStreamSerialization, {1}};
+    const CudaLaunch launch{.grid = request.grid,
+                            .block = {static_cast<unsigned>(kernel.threads), 1, 1},
+                            .sharedBytes = static_cast<unsigned>(kernel.dynamicSharedBytes),
+                            .stream = request.stream,
+                            .attributes = &early,
+                            .attributeCount =
+                                kernel.startsEarly && version >= firstToCaptureEarlyStarts ? 1U : 0U};
+    return own.launch(&launch, function, arguments, nullptr);
   }
 
   /// More than 48 KiB of shared memory must be asked for.

@@ -21,6 +21,9 @@ public:
   /// Makes the device current on this thread. `leave` takes the result, and restores the host's choice.
   virtual int enter(const Context& context) const = 0;
   virtual void leave(const Context& context, int previous) const = 0;
+  /// Returns the vendor's code.
+  virtual int launch(void* function, const Kernel& kernel, const KernelLaunch& request,
+                     void** arguments) const = 0;
   virtual void prepare(void* function, const Kernel& kernel) const {}
   virtual void encode(const MappedMatrix& map, EncodedMap& encoded) const {}
 

@@ -26,9 +26,6 @@
   X(unloadModule, hipModuleUnload, cuModuleUnload, (void* module))                                           \
   X(getFunction, hipModuleGetFunction, cuModuleGetFunction,                                                  \
     (void** function, void* module, const char* name))                                                       \
-  X(launch, hipModuleLaunchKernel, cuLaunchKernel,                                                           \
-    (void* function, unsigned gridX, unsigned gridY, unsigned gridZ, unsigned blockX, unsigned blockY,       \
-     unsigned blockZ, unsigned sharedBytes, void* stream, void** arguments, void** extra))                   \
   X(createStream, hipStreamCreateWithFlags, cuStreamCreate, (void** stream, unsigned flags))                 \
   X(destroyStream, hipStreamDestroy, cuStreamDestroy_v2, (void* stream))                                     \
   X(waitForStream, hipStreamSynchronize, cuStreamSynchronize, (void* stream))                                \
@@ -42,6 +39,9 @@
 // X(member, symbol, parameters)
 #define SAMEBITS_HIP_FUNCTIONS(X)                                                                            \
   X(getDevice, hipGetDevice, (int* index))                                                                   \
+  X(launch, hipModuleLaunchKernel,                                                                           \
+    (void* function, unsigned gridX, unsigned gridY, unsigned gridZ, unsigned blockX, unsigned blockY,       \
+     unsigned blockZ, unsigned sharedBytes, void* stream, void** arguments, void** extra))                   \
   X(setDevice, hipSetDevice, (int index))                                                                    \
   X(getProperties, hipGetDevicePropertiesR0600, (samebits::HipProperties * properties, int index))
 
@@ -56,6 +56,8 @@
     (samebits::EncodedMap * map, int type, unsigned rank, void* address, const size_t* extents,              \
      const size_t* pitches, const unsigned* box, const unsigned* steps, int interleave, int swizzle,         \
      int promotion, int fill))                                                                               \
+  X(launch, cuLaunchKernelEx,                                                                                \
+    (const samebits::CudaLaunch* launch, void* function, void** arguments, void** extra))                    \
   X(setFunctionAttribute, cuFuncSetAttribute, (void* function, int attribute, int value))
 
 namespace samebits::inline runtime {
@@ -85,6 +87,23 @@ enum CudaAttribute : int {
   CudaCapabilityMajor = 75,
   CudaCapabilityMinor = 76,
   CudaMaxDynamicSharedBytes = 8, ///< Of a function; the others are of a device.
+};
+
+/// CUlaunchAttribute, for one whose value is an int.
+struct CudaLaunchAttribute {
+  int id = 0;
+  alignas(8) std::array<int, 16> value{};
+};
+inline constexpr int cudaProgrammaticStreamSerialization = 6;
+
+/// CUlaunchConfig.
+struct CudaLaunch {
+  std::array<unsigned, 3> grid;
+  std::array<unsigned, 3> block;
+  unsigned sharedBytes;
+  void* stream;
+  CudaLaunchAttribute* attributes;
+  unsigned attributeCount;
 };
 
 /// CUtensorMap.

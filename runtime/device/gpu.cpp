@@ -78,9 +78,7 @@ public:
       if (launch.maps[i].map.rows > 0)
         driver.encode(launch.maps[i].map, maps[i]);
     }
-    driver.check(driver.api.launch(functions[launch.kernel], launch.grid[0], launch.grid[1], launch.grid[2],
-                                   kernel.threads, 1, 1, kernel.dynamicSharedBytes, launch.stream,
-                                   arguments.data(), nullptr),
+    driver.check(driver.launch(functions[launch.kernel], kernel, launch, arguments.data()),
                  "launch a kernel");
   }
 

@@ -15,7 +15,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PlanTensor, tensor, isGradient)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Launch, kernel, grid, arguments)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MappedMatrix, address, rows, columns, pitch, boxRows)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Requirement, condition, message)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Kernel, symbol, module, threads, dynamicSharedBytes)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Kernel, symbol, module, threads, dynamicSharedBytes, startsEarly)
 
 static const std::map<std::string, PlanValue::Op>& opsByName() {
   using enum PlanValue::Op;
@@ -93,8 +93,10 @@ Json parseStrictly(std::string_view text) {
   return manifest;
 }
 
-/// Version 1 numbered the operations of a plan, and had neither errors nor tensor maps.
+/// Version 1 numbered the operations of a plan, and had no errors, tensor maps or early starts.
 void migrateFromVersion1(Json& program) {
+  for (Json& kernel : program.at("kernels"))
+    kernel["startsEarly"] = false;
   const Json names{"constant", "size", "address", "stride", "workspace", "saved", "add",   "sub",  "mul",
                    "div",      "rem",  "min",     "max",    "and",       "or",    "equal", "less", "select"};
   for (const char* direction : {"forward", "backward"}) {

@@ -43,6 +43,9 @@ GRAPHS = {
     "a group too large for a wave": attention((24, 1), (9, 700), (128, 128), mask_mod=CAUSAL),
     "a wrong guess": attention((2, 2), (200, 900), (128, 128), score_mod=JUMP, grad=True),
     "three groups": attention((2, 2), (380, 2300), (64, 64), mask_mod=CAUSAL, score_mod=JUMP, grad=True),
+    "a lagging step that does not guess": attention(
+        (2, 1), (200, 2300), (128, 96), "f16", mask_mod=CAUSAL, score_mod=JUMP.replace("1e30", "6e4")
+    ),
     "softcap": attention((2, 1), (300, 300), (128, 128), score_mod="5 * tanh(score)", grad=True),
     "parts apart": attention((8, 1), (4300, 300), (64, 64), mask_mod="q_idx >= 14 * kv_idx", grad=True),
     "latent": attention((16, 1), (9, 1200), (576, 512), latent=True, mask_mod=CAUSAL, after=RESIDUAL),

@@ -57,6 +57,14 @@ def arguments_for(example):
     return [f"examples/{example}.json", *([] if example.startswith("paged") else ["--grad"])]
 
 
+def assembly_of(samebits, *arguments):
+    """The label and the code of each kernel."""
+    tools = Path(importlib.util.find_spec("triton").origin).parent / "backends/nvidia/bin"
+    path = {"PATH": f"{os.environ['PATH']}:{tools}"}
+    assembly = samebits("compile", *arguments, "--target", "sm_90", "--emit", "asm", env=path).stdout
+    return re.findall(r"\.text\.(\w+?)_\d+:(.*?)(?=\.text\.\w+:|\Z)", assembly, re.DOTALL)
+
+
 def longest_run_of_products(assembly):
     """The most matrix instructions that are started with no wait among them."""
     return max(part.count("HGMMA") for part in assembly.split("WARPGROUP.DEPBAR"))
@@ -121,18 +129,36 @@ def test_a_fused_query_has_the_unfused_bits_on_the_gpu(samebits, gpu, tmp_path):
 )
 def test_products_stay_asynchronous(samebits, nvrtc, tmp_path, size, value_size, options):
     """Where it cannot follow their registers, ptxas waits after each instruction, at half the speed."""
-    tools = Path(importlib.util.find_spec("triton").origin).parent / "backends/nvidia/bin"
-    path = {"PATH": f"{os.environ['PATH']}:{tools}"}
-    graph = write_attention(tmp_path, "bf16", size, value_size)
-    assembly = samebits("compile", graph, *options, "--target", "sm_90", "--emit", "asm", env=path).stdout
-    kernels = re.findall(r"\.text\.(\w+?)_\d+:(.*?)(?=\.text\.\w+:|\Z)", assembly, re.DOTALL)
+    kernels = assembly_of(samebits, write_attention(tmp_path, "bf16", size, value_size), *options)
     grouped = [(name, code) for name, code in kernels if "HGMMA" in code]
     wanted = {"prefill", "decode", *(["query_gradient", "key_gradient"] if options else [])}
     assert wanted <= {name for name, _ in grouped}
     for name, code in grouped:
         assert longest_run_of_products(code) >= 8, name
-        assert not re.search(r" (RED|REDG|ATOM|ATOMG)\b", code), name
+        assert not re.search(r" (RED|ATOM)\S*\.B?F\d", code), name
         assert longest_run_of_products(code.replace("HGMMA", "WARPGROUP.DEPBAR HGMMA")) == 1
+
+
+def waits_before_memory(code):
+    """ACQBULK is the wait for earlier kernels. A load that is CONSTANT may see what they had not written."""
+    before, wait, _ = code.partition("ACQBULK")
+    return bool(wait) and not re.search(r" (LDG|STG|ATOMG|RED|UTMA)", before) and ".CONSTANT" not in code
+
+
+@pytest.mark.parametrize("example", ["paged_decode", "llama_block"])
+def test_each_kernel_waits_for_the_one_before(samebits, nvrtc, example):
+    kernels = assembly_of(samebits, f"examples/{example}.json")
+    assert len(kernels) > 3 and [name for name, code in kernels if not waits_before_memory(code)] == []
+    code = dict(kernels)["merge"]
+    for planted in code.replace("ACQBULK", "NOP") + "ACQBULK", code.replace("LDG.E", "LDG.E.CONSTANT"):
+        assert not waits_before_memory(planted)
+
+
+def test_a_lagging_step_starts_its_weights_under_the_product_before(samebits, nvrtc, tmp_path):
+    """Left to itself, ptxas moves the wait for that product ahead of them all."""
+    code = dict(assembly_of(samebits, write_attention(tmp_path, "bf16", 128, 128)))["prefill"]
+    first_wait, second_wait = [found.start() for found in re.finditer("WARPGROUP.DEPBAR", code)][:2]
+    assert code.count("MUFU.EX2", first_wait, second_wait) >= 32
 
 
 @pytest.mark.parametrize("example", ["paged_decode", "relative_bias", "llama_block", "log_softmax", "f32"])

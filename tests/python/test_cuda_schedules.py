@@ -75,6 +75,55 @@ def test_stored_gradients_stay_within_their_gibibyte(batch, rounds):
     assert_last_agrees(whole, alone)
 
 
+def results(query, key, value, out_gradient, score_mod=None):
+    leaves = [each.detach().requires_grad_() for each in (query, key, value)]
+    out = flex_attention(*leaves, score_mod, mask_from_mod(causal), enable_gqa=True)
+    return out, *torch.autograd.grad(out, leaves, out_gradient)
+
+
+@pytest.mark.parametrize("size", [64, 128, 256])
+def test_drawn_items_have_the_bits_of_first_items(size):
+    """The first sequence's blocks are drawn last. Each has several segments, and a masked value is NaN."""
+    tensors = operands(29, (2, 2), 4200, size)
+    tensors[2][0, 0, 4150, 5] = torch.nan
+    whole, many = with_kernels(lambda: results(*tensors))
+    alone, few = with_kernels(lambda: results(*(each[:1] for each in tensors)))
+    assert named(many, "clear") and not named(few, "clear")
+    assert whole[0][0, 0, :4150].isfinite().all() and whole[1][0, 0, :4150].isfinite().all()
+    assert_last_agrees([each[:1] for each in whole], alone)
+
+
+def test_sequences_take_turns_at_a_bias_that_they_share():
+    tensors, bias = operands(3, (40, 40), 2000, 64), noise(40, 2000, 2000)
+
+    def biased(score, b, h, q, kv):
+        return score + bias[h, q, kv]
+
+    whole = results(*tensors, biased)
+    for end in range(1, 4):
+        alone = results(*(each[end - 1 : end] for each in tensors), biased)
+        assert_last_agrees([each[:end] for each in whole], alone)
+
+
+def test_a_kernel_that_starts_early_waits_for_its_inputs():
+    """A replay leaves no gap between the calls, and each takes long enough for the next to start."""
+    query, key, value, _ = operands(1, (2, 2), 4096, 128)
+    query = query * 8  # Otherwise a few averages would leave all rows alike.
+
+    def chain(pause):
+        out = value
+        for _ in range(6):
+            out = flex_attention(query, key, out)
+            pause()
+        return out
+
+    expected = chain(torch.cuda.synchronize)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        replayed = chain(lambda: None)
+    graph.replay()
+    assert torch.equal(replayed, expected)
+
+
 def test_a_full_card_decodes_latent_heads_with_no_merge():
     query, key = noise(64, 128, 1, 576), noise(64, 1, 2100, 576)
 

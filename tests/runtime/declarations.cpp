@@ -85,6 +85,14 @@ static_assert(HostPortableAndMapped == (CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALL
 static_assert(int{CaptureModeRelaxed} == CU_STREAM_CAPTURE_MODE_RELAXED);
 static_assert(int{CaptureStatusNone} == CU_STREAM_CAPTURE_STATUS_NONE);
 static_assert(sizeof(EncodedMap) == sizeof(CUtensorMap) && alignof(EncodedMap) >= alignof(CUtensorMap));
+static_assert(offsetof(CudaLaunch, block) == offsetof(CUlaunchConfig, blockDimX));
+static_assert(offsetof(CudaLaunch, sharedBytes) == offsetof(CUlaunchConfig, sharedMemBytes));
+static_assert(offsetof(CudaLaunch, stream) == offsetof(CUlaunchConfig, hStream));
+static_assert(offsetof(CudaLaunch, attributes) == offsetof(CUlaunchConfig, attrs));
+static_assert(offsetof(CudaLaunch, attributeCount) == offsetof(CUlaunchConfig, numAttrs));
+static_assert(sizeof(CudaLaunchAttribute) == sizeof(CUlaunchAttribute));
+static_assert(offsetof(CudaLaunchAttribute, value) == offsetof(CUlaunchAttribute, value));
+static_assert(cudaProgrammaticStreamSerialization == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION);
 static_assert(int{CudaMapOfUint16} == CU_TENSOR_MAP_DATA_TYPE_UINT16);
 static_assert(int{CudaMapNotInterleaved} == CU_TENSOR_MAP_INTERLEAVE_NONE);
 static_assert(int{CudaMapSwizzledOver128} == CU_TENSOR_MAP_SWIZZLE_128B);
