@@ -227,7 +227,7 @@ Choices keyGradientChoices(const Scores& scores, const Schedule& usual, Scalar b
 Scalar gainsFromSplitParts(const Scores& scores, Scalar blocks, Scalar bytes) {
   const Target& target = scores.plan.target;
   const Scalar areFew = blocks * 2 <= target.computeUnits * 3;
-  if (target.copiesAsynchronously || scores.mask.exists())
+  if (scores.mask.exists())
     return areFew;
   // Otherwise the last round of equal blocks would leave a ninth of the card's time unused.
   return areFew || (blocks * 9 < roundUp(blocks, target.computeUnits) * 8 && bytes <= mostOptionalBytes);
