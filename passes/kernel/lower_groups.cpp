@@ -25,6 +25,8 @@ struct CopyingThreads {
       layout.threads.push_back({0, column});
     for (int row = 1; row < rowsAtOnce; row *= 2)
       layout.threads.push_back({row, 0});
+    for (int row = rowsAtOnce; row < type.getRows(); row *= 2)
+      layout.elements.push_back({row, 0});
     destinations = layout.threads;
     // Narrow pieces stay side by side, in one half of the panel; odd rows take the other, for the banks'
     // sake.
@@ -55,17 +57,24 @@ void WaveLowering::lower(tile::CopyOp op) {
   const Scalar pitch = scalarOf(op.getPitch());
   const Scalar columns = scalarOf(op.getColumns());
 
-  // All rows are located first, so that the reads of a page table are in flight together.
+  const Scalar rows = scalarOf(op.getRows());
+  std::map<int, Scalar> located; // A missing row has address 0.
+  if (!op.getLocate().empty())
+    located = locateRows(layout, own, [&](Scalar row) {
+      const Scalars place = call(op.getLocate(), row);
+      return choose(place[1] && row < rows, place[0], 0);
+    });
+
   SmallVector<std::pair<Scalar, Scalar>> places;
-  const Scalar rowsLeft = scalarOf(op.getRows()) - firstRow;
+  const Scalar rowsLeft = rows - firstRow;
   Scalar next = scalarOf(op.getBase()) + (firstRow * pitch + firstColumn * elementBytes).unsignedI64();
   for (int row = 0; row < type.getRows(); row += rowsAtOnce) {
-    if (op.getLocate().empty()) {
+    if (located.empty()) {
       places.emplace_back(next, rowsLeft > row);
       next = next + (pitch * rowsAtOnce).unsignedI64();
     } else {
-      const Scalars place = call(op.getLocate(), firstRow + row);
-      places.emplace_back(place[0] + (firstColumn * elementBytes).unsignedI64(), place[1] && rowsLeft > row);
+      places.emplace_back(located.at(row) + (firstColumn * elementBytes).unsignedI64(),
+                          ne(located.at(row), 0));
     }
   }
 

@@ -160,12 +160,8 @@ void WaveLowering::lower(tile::StoreOp op) {
 }
 
 /// Locating a row is costly, so each lane locates one of the wave's rows, and the lanes trade the results.
-std::map<int, Scalar> WaveLowering::locateRows(tile::FetchOp op) {
-  auto locate = [&](Scalar row) {
-    const Scalars place = call(op.getLocate(), row);
-    return choose(place[1] && row < scalarOf(op.getRows()), place[0], emit.emit<wave::ZeroRowOp>());
-  };
-  const RegisterLayout layout = RegisterLayout::of(op.getType());
+std::map<int, Scalar> WaveLowering::locateRows(const RegisterLayout& layout, Scalar thread,
+                                               function_ref<Scalar(Scalar)> locate) const {
   // The bits of a lane's number that choose no row are free to stand for those of an element's.
   RegisterLayout locating = layout;
   SmallVector<int> rowBits;
@@ -181,16 +177,17 @@ std::map<int, Scalar> WaveLowering::locateRows(tile::FetchOp op) {
     laneBits.push_back(1 << (free - locating.threads.begin()));
   }
   const int tradedRows = std::reduce(rowBits.begin(), rowBits.end());
-  const Scalar firstLane = thread() & (target.waveSize - 1 - std::reduce(laneBits.begin(), laneBits.end()));
+  const Scalar firstLane = thread & (target.waveSize - 1 - std::reduce(laneBits.begin(), laneBits.end()));
 
   std::map<int, Scalar> located;
   std::map<int, Scalar> addresses;
-  for (const Position element : elementsOf(op.getType())) {
+  for (const unsigned index : llvm::seq(1U << layout.elements.size())) {
+    const Position element = combine(layout.elements, index);
     if (addresses.contains(element.row))
       continue;
     Scalar& own = located[element.row & ~tradedRows];
     if (!own.isSet())
-      own = locate(locating.rowOf(thread()) + (element.row & ~tradedRows));
+      own = locate(locating.rowOf(thread) + (element.row & ~tradedRows));
     int lane = 0;
     for (auto [rowBit, laneBit] : llvm::zip_equal(rowBits, laneBits))
       lane |= element.row & rowBit ? laneBit : 0;
@@ -202,7 +199,12 @@ std::map<int, Scalar> WaveLowering::locateRows(tile::FetchOp op) {
 void WaveLowering::lower(tile::FetchOp op) {
   const RowPieces pieces(op.getType(), thread());
   const Scalar pitch = scalarOf(op.getPitch());
-  const std::map<int, Scalar> addresses = op.getLocate().empty() ? std::map<int, Scalar>() : locateRows(op);
+  std::map<int, Scalar> addresses;
+  if (!op.getLocate().empty())
+    addresses = locateRows(RegisterLayout::of(op.getType()), thread(), [&](Scalar row) {
+      const Scalars place = call(op.getLocate(), row);
+      return choose(place[1] && row < scalarOf(op.getRows()), place[0], emit.emit<wave::ZeroRowOp>());
+    });
   Scalars registers;
   for (const RowPieces::Piece& piece : pieces.all()) {
     const Scalar isInRow = pieces.isWithin(piece, scalarOf(op.getColumns()));

@@ -74,8 +74,9 @@ private:
   void lower(tile::LoadOp op);
   void lower(tile::StoreOp op);
   void lower(tile::FetchOp op);
-  /// The address of each of a lane's rows, by its distance from the first. A missing row has that of zeros.
-  std::map<int, Scalar> locateRows(tile::FetchOp op);
+  /// The address of each of a lane's rows, by its distance from the first.
+  std::map<int, Scalar> locateRows(const RegisterLayout& layout, Scalar thread,
+                                   function_ref<Scalar(Scalar row)> locate) const;
   void lower(tile::BufferOp op);
   void lower(tile::CommitOp op);
   void lower(tile::ColumnOp op);
