@@ -14,10 +14,7 @@ ForwardGroup::Running ForwardGroup::splitStep(Running state, const TileClasses& 
   const Value keys = stage(scores.key, first);
   const Value logits = logitsOf(Tiles::byWave(tiles.dotRows(query.front(), keys, tiles.zeros(columnStep))),
                                 first + copy * columnStep, classes, bit);
-  // Reading the values takes as long as multiplying them, and can run beside the softmax.
   Value values = scores.plan.target.multipliesInFragments ? stage(scores.value, first) : Value();
-  if (values)
-    tile::PreloadOp::create(emit, values);
   const SmallVector<Values> largestOf =
       tiles.share(tiles.reduceWithinLanes(Reduction::Max, logits, lanes), schedule.waves);
   auto largestIn = [&](int firstBlock, int count) {
@@ -61,6 +58,9 @@ ForwardGroup::Running ForwardGroup::splitStep(Running state, const TileClasses& 
   });
   state = Running::of(decided);
 
+  // Reading the values takes as long as multiplying them, and can run beside the exponentials.
+  if (values)
+    tile::PreloadOp::create(emit, values);
   const Value weights = weightsOf(decided[OwnLogits], decided[OwnOffset]);
   const SmallVector<Values> weighed =
       tiles.share({tiles.roundOperand(dropped(weights, first + copy * columnStep), scores.element),
