@@ -2,6 +2,7 @@
 
 #include "ir/fp8.h"
 #include "passes/tiling/scores.h"
+#include "passes/tiling/table_form.h"
 
 namespace samebits::passes {
 
@@ -83,9 +84,10 @@ Schedule prefillSchedule(const Scores& scores) {
   schedule.speculates = speculates(scores, schedule);
   schedule.mayPersist = isAsynchronous(scores) && !scores.isWide();
   // Short sweeps and the softmax of plain small heads gain nothing. Larger heads and dropout lack the
-  // registers.
+  // registers, and a producer that widens fp8 cannot give up its own.
   schedule.lags = schedule.mayPersist && hasLongRows(scores) && stagedBytes(scores) <= 512 &&
-                  (scores.valueSize > 64 || !scores.scoreMod.empty()) && !scores.weighting.drops();
+                  (scores.valueSize > 64 || !scores.scoreMod.empty()) && !scores.weighting.drops() &&
+                  !isFp8(scores.key.element) && !isFp8(scores.value.element);
   if (schedule.mayPersist && scores.valueSize > 64)
     schedule.keptColumns = keptColumns(scores);
   if (!scores.plan.target.copiesAsynchronously && schedule.staggered)
@@ -170,10 +172,20 @@ Schedule decodeSchedule(const Scores& scores) {
   return schedule;
 }
 
+/// Whether the mod loads from an address that it computes for each score. A lane holds all of those at once.
+static bool gathersScores(const Scores& scores) {
+  const Dependence dependence(scores.scoreMod);
+  return llvm::any_of(scores.scoreMod.getOps<attn::LoadOp>(), [&](attn::LoadOp load) {
+    return !isByPosition(load.getIndices()) && dependence.onAny(load, {attn::Variable::QueryIndex}) &&
+           dependence.onAny(load, {attn::Variable::KeyIndex});
+  });
+}
+
 Schedule queryGradientSchedule(const Scores& scores) {
   const int registers = registersFor(scores, scores.headSize + scores.valueSize, scores.headSize);
   // dQ is one chain of products, so its segments move no term.
-  const int tile = isAsynchronous(scores) && stagedBytes(scores) <= 256 ? 128 : backwardTile(scores);
+  const bool hasRoom = isAsynchronous(scores) && stagedBytes(scores) <= 256 && !gathersScores(scores);
+  const int tile = hasRoom ? 128 : backwardTile(scores);
   Schedule schedule =
       scheduleOf(scores.plan.target, wavesFor(scores, registers), tile, scores.numerics.querySegment);
   schedule.mayPersist = isAsynchronous(scores);

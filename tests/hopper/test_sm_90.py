@@ -124,6 +124,27 @@ def test_a_fused_query_has_the_unfused_bits_on_the_gpu(samebits, gpu, tmp_path):
     assert samebits("check", fused, "--grad", "--backend", "gpu", "--json")["ok"]
 
 
+def spills_in(samebits, label, path, *options):
+    (code,) = (code for name, code in assembly_of(samebits, path, *options) if name == label)
+    return code.count("STL")
+
+
+def test_a_producer_has_the_registers_to_widen_fp8(samebits, nvrtc, tmp_path):
+    graph = json.loads((path := write_attention(tmp_path, "bf16", 128, 128)).read_text())
+    for name in "kv":
+        graph["inputs"][name] |= {"dtype": "e4m3", "grad": False}
+    path.write_text(json.dumps(graph))
+    assert spills_in(samebits, "prefill", path) == 0
+
+
+def test_the_walk_by_queries_has_the_registers_to_read_a_table(samebits, nvrtc, tmp_path):
+    graph = json.loads((path := write_attention(tmp_path, "bf16", 64, 64)).read_text())
+    graph["inputs"]["table"] = {"dtype": "f32", "shape": [2, 599]}
+    graph["nodes"][0]["score_mod"] = "score + table[h, q_idx - kv_idx + 299]"
+    path.write_text(json.dumps(graph))
+    assert spills_in(samebits, "query_gradient", path, "--grad") == 0
+
+
 @pytest.mark.parametrize(
     "size, value_size, options", [(128, 128, ["--grad"]), (64, 64, ["--grad"]), (576, 512, [])]
 )
