@@ -139,13 +139,13 @@ void Decoding::merge(ArrayRef<Scalar> point, const ScorePlace& corner, MergeStep
   auto mergeSome = [&](Scalar first, ValueRange carried) {
     SmallVector<RowState> parts;
     for (int offset = 0; offset < step.segments; ++offset) {
-      const Scalar slot = (firstSlot + first).unsignedI64() + offset;
-      const Scalar exists = first + offset < count;
-      auto term = [&](const View& view, Scalar column) {
-        return view.read({slot, point[1], point[2], column}, exists);
+      // Reading the last segment again costs less than guarding each read.
+      const Scalar slot = (firstSlot + minOf(first + offset, count - 1)).unsignedI64();
+      auto term = [&](const View& view, float missing, Scalar column) {
+        return choose(first + offset < count, view.read({slot, point[1], point[2], column}), missing);
       };
-      parts.push_back({choose(exists, term(sums, emit.i32(0)), -INFINITY), term(sums, emit.i32(1)),
-                       llvm::map_to_vector(columns, std::bind_front(term, weighted))});
+      parts.push_back({term(sums, -INFINITY, emit.i32(0)), term(sums, 0, emit.i32(1)),
+                       llvm::map_to_vector(columns, std::bind_front(term, weighted, 0))});
     }
     Scalars row = emit.wrap(carried);
     for (const RowState& part : parts) {
