@@ -78,8 +78,7 @@ RowTiles ForwardGroup::sweepSegment(const TileClasses& classes, Value zeros) {
       {none.reference, tiles.zeros(scores.plan.target.lanesPerRow), zeros}, none.sum, none.reference};
   const auto takeStep = schedule.splitsKeys ? &ForwardGroup::splitStep
                         : schedule.isLed    ? &ForwardGroup::ledStep
-
-                                         : &ForwardGroup::step;
+                                            : &ForwardGroup::step;
   RowTiles state = RowTiles::of(tiles.sweep(
       classes.visited, schedule.staggered, first.carried(),
       [&](Scalar bit, ValueRange carried) {

@@ -173,10 +173,8 @@ Values TileIterator::forEachSegmentOf(const Pass& pass, Scalar headCount, ValueR
   const Scalar runBits =
       maxOf(32 - emit.emit<math::CountLeadingZerosOp>(maxOf(pass.extent - 1, 1)) - llvm::Log2_32(lanes),
             llvm::Log2_32(length));
-  const Scalar isLong = pass.extent > (!scores.mask.hasTables()    ? 4
-                                       : scores.mask.hasBlockMap() ? 2
-                                                                   : 1) *
-                                          length;
+  const int shortSegments = scores.mask.hasBlockMap() ? 2 : 1;
+  const Scalar isLong = pass.extent > (scores.mask.hasTables() ? shortSegments : 4) * length;
   const Scalar occupied = emit.wrap(emit.when(isLong, emit.i64(-1).value(), [&] {
     const Scalar lane = minOf(scores.plan.lane(), (pass.extent - 1) >> runBits);
     const Segment last = pass.at(minOf((lane + 1) << runBits, pass.extent) - 1);
