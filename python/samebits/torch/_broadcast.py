@@ -16,8 +16,9 @@ def both(first: Reader | None, second: Reader | None) -> Reader | None:
 
 
 def check_broadcast(name: str, tensor: Tensor, shape: Sequence[int]) -> None:
-    pairs = zip(tensor.shape[::-1], shape[::-1], strict=False)
-    if tensor.dim() > len(shape) or any(got != 1 and got != want for got, want in pairs):
+    # PyTorch 2.8 cannot compile a zip of unequal lengths here.
+    axes = range(-tensor.dim(), 0)
+    if tensor.dim() > len(shape) or any(tensor.shape[i] != 1 and tensor.shape[i] != shape[i] for i in axes):
         raise ValueError(f"{name} has shape {list(tensor.shape)}, and the scores have {list(shape)}")
 
 
