@@ -25,6 +25,7 @@ LogicalResult assignLayouts(ModuleOp module);
 LogicalResult coalesceRows(ModuleOp module);
 LogicalResult pipelineSweeps(ModuleOp module);
 LogicalResult lowerToWaves(ModuleOp module);
+LogicalResult hideLowWords(ModuleOp module);
 LogicalResult interleave(ModuleOp module);
 
 /// Each of its errors starts with `notDeterministic`.

@@ -64,6 +64,8 @@ constexpr std::array stages{
     Stage{"pipeline-sweeps", "Fetch tiles ahead, and place buffers and barriers", pipelineSweeps,
           Tidy::Duplicates},
     Stage{"lower-to-waves", "Replace tiles by what each lane holds", lowerToWaves, Tidy::Duplicates},
+    // Sees every integer that the toolchain will.
+    Stage{"hide-low-words", "Keep LLVM from miscompiling narrowed products", hideLowWords},
     // Counts instructions, which exist only now.
     Stage{"interleave", "Spread loads and vector work between matrix instructions", interleave},
     // Trusts none of the above.

@@ -15,6 +15,7 @@ Target cdna() {
   target.operandLaneBases = {{1, 0}, {2, 0}, {8, 0}, {4, 0}, {16, 0}, {0, 8}};
   target.hasAccumulatorRegisters = true;
   target.zeroAbsorbsNan = true;
+  target.miscountsSignBits = true;
   target.f32 = {"mfma_32x32x2_f32", 2};
   target.banks.write4 = {1, 2, 4, 8, 16};
   target.banks.write8 = {1, 2, 4, 8};

@@ -78,7 +78,8 @@ struct Target {
   bool roundsToBf16 = false; ///< In one instruction.
   bool prefetches = false;   ///< An instruction brings a line to the cache, and to no register.
   bool hasTanh = false;
-  bool widensFnuz = false; ///< Its instructions read those forms of fp8, and not the OCP's.
+  bool widensFnuz = false;        ///< Its instructions read those forms of fp8, and not the OCP's.
+  bool miscountsSignBits = false; ///< Its toolchain does, in the low word of a 64-bit multiply-add.
   bool sizesSharedAtLaunch = false;
   bool startsKernelsEarly = false; ///< While the one before still runs.
   /// The softmax fills the vector unit, so it pays to skip the maximum of a tile's scores on a guess.

@@ -56,6 +56,12 @@ std::vector<Workaround> allWorkarounds() {
        .lastVersion = 22,
        .remedy = "LLVM omits the wait state after a wide buffer store with a scalar offset, so none has one",
        .source = "github.com/llvm/llvm-project/issues/197267"},
+      {.name = "hide-low-words",
+       .targets = {"gfx942", "gfx950"},
+       .lastVersion = 21,
+       .remedy =
+           "LLVM miscounts the sign bits in the low word of a 64-bit multiply-add, so that word is opaque",
+       .source = "github.com/llvm/llvm-project/pull/155455"},
       {.name = "wait-for-loads-to-lds",
        .targets = {"gfx942", "gfx950"},
        .lastVersion = 21,

@@ -288,5 +288,12 @@ TEST_P(Expression, GradientsMatchEager) {
       expectWithin(16, expressions, inputs, results.at(name), exact);
 }
 
+// An index is the low word of a 64-bit remainder, whose sign LLVM 21 miscounts.
+TEST_P(Expression, AShiftedIndexKeepsItsSign) {
+  const Graph graph =
+      graphOf("x f32 N,257,L", mapOf("z", "N,257,L", "x[i0, i1, i2] + max(i1 - 160, 0)", "f32"), R"("z")");
+  EXPECT_TRUE(runsLikeEager(graph, inputsFor(graph, {{"N", 2}, {"L", 3}}), forwardOnly));
+}
+
 } // namespace
 } // namespace samebits

@@ -31,6 +31,15 @@ TEST_P(WideHeads, MatchEagerInF32) {
   EXPECT_TRUE(runsLikeEager(graph, inputsFor(graph), withGradients));
 }
 
+// A map joins the gradients of the value's parts, and clamps the column for each. LLVM 21 folded that to 0.
+TEST_P(WideHeads, JoinTheGradientsOfAComputedValue) {
+  const Graph graph =
+      wanting(graphOf("q bf16 B,1,L,16; k bf16 B,1,L,16; x bf16 B,257,L,1",
+                      mapOf("v", "B,1,L,257", "x[i0, i3, i2, i1 + 0]", "bf16") + attentionOf(""), R"("o")"),
+              {"x"});
+  EXPECT_TRUE(runsLikeEager(graph, inputsFor(graph, {{"B", 1}, {"L", 3}}), withGradients));
+}
+
 TEST_P(WideHeads, ALatentCacheDecodesAsItPrefillsAndIsNotCopied) {
   const Graph graph =
       graphOf("q bf16 1,16,L,576; k bf16 1,1,100,576",
