@@ -156,7 +156,8 @@ def test_products_stay_asynchronous(samebits, nvrtc, tmp_path, size, value_size,
     assert wanted <= {name for name, _ in grouped}
     for name, code in grouped:
         assert longest_run_of_products(code) >= 8, name
-        assert not re.search(r" (RED|ATOM)\S*\.B?F\d", code), name
+        # The only atomic is the integer addition that draws an item.
+        assert re.findall(r" ((?:RED|REDG|ATOM|ATOMG)\b\S*)", code) in ([], ["ATOMG.E.ADD.STRONG.GPU"]), name
         assert longest_run_of_products(code.replace("HGMMA", "WARPGROUP.DEPBAR HGMMA")) == 1
 
 
