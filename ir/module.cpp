@@ -39,6 +39,14 @@ bool hasBackward(ModuleOp module) {
   return module->hasAttr(backwardAttribute);
 }
 
+bool anyIn(Operation* root, function_ref<bool(Operation*)> test) {
+  return root
+      ->walk([&](Operation* op) {
+        return test(op) ? mlir::WalkResult::interrupt() : mlir::WalkResult::advance();
+      })
+      .wasInterrupted();
+}
+
 void eraseDeadOps(Operation* root) {
   root->walk<mlir::WalkOrder::PostOrder, mlir::ReverseIterator>([&](Operation* op) {
     if (op != root && mlir::isOpTriviallyDead(op))

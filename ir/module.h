@@ -16,6 +16,8 @@ bool isDeterministic(ModuleOp module);
 /// Whether the backward pass is compiled too.
 bool hasBackward(ModuleOp module);
 
+/// Whether `root`, or any op under it, passes the test.
+bool anyIn(Operation* root, function_ref<bool(Operation*)> test);
 /// Erases each op under `root` that has no effect and no live user.
 void eraseDeadOps(Operation* root);
 

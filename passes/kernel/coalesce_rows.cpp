@@ -1,6 +1,7 @@
 // In the layout of the matrix instruction each lane has a row of its own, so one instruction would take a
 // few bytes from each of 32 cache lines. Outside a sweep shared memory is free, and rows can pass through it.
 
+#include "ir/module.h"
 #include "ir/wave.h"
 #include "passes/kernel/layouts.h"
 #include "passes/passes.h"
@@ -45,8 +46,7 @@ LogicalResult coalesceRows(ModuleOp module) {
     return failure();
   for (tile::KernelOp kernel : module.getOps<tile::KernelOp>()) {
     // Asynchronous copies move whole lines already, and waves that share rows have few.
-    if (target->copiesAsynchronously ||
-        kernel.walk([](tile::ShareOp) { return mlir::WalkResult::interrupt(); }).wasInterrupted())
+    if (target->copiesAsynchronously || anyIn(kernel, llvm::IsaPred<tile::ShareOp>))
       continue;
     SmallVector<tile::SweepOp> sweeps;
     kernel.walk([&](tile::SweepOp sweep) { sweeps.push_back(sweep); });

@@ -3,6 +3,7 @@
 // unit goes from one to the other without a gap.
 
 #include "ir/layout.h"
+#include "ir/module.h"
 #include "passes/pipelining/consumers.h"
 
 namespace samebits::passes {
@@ -112,9 +113,7 @@ private:
       awaitProducts(isCrowded ? 0 : 1, *product, use);
   }
 
-  static bool waitsHalfway(Operation& op) {
-    return op.walk([](tile::HalfwayOp) { return mlir::WalkResult::interrupt(); }).wasInterrupted();
-  }
+  static bool waitsHalfway(Operation& op) { return anyIn(&op, llvm::IsaPred<tile::HalfwayOp>); }
 
   /// Copies a branch, each of whose arms waits for the last product on its way.
   void copyWithWaits(Operation& branch) {

@@ -8,6 +8,7 @@
 // The hardware starts a workgroup wherever one has ended, so the short rounds level the load on any card.
 
 #include "ir/emitter.h"
+#include "ir/module.h"
 #include "ir/tile.h"
 #include "ir/wave.h"
 #include "passes/passes.h"
@@ -56,25 +57,17 @@ private:
   Scalar halvings;
 };
 
-bool anyIn(Operation& op, function_ref<bool(Operation*)> test) {
-  return op
-      .walk([&](Operation* inner) {
-        return test(inner) ? mlir::WalkResult::interrupt() : mlir::WalkResult::advance();
-      })
-      .wasInterrupted();
-}
-
 /// Whether all lanes compute the same integers in `op`, given that they have the same operands.
 bool isUniformArithmetic(Operation& op) {
   return llvm::all_of(op.getResultTypes(), llvm::IsaPred<mlir::IntegerType>) &&
-         !anyIn(op, [](Operation* inner) {
+         !anyIn(&op, [](Operation* inner) {
            return !isa<arith::ArithDialect, math::MathDialect, scf::SCFDialect>(inner->getDialect()) &&
                   !isa<wave::ReadOp>(inner);
          });
 }
 
 bool readsFrom(Operation& op, Block& block) {
-  return anyIn(op, [&](Operation* inner) {
+  return anyIn(&op, [&](Operation* inner) {
     return llvm::any_of(inner->getOperands(),
                         [&](Value operand) { return operand.getParentBlock() == &block; });
   });
@@ -139,7 +132,7 @@ void deal(tile::ForWorkOp work, const Target& target) {
   int cluster = 1;
   work.walk([&](tile::StageOp stage) { cluster = stage.getMulticast() ? 2 : cluster; });
   const Scalar items = emit.wrap(work.getItems()) / cluster;
-  const bool hasProducer = anyIn(*work, llvm::IsaPred<tile::SweepOp>);
+  const bool hasProducer = anyIn(work, llvm::IsaPred<tile::SweepOp>);
   std::optional<Rounds> rounds;
   if (work.getMayPersist() && target.copiesAsynchronously)
     rounds.emplace(items, target.computeUnits / cluster);

@@ -8,9 +8,8 @@ namespace samebits::passes {
 static bool sharesTable(const Scores& scores) {
   const Dependence dependence(scores.scoreMod);
   return scores.queries.isDense() && scores.keys.isDense() && !scores.mask.origins.varyByRow() &&
-         llvm::any_of(scores.scoreMod.getOps<attn::LoadOp>(), [&](attn::LoadOp load) {
-           return isByPosition(load.getIndices()) && dependence.onAny(load, {attn::Variable::QueryIndex}) &&
-                  !dependence.onAny(load, {attn::Variable::Batch});
+         scores.loadsBy({attn::Variable::QueryIndex}, [&](attn::LoadOp load) {
+           return isByPosition(load.getIndices()) && !dependence.onAny(load, {attn::Variable::Batch});
          });
 }
 

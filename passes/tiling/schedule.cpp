@@ -138,9 +138,7 @@ Choices prefillChoices(const Scores& scores) {
   const Schedule usual = prefillSchedule(scores);
   // Two groups do not hide the exponentials of small heads. A third leaves no registers for what a mod loads
   // by key.
-  const bool hasTables = llvm::any_of(scores.scoreMod.getOps<attn::LoadOp>(), [&](attn::LoadOp load) {
-    return Dependence(scores.scoreMod).onAny(load, {attn::Variable::KeyIndex});
-  });
+  const bool hasTables = scores.loadsBy({attn::Variable::KeyIndex});
   if (!isAsynchronous(scores) || stagedBytes(scores) > 256 || hasTables)
     return withValueInKey(scores, usual);
   Schedule three = usual;
@@ -174,11 +172,8 @@ Schedule decodeSchedule(const Scores& scores) {
 
 /// Whether the mod loads from an address that it computes for each score. A lane holds all of those at once.
 static bool gathersScores(const Scores& scores) {
-  const Dependence dependence(scores.scoreMod);
-  return llvm::any_of(scores.scoreMod.getOps<attn::LoadOp>(), [&](attn::LoadOp load) {
-    return !isByPosition(load.getIndices()) && dependence.onAny(load, {attn::Variable::QueryIndex}) &&
-           dependence.onAny(load, {attn::Variable::KeyIndex});
-  });
+  return scores.loadsBy({attn::Variable::QueryIndex, attn::Variable::KeyIndex},
+                        [](attn::LoadOp load) { return !isByPosition(load.getIndices()); });
 }
 
 Schedule queryGradientSchedule(const Scores& scores) {

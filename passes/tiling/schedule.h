@@ -26,8 +26,8 @@ struct Schedule {
   bool separatesWholeTiles = false;
   bool waitsHalfway = false; ///< Both kinds of code start on the weights before the second product has ended.
   bool mayPersist = false;   ///< It has the registers for a loop over items of work.
-  bool hasEqualItems =
-      false; ///< So they can be dealt in advance. Otherwise a workgroup that persists draws them.
+  /// So they can be dealt in advance. Otherwise a workgroup that persists draws them.
+  bool hasEqualItems = false;
 
   /// All waves hold the same rows. In a step, each scores one block of keys and sums one run of value
   /// columns.

@@ -59,15 +59,20 @@ Scores::Scores(PlanBuilder& plan, const ShapingOperands& operands, Value value, 
                "attention takes at most 2^29 keys, sequences, heads, and queries of one KV head");
 }
 
+bool Scores::loadsBy(std::initializer_list<Variable> variables, function_ref<bool(attn::LoadOp)> test) const {
+  const Dependence dependence(scoreMod);
+  return llvm::any_of(scoreMod.getOps<attn::LoadOp>(), [&](attn::LoadOp load) {
+    return llvm::all_of(variables, [&](Variable each) { return dependence.onAny(load, {each}); }) &&
+           (!test || test(load));
+  });
+}
+
 /// Fewer positions to a block leave fewer tiles to visit, and fewer of them partial. But heads with masks of
 /// their own would visit each other's tiles, and with tables of their own would scatter each load.
 Scalar Scores::spread() const {
   if (mask.keyLists)
     return mask.variesByHead() ? plan.emit.i64(1) : mask.keyLists->sharers(group);
-  const Dependence dependence(scoreMod);
-  const bool hasTables = llvm::any_of(scoreMod.getOps<attn::LoadOp>(), [&](attn::LoadOp load) {
-    return dependence.onAny(load, {Variable::Head}) && dependence.onAny(load, {Variable::KeyIndex});
-  });
+  const bool hasTables = loadsBy({Variable::Head, Variable::KeyIndex});
   return hasTables || mask.variesByHead() ? plan.emit.i64(1) : maxOf(group, 1);
 }
 

@@ -42,6 +42,10 @@ public:
 
   bool isWide() const { return headSize > attn::widestSum; }
 
+  /// Whether a load of the mod depends on each of `variables`, and passes the test if there is one.
+  bool loadsBy(std::initializer_list<attn::Variable> variables,
+               function_ref<bool(attn::LoadOp)> test = nullptr) const;
+
   /// The heads that share a block of queries in prefill: the group, unless that would cost more than it
   /// saves.
   Scalar spread() const;

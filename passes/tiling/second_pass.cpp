@@ -58,7 +58,8 @@ void SecondPass::note(Operand first, Scalar item, const Schedule& schedule, Scal
   Scalar writes = eq(scores.plan.lane(), 0);
   if (schedule.drawsItems()) { // A workgroup's first item has its own number.
     const Scalar workgroup = emit.emit<wave::WorkgroupOp>();
-    writes = writes && (isNonFinite || eq(std::exchange(item, workgroup), workgroup));
+    writes = writes && (isNonFinite || eq(item, workgroup));
+    item = workgroup;
   }
   item = emit.constant(emit.getI32Type(), first) + item;
   emit.when(writes, [&] {

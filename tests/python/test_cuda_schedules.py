@@ -27,10 +27,14 @@ def named(kernels, label):
     return [name for name in kernels if name.startswith(label)]
 
 
-def gradients(query, key, value, out_gradient):
+def results(query, key, value, out_gradient, score_mod=None):
     leaves = [each.detach().requires_grad_() for each in (query, key, value)]
-    out = flex_attention(*leaves, block_mask=mask_from_mod(causal), enable_gqa=True)
-    return torch.autograd.grad(out, leaves, out_gradient)
+    out = flex_attention(*leaves, score_mod, mask_from_mod(causal), enable_gqa=True)
+    return out, *torch.autograd.grad(out, leaves, out_gradient)
+
+
+def gradients(*tensors):
+    return results(*tensors)[1:]
 
 
 def operands(batch, heads, length, size):
@@ -73,12 +77,6 @@ def test_stored_gradients_stay_within_their_gibibyte(batch, rounds):
     (reading,) = named(one_round, "key_gradient")
     assert kernels.count(reading) == rounds
     assert_last_agrees(whole, alone)
-
-
-def results(query, key, value, out_gradient, score_mod=None):
-    leaves = [each.detach().requires_grad_() for each in (query, key, value)]
-    out = flex_attention(*leaves, score_mod, mask_from_mod(causal), enable_gqa=True)
-    return out, *torch.autograd.grad(out, leaves, out_gradient)
 
 
 @pytest.mark.parametrize("size", [64, 128, 256])
