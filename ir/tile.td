@@ -298,7 +298,11 @@ def Tile_LoadOp : Tile_Op<"load", [MemoryEffects<[MemRead]>, SingleBlock]> {
 
 def Tile_StoreOp : Tile_Op<"store", [SingleBlock]> {
   let summary = "Writes rows to global memory, as `tile.load` reads them";
-  let arguments = (ins Tile_Registers:$tile, I32:$columns, UnitAttr:$by_lines);
+  let description = [{
+    With `as_held`, lanes that hold pairs of 16-bit columns write whole vectors without trading them. A column
+    then lands where bits 1 and 2 of its number have changed places with bits 3 and 4.
+  }];
+  let arguments = (ins Tile_Registers:$tile, I32:$columns, UnitAttr:$by_lines, UnitAttr:$as_held);
   let regions = (region SizedRegion<1>:$locate);
   let assemblyFormat = "$tile `,` $columns attr-dict `:` qualified(type($tile)) $locate";
 }

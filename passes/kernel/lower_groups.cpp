@@ -65,28 +65,19 @@ void WaveLowering::lower(tile::CopyOp op) {
       return choose(place[1] && row < rows, place[0], 0);
     });
 
-  SmallVector<std::pair<Scalar, Scalar>> places;
   const Scalar rowsLeft = rows - firstRow;
   Scalar next = scalarOf(op.getBase()) + (firstRow * pitch + firstColumn * elementBytes).unsignedI64();
-  for (int row = 0; row < type.getRows(); row += rowsAtOnce) {
-    if (located.empty()) {
-      places.emplace_back(next, rowsLeft > row);
-      next = next + (pitch * rowsAtOnce).unsignedI64();
-    } else {
-      places.emplace_back(located.at(row) + (firstColumn * elementBytes).unsignedI64(),
-                          ne(located.at(row), 0));
-    }
-  }
-
   SharedAddresses addresses(type, scalarOf(op.getBuffer()), destinations);
-  for (int row = 0; const auto& [address, exists] : places) {
+  for (int row = 0; row < type.getRows(); row += rowsAtOnce) {
+    const Scalar address = located.empty() ? std::exchange(next, next + (pitch * rowsAtOnce).unsignedI64())
+                                           : located.at(row) + (firstColumn * elementBytes).unsignedI64();
+    const Scalar exists = located.empty() ? rowsLeft > row : ne(located.at(row), 0);
     for (int column = 0; column < type.getColumns(); column += across) {
       const bool isWhole = columns.constant().value_or(0) >= column + across;
       const Scalar guard = isWhole ? exists : exists && firstColumn + column < columns;
       wave::CopyOp::create(emit, addresses.at({row, column}).value(),
                            (address + column * elementBytes).value(), guard.value(), piece * elementBytes);
     }
-    row += rowsAtOnce;
   }
 }
 
@@ -150,10 +141,10 @@ LaneTile WaveLowering::exchanged(LaneTile tile) {
   return tile;
 }
 
-LaneTile WaveLowering::withLongRuns(LaneTile tile) {
+LaneTile WaveLowering::withLongRuns(LaneTile tile, bool asHeld) {
   if (!hasShortRuns(tile.type))
     return tile;
-  tile = exchanged(tile);
+  tile = asHeld ? LaneTile{exchanged({tile.type}).type, tile.registers} : exchanged(tile);
   RegisterLayout layout = RegisterLayout::of(tile.type);
   llvm::sort(layout.elements, [](Position a, Position b) {
     auto rank = [](Position base) { return base.row != 0 ? tile::vectorBytes : base.column; };

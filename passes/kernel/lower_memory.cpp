@@ -145,7 +145,7 @@ void WaveLowering::lower(tile::StoreOp op) {
   const bool isInRuns = op.getBody()->getTerminator()->getNumOperands() > 2;
   LaneTile tile = tileOf(op.getTile());
   if (!isInRuns)
-    tile = op.getByLines() ? relaid(tile, inLines(tile.type)) : withLongRuns(tile);
+    tile = op.getByLines() ? relaid(tile, inLines(tile.type)) : withLongRuns(tile, op.getAsHeld());
   // Left visible, the rows' numbers would be shared with a load's, and kept through the sweep between.
   const RowPieces pieces(tile.type, op.getByLines() ? emit.emit<wave::OpaqueOp>(thread()) : thread());
   const auto rows = pieces.byRow();

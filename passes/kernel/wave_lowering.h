@@ -98,7 +98,7 @@ private:
   void lower(tile::HalfwayOp op);
   void lower(tile::IssueOp op);
   /// If a lane holds single words of a row, trades them with its neighbours for whole vectors.
-  LaneTile withLongRuns(LaneTile tile);
+  LaneTile withLongRuns(LaneTile tile, bool asHeld = false);
   LaneTile fromLongRuns(const LaneTile& tile, tile::RegistersType type);
   LaneTile exchanged(LaneTile tile);
 

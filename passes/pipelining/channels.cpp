@@ -39,11 +39,16 @@ Channels::Channels(const Target& target, const Step& step)
   for (int residentDepth = reloads() ? 2 : 1; residentDepth > 0; --residentDepth)
     for (int depth = step.leading.empty() ? deepestProductRing : deepestRing; depth >= shallowestRing;
          --depth)
-      if (layOut(step, residentDepth, depth); bytes <= room)
+      if (setDepths(step, residentDepth, depth); layOut() <= room)
         return;
+  // What only a leading product reads is free again for most of a step, so one buffer can do.
+  for (Channel& channel : llvm::reverse(streamed))
+    if (Ring& ring = channel.rings.front(); ring.onlyLeads && layOut() > room)
+      channel.depth = ring.depth = 1;
+  layOut();
 }
 
-void Channels::layOut(const Step& step, int residentDepth, int streamedDepth) {
+void Channels::setDepths(const Step& step, int residentDepth, int streamedDepth) {
   auto gather = [&](ArrayRef<Ring> rings, int depth, bool areJoined,
                     llvm::SmallVectorImpl<Channel>& channels) {
     channels.clear();
@@ -58,6 +63,9 @@ void Channels::layOut(const Step& step, int residentDepth, int streamedDepth) {
   gather(step.resident, residentDepth, true, resident);
   // Each signal costs a consumer some 100 cycles a step, but the shallowest rings cannot wait for each other.
   gather(step.streamed, streamedDepth, streamedDepth > shallowestRing, streamed);
+}
+
+int Channels::layOut() {
   // Signals come first, where they may fill what the first ring's alignment would waste.
   bytes = firstByte;
   for (Channel& channel : llvm::concat<Channel>(resident, streamed))
@@ -68,6 +76,7 @@ void Channels::layOut(const Step& step, int residentDepth, int streamedDepth) {
       ring.offset = static_cast<int>(llvm::alignTo(bytes, swizzlePeriod));
       bytes = ring.offset + ring.depth * ring.bytes;
     }
+  return bytes;
 }
 
 std::pair<const Channel&, const Ring&> Channels::find(tile::StageOp stage) const {

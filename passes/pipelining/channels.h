@@ -38,7 +38,9 @@ struct Channels {
   bool reloads() const { return home && home->front().getParentOfType<mlir::LoopLikeOpInterface>(); }
 
 private:
-  void layOut(const Step& step, int residentDepth, int streamedDepth);
+  void setDepths(const Step& step, int residentDepth, int streamedDepth);
+  /// Returns `bytes`.
+  int layOut();
 
   int firstByte;
 };

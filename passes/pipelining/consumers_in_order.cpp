@@ -64,7 +64,8 @@ private:
   Values copyStep(Scalar use) {
     held.clear();
     hasWaited = false;
-    if (turns.groups == 1 && llvm::any_of(channels.streamed, std::bind_front(&InOrder::isScarce, this)))
+    const bool holdsScarce = llvm::any_of(channels.streamed, std::bind_front(&InOrder::isScarce, this));
+    if (holdsScarce && turns.groups == 1)
       awaitProducts(0, body.front(), use);
     for (Operation& op : body.without_terminator()) {
       awaitProductsFor(op, use);
@@ -76,6 +77,9 @@ private:
       for (const Channel& channel : channels.streamed)
         if (!llvm::is_contained(held, &channel) &&
             llvm::any_of(channel.readers(), [&](Operation* reader) { return op.isAncestor(reader); })) {
+          if (holdsScarce && !hasWaited && !running.empty())
+            awaitProducts(running.size(), op,
+                          use); // The producer should not wait for us while we wait for it.
           awaitTiles(channel, use);
           held.push_back(&channel);
         }

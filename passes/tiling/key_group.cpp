@@ -61,12 +61,16 @@ protected:
   Scalar firstColumn; ///< Of the slice of the key's gradient.
 
 private:
+  /// The key of the block that a row of its sums belongs to.
+  Scalar keyOf(Scalar row) const { return launch.round ? Tiles::columnHeldAt(row) : row; }
+
   void store(Value total, Scalar factor, const Sum& sum) {
     const View& view = sum.whole;
     const Value scaled =
         tiles.map(total, [&](ArrayRef<Scalar> x) { return Softmax::scaleResult(x[0], factor); });
     emit.when(sum.atomic ? eq(launch.shares, 1) : emit.boolean(true), [&] {
-      tiles.store(scaled, view.element, view.shape.back(), [&](Scalar row) { return rowIn(view, row); });
+      tiles.store(scaled, view.element, view.shape.back(),
+                  [&](Scalar row) { return rowIn(view, keyOf(row)); });
     });
     if (sum.atomic)
       emit.when(launch.shares > 1, [&] { add(scaled, *sum.atomic, view.shape.back().i32()); });
@@ -75,9 +79,10 @@ private:
   void add(Value share, const ScatteredSum& sum, Scalar columns) {
     const Value numbers = tiles.columnNumbers(tile::typeOf(share).getColumns(), emit.i32(0));
     const Scalar batch = scores.keys.isPacked() ? emit.i32(0) : block.sequence.batch;
-    tiles.forEach({share, tiles.rowNumbers(block.first), numbers}, [&](ArrayRef<Scalar> x) {
-      sum.add(0, {batch, keyHead, block.sequence.begin + x[1], x[2]}, x[0],
-              x[1] < block.sequence.length && x[2] < columns);
+    tiles.forEach({share, tiles.rowNumbers(emit.i32(0)), numbers}, [&](ArrayRef<Scalar> x) {
+      const Scalar key = block.first + keyOf(x[1]);
+      sum.add(0, {batch, keyHead, block.sequence.begin + key, x[2]}, x[0],
+              key < block.sequence.length && x[2] < columns);
     });
   }
 };

@@ -2,7 +2,6 @@
 
 #include "ir/fp8.h"
 #include "passes/tiling/scores.h"
-#include "passes/tiling/table_form.h"
 
 namespace samebits::passes {
 
@@ -170,19 +169,25 @@ Schedule decodeSchedule(const Scores& scores) {
   return schedule;
 }
 
-/// Whether the mod loads from an address that it computes for each score. A lane holds all of those at once.
-static bool gathersScores(const Scores& scores) {
-  return scores.loadsBy({attn::Variable::QueryIndex, attn::Variable::KeyIndex},
-                        [](attn::LoadOp load) { return !isByPosition(load.getIndices()); });
+/// Asynchronous products of 32 columns wait for shared memory, so a large head takes 64 where it has one sum.
+/// That leaves no registers for a mod.
+static bool fitsLargeStep(const Scores& scores) {
+  return isAsynchronous(scores) && !scores.isWide() && scores.scoreMod.empty();
+}
+
+static int queryGradientTile(const Scores& scores) {
+  // What a mod loads for each score takes the registers of another tile.
+  if (isAsynchronous(scores) && stagedBytes(scores) <= 256 &&
+      !scores.loadsBy({attn::Variable::QueryIndex, attn::Variable::KeyIndex}))
+    return 128;
+  return fitsLargeStep(scores) ? 64 : backwardTile(scores);
 }
 
 Schedule queryGradientSchedule(const Scores& scores) {
   const int registers = registersFor(scores, scores.headSize + scores.valueSize, scores.headSize);
   // dQ is one chain of products, so its segments move no term.
-  const bool hasRoom = isAsynchronous(scores) && stagedBytes(scores) <= 256 && !gathersScores(scores);
-  const int tile = hasRoom ? 128 : backwardTile(scores);
-  Schedule schedule =
-      scheduleOf(scores.plan.target, wavesFor(scores, registers), tile, scores.numerics.querySegment);
+  Schedule schedule = scheduleOf(scores.plan.target, wavesFor(scores, registers), queryGradientTile(scores),
+                                 scores.numerics.querySegment);
   schedule.mayPersist = isAsynchronous(scores);
   return schedule;
 }
@@ -197,7 +202,8 @@ Schedule keyGradientSchedule(const Scores& scores, KeyStep step) {
   // A wave alone on its SIMD pays for every scalar instruction and barrier, so its steps should be long.
   const bool hasRoom =
       isAsynchronous(scores)
-          ? step == KeyStep::Nothing || (step == KeyStep::Weights && !scores.isWide())
+          ? step == KeyStep::Nothing || (step == KeyStep::Weights && !scores.isWide()) ||
+                (!fitsKeyAndValueGradients(scores) && fitsLargeStep(scores) && !scores.weighting.drops())
           : waves == 4 && target.transposesOnRead && !scores.element.isF32() && stagedBytes(scores) <= 512;
   // Small heads have just the registers for twice that, unless a mod or a mask needs any.
   const bool isSmall = stagedBytes(scores) <= 256;
@@ -211,7 +217,7 @@ Schedule keyGradientSchedule(const Scores& scores, KeyStep step) {
         step == KeyStep::GradientsThroughMod || (step == KeyStep::Gradients && scores.weighting.drops());
     schedule.separatesWholeTiles = isSmall || (hasThirdTile && schedule.tile > columnStep);
     schedule.waitsHalfway = isLean && step == KeyStep::Gradients;
-    // Larger heads lack the room for the next item's keys. Groups make items too long to deal in advance.
+    // Larger heads lack the room for the next item's keys. A group's items are too long to gain.
     schedule.mayPersist = (isSmall || step == KeyStep::Nothing) && scores.group.constant() == 1;
   }
   return schedule;

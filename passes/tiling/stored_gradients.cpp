@@ -44,7 +44,7 @@ void StoredGradients::Round::store(Tiles& tiles, const QueryBlock& own, Value ti
     return choose(isUsed, emit.i64(1), 0);
   }();
   const Scalar head = numberOf(own.corner.head);
-  tiles.store(tile, memory.element, emit.i32(tile::typeOf(tile).getColumns()), [&](Scalar place) {
+  tiles.storeAsHeld(tile, [&](Scalar place) {
     const Scalar row = own.rowAt(tiles, place);
     return RowPlace{
         memory.addressOf({own.corner.queries.batch, head, firstKey / own.count, row, firstKey % own.count}),

@@ -19,8 +19,8 @@ public:
   struct Round {
     /// In the walk by queries, if `guard`: a tile whose keys start at `firstKey`.
     void store(Tiles& tiles, const QueryBlock& own, Value tile, Scalar firstKey, Scalar guard) const;
-    /// In the walk by keys: `rows` queries, against the block that starts at `firstKey`. The columns of keys
-    /// that do not exist may hold anything.
+    /// In the walk by keys: `rows` queries, against the block that starts at `firstKey`. Its keys are in the
+    /// order of `Tiles::columnHeldAt`, and those that do not exist may hold anything.
     Value stage(Tiles& tiles, const ScorePlace& corner, Scalar firstKey, Scalar firstQuery, int rows) const;
 
     /// The number of a query head among those of the round.

@@ -120,6 +120,17 @@ void Tiles::store(Value tile, Type element, Scalar validColumns, Locate locate) 
   fillLocate(tile::StoreOp::create(emit, converted, validColumns.i32().value()).getLocate(), locate);
 }
 
+void Tiles::storeAsHeld(Value tile, Locate locate) {
+  const Scalar columns = emit.i32(tile::typeOf(tile).getColumns());
+  fillLocate(
+      tile::StoreOp::create(emit, tile, columns.value(), /*by_lines=*/false, /*as_held=*/true).getLocate(),
+      locate);
+}
+
+Scalar Tiles::columnHeldAt(Scalar place) {
+  return (place & ~0b11110) | (place & 0b00110) << 2 | (place & 0b11000) >> 2;
+}
+
 Value Tiles::stage(Type element, int tileRows, int tileColumns, const Window& window, Locate locate) {
   const auto type = tile::SharedType::get(emit.getContext(), tileRows, tileColumns, element, {});
   auto op =

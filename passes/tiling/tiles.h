@@ -78,6 +78,9 @@ public:
   Value load(Type element, int columns, Scalar validColumns, Locate locate, const MappedTile& mapped = {});
   /// Converts to `element` first.
   void store(Value tile, Type element, Scalar validColumns, Locate locate);
+  /// Faster for an operand of asynchronous products, but in another order within each 32 columns.
+  void storeAsHeld(Value tile, Locate locate);
+  static Scalar columnHeldAt(Scalar place);
 
   /// With `locate`, the window gives only the numbers of rows and columns.
   Value stage(Type element, int tileRows, int tileColumns, const Window& window, Locate locate = nullptr);
