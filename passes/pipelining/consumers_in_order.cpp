@@ -38,6 +38,13 @@ private:
     return channel.depth == 2 && isHeldOver(channel) && !channel.rings.front().onlyTrails;
   }
 
+  /// A tile with one buffer comes late, and the other group should multiply meanwhile.
+  bool endsTurn(tile::IssueOp product) const {
+    const bool comesLate =
+        llvm::any_of(channels.streamed, [](const Channel& channel) { return channel.depth == 1; });
+    return !leading.empty() && product == (comesLate ? leading.front() : leading.back());
+  }
+
   /// Gives back the buffers of the step before `use`, if the sweep has had one.
   void releaseHeldOver(Scalar use) {
     for (const Channel& channel : channels.streamed)
@@ -110,7 +117,7 @@ private:
       takeTurn();
     emit.clone(*product, mapping);
     running.push_back(product);
-    if (!leading.empty() && product == leading.back())
+    if (endsTurn(product))
       giveTurn();
     // The next step needs the registers of all operands but the last one's, and those too if that is large.
     if (!trailing.empty() && product == trailing.back() && (trailing.size() > 1 || leading.empty()))
