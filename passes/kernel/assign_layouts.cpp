@@ -64,7 +64,8 @@ private:
     Value tile = writer->getResult(0);
     const auto type = cast<tile::SharedType>(tile.getType());
     const int threads = waves * target.waveSize;
-    const Storage storage = storageFor(cast<tile::StageOp>(writer), isColumnMajor, threads);
+    auto stage = cast<tile::StageOp>(writer);
+    const Storage storage = storageFor(stage, isColumnMajor, threads);
     auto accessOf = [&](const Bases& lanes, ArrayRef<Position> elements, bool writes) {
       return SharedAccess{lanes,
                           storage.elementBytes
@@ -72,7 +73,7 @@ private:
                           writes};
     };
 
-    const RegisterLayout written = fetchLayout(storage, threads);
+    const RegisterLayout written = fetchLayout(storage, threads, !stage.getLocate().empty());
     SmallVector<SharedAccess> accesses{accessOf(written.threads, written.elements, true)};
     for (Operation* reader : tile.getUsers())
       if (auto matmul = dyn_cast<tile::MatmulOp>(reader)) {

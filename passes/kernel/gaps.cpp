@@ -18,8 +18,6 @@ constexpr int loadDistance = 2 * barrierLead;
 constexpr int loadsPerGap = 2;
 /// The gaps from one refill to the next, which take the arithmetic of its address.
 constexpr int refillSpacing = 3;
-/// A guess at the float work that one gap takes.
-constexpr int ticksPerGap = 6;
 
 bool feedsProduct(Operation* op) {
   return llvm::any_of(op->getUsers(), [](Operation* user) {
@@ -51,7 +49,7 @@ llvm::SetVector<Operation*> sourcesOf(scf::IfOp branch) {
 
 /// A branch that reads none of the latest products goes before them, with its loads, so that they hide the
 /// work which follows it. Returns the gaps of those ops.
-DenseMap<Operation*, int> findEarlyGaps(scf::ForOp loop) {
+DenseMap<Operation*, int> findEarlyGaps(const IssueCosts& costs, scf::ForOp loop) {
   DenseMap<Operation*, int> gapAfter;
   DenseMap<Operation*, int> early;
   int gap = 0;
@@ -67,10 +65,10 @@ DenseMap<Operation*, int> findEarlyGaps(scf::ForOp loop) {
     for (Operation* source : sources) {
       ready = std::max(ready, gapAfter.lookup(source));
       ticks += isa<wave::Exp2Op>(source)
-                   ? 4
+                   ? costs.transcendentalTicks
                    : isa<math::FmaOp, arith::AddFOp, arith::SubFOp, arith::MulFOp, arith::SelectOp>(source);
     }
-    const int wish = ready + resultLatency + ticks / ticksPerGap;
+    const int wish = ready + resultLatency + ticks / costs.gapTicks;
     // A load from global memory is dealt no earlier than it stands.
     if (ready == 0 || wish >= gap - 1 ||
         llvm::any_of(sources, llvm::IsaPred<wave::LoadOp, wave::WindowLoadOp>))
@@ -138,14 +136,13 @@ bool isArithmetic(Operation* op) {
   return op->getNumRegions() == 0 && !isa<wave::MatrixOp>(op) && mlir::isMemoryEffectFree(op);
 }
 
-Gaps::Gaps(scf::ForOp original) {
+Gaps::Gaps(const IssueCosts& costs, scf::ForOp original) {
   DenseMap<Operation*, int> earlyBy;
-
   loop = rotateFirstLoads(readPagesAhead(original), loadDistance, earlyBy);
   eraseDeadOps(loop);
 
   DenseMap<Operation*, int> gapOf;
-  const DenseMap<Operation*, int> early = findEarlyGaps(loop);
+  const DenseMap<Operation*, int> early = findEarlyGaps(costs, loop);
   Phase phase(0);
   int lastFixed = 0;
   // The loads of a staggered step's vector work keep their places. Any sooner, they would hold up its

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ir/mlir.h"
+#include "target/target.h"
 
 namespace samebits::passes {
 
@@ -11,7 +12,7 @@ inline constexpr int resultLatency = 3;
 /// between them. Gap n comes before instruction n, and one more follows the last.
 struct Gaps {
   /// Replaces `original` by a loop in which each step issues the first loads of the next.
-  explicit Gaps(scf::ForOp original);
+  Gaps(const IssueCosts& costs, scf::ForOp original);
 
   scf::ForOp loop;
   SmallVector<Operation*> products;

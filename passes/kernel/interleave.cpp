@@ -71,7 +71,8 @@ SmallVector<Operation*> withFellowTrades(Operation* op) {
 class Interleaving {
 public:
   Interleaving(const IssueCosts& costs, scf::ForOp original, bool sharesSimd)
-      : costs(costs), sharesSimd(sharesSimd), gaps(original), body(*gaps.loop.getBody()), emit(gaps.loop) {
+      : costs(costs), sharesSimd(sharesSimd), gaps(costs, original), body(*gaps.loop.getBody()),
+        emit(gaps.loop) {
     for (wave::PriorityOp priority : body.getOps<wave::PriorityOp>())
       if (priority.getLevel() > 0)
         endOfVectorWork = priority->getPrevNode();

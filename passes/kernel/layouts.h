@@ -26,7 +26,7 @@ Storage storageFor(tile::StageOp stage, bool isColumnMajor, int threads);
 /// The storage of a tile that has its layout.
 Storage storageOf(tile::SharedType type);
 /// Of a tile on its way from global to shared memory.
-RegisterLayout fetchLayout(const Storage& storage, int threads, bool locatesRows = false);
+RegisterLayout fetchLayout(const Storage& storage, int threads, bool locatesRows);
 
 /// Whether a matrix product needs this shared operand stored by columns.
 bool needsColumnMajor(const Target& target, tile::MatmulOp op);
