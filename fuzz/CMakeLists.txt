@@ -1,5 +1,5 @@
 samebits_library(fuzz
-  SOURCES attention.cpp campaign.cpp case.cpp choices.cpp draft.cpp terms.cpp trial.cpp
+  SOURCES attention.cpp campaign.cpp case.cpp choices.cpp draft.cpp index_maps.cpp terms.cpp trial.cpp
   PUBLIC samebits_check)
 
 samebits_library(fuzz_readers SOURCES readers/readers.cpp PUBLIC samebits_eager samebits_launch)

@@ -204,6 +204,8 @@ Operand addLoneLinear(Draft& draft, bool mayCompute) {
 void addGraph(Draft& draft) {
   Choices& choices = draft.choices;
   const int64_t kind = choices.weighted("kind", {7, 2, 1});
+  if (kind == 1 && choices.chance("indexes", 0.3))
+    return addIndexMaps(draft);
   const bool isCompound = choices.chance("compound", 0.3);
   Operand result;
   if (kind == 0) {

@@ -16,6 +16,9 @@ void addRandomMap(Draft& draft, const Operand& out, const std::vector<Operand>& 
 Operand addLinear(Draft& draft, const Operand& input, const std::string& out, const Extent& width,
                   bool mayWiden = false);
 
+/// Outputs that are integer arithmetic on their own indices.
+void addIndexMaps(Draft& draft);
+
 struct AttentionResults {
   Operand out;
   Operand lse;

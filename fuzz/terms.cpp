@@ -7,7 +7,7 @@ namespace samebits::fuzz {
 namespace {
 
 // In a form, `$` and a letter stand for a part, and a digit after it tells parts of one kind apart:
-//   I B X F M S  a term of that sort            i b x  a load of an integer, a bool or a float
+//   I N B X F M S  a term of that sort          i b x  a load of an integer, a bool or a float
 //   v  a variable       s  a subject            n  a small count       w  a width       d  a document table
 // No factor follows a score near the lowest float, which could take it past what f32 holds.
 // Each list starts with its leaves. The forms that are just one part let the shrinker hoist it.
@@ -27,6 +27,9 @@ const std::vector<Grammar>& grammars() {
                 "($I0 >> $I1)", "($I0 >> $n0)", "($I0 ** $n0)", "(($I0 * 2654435761 + $I1) >> 29)",
                 "($I0 * 0x9e3779b97f4a7c15 >> 58)", "($I0 + 2147483600)", "($I0 if $B0 else $I1)", "int($B0)",
                 "int($X0 * 4)", "sum($I0 // (j + 1) for j in range($n0))"}},
+      {'N', 3, {"$v0", "($v0 - $w0)", "max($v0 - $w0, 0)", "$N0", "$N1", "max($N0 - $w0, 0)", "min($N0 + $w0, $n0)",
+                "abs($N0 - $w0)", "($w0 - $N0)", "($N0 - $N1)", "($N0 * $v1)", "($N0 * $w0)", "($N0 * 70000)", "($N0 // $w0)",
+                "($N0 % $w0)", "($N0 >> $n0)", "($N0 & 255)", "(($N0 * $v1 + $w0) % 1000 - 500)"}},
       {'B', 3, {"($v0 >= $v1)", "($v0 < $w0)", "($v0 % $n0 == 0)", "$B0", "$B1", "$b0", "($I0 < $I1)", "($I0 <= $I1)",
                 "($I0 > $I1)", "($I0 >= $I1)", "($I0 == $I1)", "($I0 != $I1)", "(-$w0 <= $I0 < $w1)", "($I0 % $n0 != 1)",
                 "($I0 & 1 == 0)", "($B0 and $B1)", "($B0 or $B1)", "($B0 ^ $B1)", "(not $B0)", "(~$B0)",

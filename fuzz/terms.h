@@ -12,6 +12,7 @@ class TermWriter {
 public:
   enum class Sort : char {
     Integer = 'I',
+    Index = 'N', ///< An Integer from variables and literals alone, whose range a compiler can follow.
     Bool = 'B',
     Exact = 'X',
     Smooth = 'F',
