@@ -54,6 +54,7 @@ GRAPHS = {
     "stored gradients": attention(
         (4, 2), (300, 430), (256, 256), mask_mod=WINDOW, dropout=0.2, seed=3, grad=True
     ),
+    "one buffer of values": attention((2, 1), (300, 430), (256, 256), mask_mod=CAUSAL, grad=True),
     "stored gradients in slices": attention(
         (2, 1), (150, 200), (320, 64), "f16", score_mod="5 * tanh(score)", grad=True
     ),
@@ -112,6 +113,12 @@ def test_one_group_scores_a_latent_key_for_both(samebits, tmp_path):
 def test_stored_gradients_leave_the_keys_one_product(samebits, tmp_path):
     kernels = kernels_of(samebits, tmp_path, "stored gradients", "key_gradient")
     assert {len(re.findall(r"tile\.(?:matmul|issue) ", code)) for code in kernels} == {1, 3}
+
+
+def test_a_large_head_takes_64_positions_a_step(samebits, tmp_path):
+    for label in ("query_gradient", "key_gradient"):
+        for code in kernels_of(samebits, tmp_path, "one buffer of values", label):
+            assert set(re.findall(r"shared<(\d+), 256, bf16>", code)) == {"64"}
 
 
 def test_all_rounds_share_their_kernels(samebits, tmp_path):

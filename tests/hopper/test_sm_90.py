@@ -137,10 +137,13 @@ def test_a_producer_has_the_registers_to_widen_fp8(samebits, nvrtc, tmp_path):
     assert spills_in(samebits, "prefill", path) == 0
 
 
-def test_the_walk_by_queries_has_the_registers_to_read_a_table(samebits, nvrtc, tmp_path):
+@pytest.mark.parametrize(
+    "shape, indices", [([2, 599], "h, q_idx - kv_idx + 299"), ([2, "S", "S"], "h, q_idx, kv_idx")]
+)
+def test_the_walk_by_queries_has_the_registers_to_read_a_table(samebits, nvrtc, tmp_path, shape, indices):
     graph = json.loads((path := write_attention(tmp_path, "bf16", 64, 64)).read_text())
-    graph["inputs"]["table"] = {"dtype": "f32", "shape": [2, 599]}
-    graph["nodes"][0]["score_mod"] = "score + table[h, q_idx - kv_idx + 299]"
+    graph["inputs"]["table"] = {"dtype": "f32", "shape": shape}
+    graph["nodes"][0]["score_mod"] = f"score + table[{indices}]"
     path.write_text(json.dumps(graph))
     assert spills_in(samebits, "query_gradient", path, "--grad") == 0
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.profiler import ProfilerActivity, profile
 
-from samebits.torch import flex_attention, mask_from_mod
+from samebits.torch import flex_attention, mask_from_mod, options
 from tests.python.devices import causal, needs_gpu
 
 pytestmark = needs_gpu
@@ -77,6 +77,14 @@ def test_stored_gradients_stay_within_their_gibibyte(batch, rounds):
     (reading,) = named(one_round, "key_gradient")
     assert kernels.count(reading) == rounds
     assert_last_agrees(whole, alone)
+
+
+def test_unordered_sums_of_stored_gradients_reach_their_keys():
+    tensors = operands(1, (2, 1), 700, 256)
+    with options(fast=True):
+        unordered = gradients(*tensors)
+    for ours, expected in zip(unordered, gradients(*tensors), strict=True):
+        torch.testing.assert_close(ours, expected)
 
 
 @pytest.mark.parametrize("size", [64, 128, 256])
