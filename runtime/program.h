@@ -8,7 +8,7 @@
 namespace samebits::inline runtime {
 
 /// Raised by any release that changes the bits of a deterministic result.
-inline constexpr int numericsVersion = 5;
+inline constexpr int numericsVersion = 6;
 
 /// An index into Plan::values.
 using PlanValueId = int;

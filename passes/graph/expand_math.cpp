@@ -32,14 +32,18 @@ std::optional<double> constantOf(Scalar x) {
                                                                       : std::nullopt;
 }
 
-/// A number that stands in for a literal, and must give the literal's bits: an f64 tensor of rank 0, or
-/// a few steps of arithmetic on such and on constants.
+/// A number that stands in for a literal, and must give the literal's bits: a float on the host, an f64
+/// tensor of rank 0, or a few steps of arithmetic on such and on constants.
 bool isNumber(Value value, int depth = 0) {
   Operation* op = value.getDefiningOp();
-  if (auto load = dyn_cast<attn::LoadOp>(op))
-    return load.getIndices().empty() && load.getType().isF64();
+  if (auto load = dyn_cast<attn::LoadOp>(op)) {
+    auto input = load.getTensor().getDefiningOp<attn::InputOp>();
+    return load.getIndices().empty() && (load.getType().isF64() || (input && input.getHost()));
+  }
   const auto isConstant = [](Value x) { return mlir::matchPattern(x, mlir::m_Constant()); };
-  return depth < 12 && isa<arith::ExtFOp, arith::TruncFOp, arith::SubFOp, arith::MulFOp, arith::DivFOp>(op) &&
+  return depth < 12 &&
+         isa<arith::ExtFOp, arith::TruncFOp, arith::NegFOp, arith::AddFOp, arith::SubFOp, arith::MulFOp,
+             arith::DivFOp>(op) &&
          !llvm::all_of(op->getOperands(), isConstant) &&
          llvm::all_of(op->getOperands(), [&](Value x) { return isConstant(x) || isNumber(x, depth + 1); });
 }

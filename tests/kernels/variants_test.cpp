@@ -72,7 +72,7 @@ TEST_P(Variants, ALinearBiasMayHaveAnySlopeAndSign) {
 }
 
 TEST_P(Variants, NumbersOnTheHostGiveTheBitsOfLiterals) {
-  const auto graphWith = [](const std::string& scale, const std::string& window, const std::string& slope) {
+  const auto graphWith = [](const std::string& scale, const std::string& window, const std::string& mod) {
     return parseGraph(
         fmt::format(R"({{"version": 1, "outputs": ["o", "lse"], "inputs": {{
       "q": {{"dtype": "bf16", "shape": [1, 1, 140, 32], "grad": true}}, "k": {{"dtype": "bf16", "shape": [1, 1, 140, 32]}},
@@ -81,15 +81,19 @@ TEST_P(Variants, NumbersOnTheHostGiveTheBitsOfLiterals) {
       "m": {{"dtype": "f32", "shape": [], "host": true, "fill": "0.03"}},
       "w": {{"dtype": "i32", "shape": [], "host": true, "fill": "-50"}}}}, "nodes": [{}]}})",
                     attentionOf(fmt::format(R"("scale": {},)", scale) + field("sinks", "sinks") +
-                                field("mask_mod", "kv_idx - q_idx > " + window) +
-                                field("score_mod", "score - " + slope + " * (q_idx - kv_idx)"))),
+                                field("mask_mod", "kv_idx - q_idx > " + window) + field("score_mod", mod))),
         "g.json");
   };
-  const Graph onHost = graphWith(R"("s")", "w", "m");
-  TensorMap inputs = inputsFor(onHost);
-  const TensorMap results = run(onHost, inputs, withGradients);
-  EXPECT_TRUE(matchesEager(onHost, inputs, withGradients, results));
-  EXPECT_TRUE(sameBits(run(graphWith("0.37", "-50", "0.03"), inputs, withGradients), results));
+  Graph onHost;
+  TensorMap inputs;
+  for (const char* mod : {"score - {0} * (q_idx - kv_idx)", "tanh(score / ({0} + 1)) + exp(-{0} * score)"}) {
+    onHost = graphWith(R"("s")", "w", fmt::format(fmt::runtime(mod), "m"));
+    inputs = inputsFor(onHost);
+    const TensorMap results = run(onHost, inputs, withGradients);
+    EXPECT_TRUE(matchesEager(onHost, inputs, withGradients, results));
+    const Graph literal = graphWith("0.37", "-50", fmt::format(fmt::runtime(mod), "0.03"));
+    EXPECT_TRUE(sameBits(run(literal, inputs, withGradients), results)) << mod;
+  }
   inputs["s"] = tensorOf(DType::F32, {}, {-1});
   EXPECT_TRUE(failsWith(ErrorKind::BadInput, "the scale 's' must lie between",
                         [&] { run(onHost, inputs, withGradients); }));

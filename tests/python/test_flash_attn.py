@@ -202,6 +202,25 @@ def test_under_compile():
     assert_close(torch.compile(run, backend="aot_eager", fullgraph=True)(q), run(q), (q,))
 
 
+@pytest.mark.parametrize("cap, has_slopes", [(3.0, False), (0.0, True), (0.7, True)])
+@pytest.mark.parametrize("causal", [False, True])
+@on_each_device
+def test_each_score_rounds_as_in_flex_attention(noise, cap, has_slopes, causal):
+    """lse shows a score's last bit, which `out` mostly rounds away."""
+    q, k, v = noise(3, 1, 40, 2, 32).bfloat16()
+    slopes = noise(2).abs() / 10 if has_slopes else None
+
+    def score_mod(score, b, h, i, j):
+        score = cap * torch.tanh(score / cap) if cap else score
+        return score + slopes[h] * (j - i if causal else -(i - j).abs()) if has_slopes else score
+
+    mask = mask_from_mod(lambda b, h, i, j: i >= j) if causal else None
+    settings = dict(causal=causal, softcap=cap, alibi_slopes=slopes, return_attn_probs=True)
+    with options(backend="emulator"):
+        _, want = flex_attention(*(x.transpose(1, 2) for x in (q, k, v)), score_mod, mask, return_lse=True)
+        assert torch.equal(flash_attn.flash_attn_func(q, k, v, **settings)[1], want)
+
+
 @on_each_device
 def test_the_bits_are_flex_attentions(noise, device):
     q, k, v = (noise(1, 144, heads, 32).bfloat16() for heads in (2, 1, 1))

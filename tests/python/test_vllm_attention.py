@@ -106,6 +106,16 @@ def test_in_the_emulator():
         assert_same_bits(step.served(**form), step.alone(**form))
 
 
+@pytest.mark.parametrize("form", [{"softcap": 3.0}, {"softcap": 0.7, "slopes": True}, FORMS["alibi by roots"]])
+@on_each_device
+def test_a_mod_rounds_as_the_trainers_does(form, device):
+    """The last bit of a score seldom reaches a result, so this takes many."""
+    step = Step(device, [(0, 160)] * 12)
+    step.by_head /= 100
+    with options(backend="emulator"):
+        assert_same_bits(step.served(**form), step.alone(**form))
+
+
 def test_a_window_that_is_one_key_wider_would_show():
     step = Step("cpu")
     assert not torch.equal(step.served(window=21), step.alone(window=20))
