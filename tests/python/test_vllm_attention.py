@@ -106,7 +106,9 @@ def test_in_the_emulator():
         assert_same_bits(step.served(**form), step.alone(**form))
 
 
-@pytest.mark.parametrize("form", [{"softcap": 3.0}, {"softcap": 0.7, "slopes": True}, FORMS["alibi by roots"]])
+@pytest.mark.parametrize(
+    "form", [{"softcap": 3.0}, {"softcap": 0.7, "slopes": True}, FORMS["alibi by roots"]]
+)
 @on_each_device
 def test_a_mod_rounds_as_the_trainers_does(form, device):
     """The last bit of a score seldom reaches a result, so this takes many."""
