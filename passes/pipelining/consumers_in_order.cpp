@@ -84,9 +84,9 @@ private:
       for (const Channel& channel : channels.streamed)
         if (!llvm::is_contained(held, &channel) &&
             llvm::any_of(channel.readers(), [&](Operation* reader) { return op.isAncestor(reader); })) {
+          // That frees the last step's buffers, which the producer needs while the consumers wait for it.
           if (holdsScarce && !hasWaited && !running.empty())
-            awaitProducts(running.size(), op,
-                          use); // The producer should not wait for us while we wait for it.
+            awaitProducts(running.size(), op, use);
           awaitTiles(channel, use);
           held.push_back(&channel);
         }

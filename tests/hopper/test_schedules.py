@@ -117,7 +117,9 @@ def test_stored_gradients_leave_the_keys_one_product(samebits, tmp_path):
 
 def test_a_large_head_takes_64_positions_a_step(samebits, tmp_path):
     for label in ("query_gradient", "key_gradient"):
-        for code in kernels_of(samebits, tmp_path, "one buffer of values", label):
+        kernels = kernels_of(samebits, tmp_path, "one buffer of values", label)
+        assert kernels
+        for code in kernels:
             assert set(re.findall(r"shared<(\d+), 256, bf16>", code)) == {"64"}
 
 
